@@ -1,0 +1,72 @@
+cmake_minimum_required(VERSION 3.22)
+project(hutch VERSION 0.1.0 LANGUAGES C)
+
+option(HUTCH_SANITIZE "Build with ASan and UBSan; programs are then linked dynamically" OFF)
+option(HUTCH_TESTS "Build the unit tests and the tests' helper programs" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+include(cmake/Dependencies.cmake)
+include(cmake/Targets.cmake)
+
+# The seccomp filters are compiled at build time. When cross-compiling, set
+# CMAKE_CROSSCOMPILING_EMULATOR so that the compiler can be run.
+set(filters ${CMAKE_BINARY_DIR}/generated/filters.generated.h)
+file(MAKE_DIRECTORY ${CMAKE_BINARY_DIR}/generated)
+add_executable(filter-compiler src/confine/filter_compiler.c src/confine/syscalls.c)
+target_link_libraries(filter-compiler PRIVATE settings ${SECCOMP_LIBRARY})
+add_custom_command(OUTPUT ${filters}
+  COMMAND filter-compiler ${CMAKE_SYSTEM_PROCESSOR} ${filters}
+  DEPENDS filter-compiler)
+add_custom_target(filters DEPENDS ${filters})
+
+# One library for each folder. A library may use only those that it names.
+hutch_library(base)
+hutch_library(policy USES base)
+hutch_library(confine USES base WITHOUT "filter_compiler|syscalls")
+hutch_library(channel USES base)
+hutch_library(http USES base llhttp)
+hutch_library(agent USES channel confine WITHOUT "main")
+hutch_library(layers USES confine)
+hutch_library(isolation USES layers channel policy WITHOUT "keeper_main|join")
+hutch_library(state USES base)
+hutch_library(sandbox USES isolation state ${SQLITE_LIBRARY})
+hutch_library(api USES sandbox http)
+hutch_library(cli USES isolation state WITHOUT "main|server_main")
+add_dependencies(confine filters)
+
+# The build folder has the layout of an installation, so hutch runs from either.
+set(libexec libexec/hutch)
+hutch_program(hutch bin STATIC SOURCES src/cli/main.c USES cli)
+hutch_program(hutch-server ${libexec} SOURCES src/cli/server_main.c USES cli api)
+hutch_program(hutch-keeper ${libexec} STATIC
+  SOURCES src/isolation/process/keeper_main.c USES channel confine)
+hutch_program(hutch-agent ${libexec}/guest STATIC SOURCES src/agent/main.c USES agent)
+
+# The guest's Python loads this, so it is never sanitized, and has its own copy of what it needs.
+add_library(hutch-join MODULE
+  src/isolation/process/join.c src/confine/cgroup.c src/confine/creds.c src/confine/filter.c
+  src/confine/rlimits.c src/base/fd.c src/base/socket.c)
+add_dependencies(hutch-join filters)
+target_link_libraries(hutch-join PRIVATE settings)
+set_target_properties(hutch-join PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/${libexec}/guest)
+install(TARGETS hutch-join DESTINATION ${libexec}/guest)
+
+file(GLOB kernel_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_SOURCE_DIR} kernels/python/*.py)
+foreach(file IN LISTS kernel_files)
+  configure_file(${file} ${libexec}/guest/${file} COPYONLY)
+endforeach()
+install(FILES ${kernel_files} DESTINATION ${libexec}/guest/kernels/python)
+
+if(HUTCH_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

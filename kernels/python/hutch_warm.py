@@ -1,0 +1,147 @@
+"""The warm process: imports once, then forks a kernel into each sandbox that wants one.
+
+It never sees a client's code or data. All it is sent is a socket for each fork, from which the
+fork, not the warm process, reads how to enter its sandbox.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import os
+import signal
+import site
+import socket
+import sys
+from collections.abc import Callable
+
+import hutch_cells
+import hutch_link
+from hutch_link import Link, Settings
+
+PRELOADED = ("numpy", "numpy.random", "pandas")
+# Code that is run once here is already loaded and specialised in every fork.
+REHEARSAL = """
+import numpy, pandas
+frame = pandas.DataFrame({"a": numpy.arange(8.0), "b": list("abcdabcd")})
+repr(frame.groupby("b").a.mean()), repr(frame.describe()), frame.a.std()
+"""
+JOIN_LIBRARY = os.path.join(hutch_cells.KERNEL_FOLDER, "..", "..", "libhutch-join.so")
+# Variables that the loader, libc, Python or a preloaded library reads only as it starts.
+START_UP_PREFIXES = (
+    *("PYTHON", "LD_", "GLIBC_", "MALLOC_", "LANG", "LC_", "TZ", "HOME", "OPENSSL_"),
+    *("OMP_", "OPENBLAS_", "GOTO_", "MKL_", "NUMEXPR_", "NPY_", "NUMPY_", "PANDAS_"),
+)
+# Set here only so that this process stays without threads.
+THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+def preload() -> None:
+    for name in PRELOADED:
+        with contextlib.suppress(Exception):
+            importlib.import_module(name)
+    with contextlib.suppress(Exception):
+        hutch_cells.evaluate(REHEARSAL, "<rehearsal>", {})
+    for name in THREAD_VARIABLES:
+        os.environ.pop(name, None)
+
+
+def start_up_variables(env: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if name.startswith(START_UP_PREFIXES)}
+
+
+def names_in(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
+class Snapshot:
+    """What a fork must check before it may stand in for a cold start."""
+
+    def __init__(self) -> None:
+        self.variables = start_up_variables(dict(os.environ))
+        self.user_site = site.getusersitepackages()
+        self.packages = {name.partition(".")[0] for name in sys.modules} | {"usercustomize"}
+
+    def shadows(self, name: str) -> bool:
+        stem, _, kind = name.partition(".")
+        return stem in self.packages and (kind in ("", "py") or kind.endswith("so"))
+
+    def fits(self, settings: Settings) -> bool:
+        installed = names_in(self.user_site)
+        return (
+            (settings.uid, settings.gid) == (os.getuid(), os.getgid())
+            and (not settings.groups or set(settings.groups) == set(os.getgroups()))
+            and start_up_variables(settings.env) == self.variables
+            and not any(name.endswith(".pth") for name in installed)
+            and not any(self.shadows(name) for name in installed + names_in(settings.cwd))
+        )
+
+
+def reseed() -> None:
+    """Each generator that was seeded before the fork would repeat in every sandbox."""
+    modules = sys.modules
+    if "random" in modules:
+        modules["random"].seed()
+    if "numpy.random" in modules:
+        modules["numpy.random"].seed(memoryview(os.urandom(32)).cast("I").tolist())
+    # OpenSSL notices a fork by its pid, which in another namespace can be the same.
+    if "_ssl" in modules:
+        modules["_ssl"].RAND_add(os.urandom(48), 48)
+    if "tempfile" in modules:
+        vars(modules["tempfile"]).update(_name_sequence=None, tempdir=None)
+    if "multiprocessing.process" in modules:
+        modules["multiprocessing.process"].current_process().authkey = os.urandom(32)
+
+
+def become_kernel(
+    join: Callable[[int], int], ticket: int, snapshot: Snapshot
+) -> tuple[Link, Settings]:
+    """Exiting at any point is safe: the agent then starts a kernel cold."""
+    if join(ticket) != 0:
+        os._exit(1)
+    link = Link()
+    settings = link.receive_settings()
+    if not snapshot.fits(settings):
+        os._exit(0)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    # The first child is in the sandbox's pid namespace. The second, orphaned, is the agent's.
+    for _ in range(2):
+        if os.fork() != 0:
+            os._exit(0)
+    os.setsid()
+    os.chdir(settings.cwd)
+    os.environ.clear()
+    os.environ.update(settings.env)
+    reseed()
+    return link, settings
+
+
+def serve_forks() -> tuple[Link, Settings]:
+    """Returns only in a fork, which is then a process of a sandbox."""
+    import ctypes  # only here: a Python without it can still start cold
+
+    join = ctypes.PyDLL(JOIN_LIBRARY).hutch_join
+    preload()
+    snapshot = Snapshot()
+    requests = socket.socket(fileno=hutch_link.FD)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    # A collection in a fork would write to every object's page, and so copy it.
+    gc.collect()
+    gc.freeze()
+    while True:
+        message, tickets = hutch_link.receive_with_fds(requests, 1, 1)
+        if not message:
+            os._exit(0)
+        for ticket in tickets:
+            try:
+                pid = os.fork()
+            except OSError:
+                pid = -1
+            if pid == 0:
+                os.close(requests.detach())
+                return become_kernel(join, ticket, snapshot)
+            os.close(ticket)

@@ -1,0 +1,240 @@
+#include "agent/kernel.h"
+
+#include <unistd.h>
+
+#include "agent/children.h"
+#include "agent/output.h"
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/loop.h"
+
+#define MESSAGE_MAX (FRAME_BODY_MAX + 5)
+#define WARM_WAIT_MS 20000
+#define EXIT_WAIT_MS 1000
+#define INTERRUPT_AGAIN_MS 500
+
+struct kernel {
+	const struct kernel_ops *ops;
+	void *owner;
+	struct watch socket;
+	struct buf in, out;
+	struct fds out_fds;
+	struct output *output;
+	struct stream *stream;
+	struct child_watch child;
+	struct timer deadline, interrupt;
+	pid_t pid; /* 0 until it is known, and once it has been reaped */
+	bool ready, busy;
+};
+
+static void update_interest(struct kernel *kernel)
+{
+	bool congested = kernel->stream && stream_congested(kernel->stream);
+
+	watch_set(&kernel->socket,
+		  (congested ? 0 : EPOLLIN) | (buf_len(&kernel->out) > 0 ? EPOLLOUT : 0));
+}
+
+static void send_pending(struct kernel *kernel)
+{
+	if (buf_len(&kernel->out) > 0 && watch_active(&kernel->socket)) {
+		ssize_t sent = socket_send(kernel->socket.fd, buf_span(&kernel->out),
+					   &kernel->out_fds, MSG_DONTWAIT);
+		if (sent != -EAGAIN) {
+			fds_done(&kernel->out_fds);
+			buf_consume(&kernel->out, sent < 0 ? SIZE_MAX : (size_t)sent);
+		}
+	}
+	update_interest(kernel);
+}
+
+static void report_death(struct kernel *kernel, int status)
+{
+	output_flush(kernel->output);
+	kernel->ops->died(kernel->owner, status);
+}
+
+static void on_exited(struct child_watch *watch, int status, const struct rusage *usage)
+{
+	struct kernel *kernel = CONTAINER_OF(watch, struct kernel, child);
+
+	kernel->pid = 0;
+	report_death(kernel, status);
+}
+
+static void on_deadline(struct timer *timer)
+{
+	report_death(CONTAINER_OF(timer, struct kernel, deadline), SIGKILL);
+}
+
+static void adopt(struct kernel *kernel, pid_t pid)
+{
+	kernel->pid = pid;
+	child_watch_start(&kernel->child, pid, on_exited);
+}
+
+/* A kernel that is exiting closes its socket first, so its status gets a moment to arrive. */
+static void give_up(struct kernel *kernel)
+{
+	watch_close(&kernel->socket);
+	timer_start(&kernel->deadline, kernel->pid ? EXIT_WAIT_MS : 0, on_deadline);
+}
+
+/* The owner may start the next cell from here, but frees a kernel only once it has died. */
+static bool handle_message(struct kernel *kernel, uint8_t type, struct span body, pid_t sender)
+{
+	if (type == 'H' && !kernel->ready && sender > 1) {
+		if (!kernel->pid)
+			adopt(kernel, sender);
+		kernel->ready = true;
+		timer_stop(&kernel->deadline);
+		kernel->ops->ready(kernel->owner);
+		return true;
+	}
+	if ((type != 'E' && type != 'D') || !kernel->busy)
+		return false;
+	/* What it printed before this message is in the pipes by now, and goes first. */
+	output_flush(kernel->output);
+	if (type == 'E') {
+		if (kernel->stream)
+			stream_send(kernel->stream, FRAME_EVENT, body);
+		return true;
+	}
+	kernel->busy = false;
+	timer_stop(&kernel->interrupt);
+	kernel->ops->cell_done(kernel->owner);
+	return true;
+}
+
+static bool receive(struct kernel *kernel)
+{
+	pid_t sender = 0;
+	ssize_t len = socket_receive(kernel->socket.fd, buf_reserve(&kernel->in, MESSAGE_MAX),
+				     MESSAGE_MAX, NULL, &sender, MSG_DONTWAIT);
+	struct span rest, body;
+	uint8_t type;
+
+	if (len <= 0)
+		return len == -EAGAIN;
+	buf_commit(&kernel->in, (size_t)len);
+	for (rest = buf_span(&kernel->in); field_take(&rest, &type, &body);)
+		if (!handle_message(kernel, type, body, sender))
+			return false;
+	buf_consume(&kernel->in, buf_len(&kernel->in) - rest.len);
+	return buf_len(&kernel->in) < MESSAGE_MAX;
+}
+
+static void on_socket(struct watch *watch, uint32_t events)
+{
+	struct kernel *kernel = CONTAINER_OF(watch, struct kernel, socket);
+
+	if (events & ~(uint32_t)EPOLLOUT && !receive(kernel))
+		give_up(kernel);
+	else
+		send_pending(kernel);
+}
+
+static void queue_settings(struct kernel *kernel, const struct launch *launch)
+{
+	const struct creds *creds = &launch->user.creds;
+	AUTO_BUF struct buf settings = { 0 };
+
+	buf_format(&settings, "%u %u", creds->uid, creds->gid);
+	for (size_t i = 0; i < creds->group_count; i++)
+		buf_format(&settings, " %u", creds->groups[i]);
+	buf_format(&settings, "%c%s%c", '\0', launch->cwd, '\0');
+	for (size_t i = 0; i < launch->env.count; i++)
+		buf_format(&settings, "%s%c", launch->env.items[i], '\0');
+	field_add(&kernel->out, 'S', buf_span(&settings));
+}
+
+static int connect_kernel(struct kernel *kernel, struct launch *launch, int *theirs)
+{
+	int ours, r = socket_pair(SOCK_STREAM, &ours, theirs);
+
+	if (r < 0)
+		return r;
+	watch_start(&kernel->socket, ours, EPOLLIN, on_socket);
+	if (setsockopt(ours, SOL_SOCKET, SO_PASSCRED, &(int){ 1 }, sizeof(int)) < 0)
+		return last_errno();
+	r = output_new(&launch->user, &kernel->output, &launch->fds[1], &launch->fds[2]);
+	fds_push(&kernel->out_fds, launch->fds[1]);
+	fds_push(&kernel->out_fds, launch->fds[2]);
+	launch->fds[3] = *theirs;
+	return r;
+}
+
+int kernel_new(struct launch *launch, int *warm_fd, const struct kernel_ops *ops, void *owner,
+	       struct kernel **out, struct error *err)
+{
+	struct launch_result result = { .stage = STAGE_PREPARE };
+	struct kernel *kernel = NEW(struct kernel);
+	AUTO_CLOSE int theirs = -1;
+
+	kernel->ops = ops;
+	kernel->owner = owner;
+	result.code = connect_kernel(kernel, launch, &theirs);
+	if (result.code == 0 && !warm_fd) {
+		launch_mark_expendable(true);
+		result = launch_run(launch);
+		launch_mark_expendable(false);
+	}
+	if (result.code < 0) {
+		kernel_free(kernel);
+		return launch_explain(launch, result, err);
+	}
+	if (warm_fd) {
+		*warm_fd = TAKE_FD(theirs);
+		timer_start(&kernel->deadline, WARM_WAIT_MS, on_deadline);
+	} else {
+		adopt(kernel, result.pid);
+	}
+	queue_settings(kernel, launch);
+	send_pending(kernel);
+	*out = kernel;
+	return 0;
+}
+
+void kernel_free(struct kernel *kernel)
+{
+	if (!kernel)
+		return;
+	if (kernel->pid)
+		kill(kernel->pid, SIGKILL);
+	child_watch_stop(&kernel->child);
+	timer_stop(&kernel->deadline);
+	timer_stop(&kernel->interrupt);
+	watch_close(&kernel->socket);
+	output_release(kernel->output);
+	fds_done(&kernel->out_fds);
+	buf_done(&kernel->in);
+	buf_done(&kernel->out);
+	free(kernel);
+}
+
+void kernel_direct(struct kernel *kernel, struct stream *stream)
+{
+	kernel->stream = stream;
+	output_direct(kernel->output, stream);
+	update_interest(kernel);
+}
+
+void kernel_run(struct kernel *kernel, struct span request)
+{
+	kernel->busy = true;
+	field_add(&kernel->out, 'R', request);
+	send_pending(kernel);
+}
+
+static void on_interrupt_due(struct timer *timer)
+{
+	kernel_interrupt(CONTAINER_OF(timer, struct kernel, interrupt));
+}
+
+void kernel_interrupt(struct kernel *kernel)
+{
+	/* The whole group, as a terminal would, so that a subprocess does not hold the cell. */
+	if (kernel->pid)
+		kill(-kernel->pid, SIGINT);
+	timer_start(&kernel->interrupt, INTERRUPT_AGAIN_MS, on_interrupt_due);
+}

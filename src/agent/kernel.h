@@ -1,0 +1,38 @@
+/*
+ * One interpreter process, and the socket to it. The agent does not know its language, and passes
+ * its messages on unread. Each is a field, as in channel/frame.h:
+ *
+ *   to the kernel    'S'  its identity, folder and environment, ended by NULs; carries two pipes
+ *                    'R'  a request to run a cell
+ *   from the kernel  'H'  it is ready; the socket tells its pid
+ *                    'E'  a piece of the cell's events
+ *                    'D'  the cell is done
+ */
+#pragma once
+
+#include "agent/launch.h"
+#include "channel/channel.h"
+
+struct kernel;
+
+struct kernel_ops {
+	void (*ready)(void *owner);
+	void (*cell_done)(void *owner);
+	/* The owner must free the kernel. One that was to be warm may not have existed at all. */
+	void (*died)(void *owner, int status);
+};
+
+/*
+ * With `warm_fd`, starts nothing and returns there the socket for a warm fork to report on.
+ * Otherwise it runs the launch's program.
+ */
+int kernel_new(struct launch *launch, int *warm_fd, const struct kernel_ops *ops, void *owner,
+	       struct kernel **out, struct error *err);
+/* Kills the process, if it lives. Accepts NULL. */
+void kernel_free(struct kernel *kernel);
+
+/* Where its output and events go; with NULL they are dropped. Call again once it has drained. */
+void kernel_direct(struct kernel *kernel, struct stream *stream);
+void kernel_run(struct kernel *kernel, struct span request);
+/* Interrupts the cell, again and again until it is done. */
+void kernel_interrupt(struct kernel *kernel);

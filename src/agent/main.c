@@ -1,0 +1,100 @@
+/*
+ * PID 1 of every sandbox. It is started with an empty environment, behind the same walls as the
+ * guest, and does what the host asks over its channels.
+ */
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "agent/children.h"
+#include "agent/launch.h"
+#include "agent/requests.h"
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/log.h"
+#include "base/loop.h"
+
+#define SESSIONS_MAX 16
+
+struct session {
+	struct channel *channel;
+};
+
+static const struct route {
+	uint8_t type;
+	void (*handle)(struct stream *stream, struct frame *request);
+} routes[] = {
+	{ FRAME_SPAWN, command_spawn },	    { FRAME_SIGNAL, command_signal },
+	{ FRAME_LIST, command_list },	    { FRAME_READ_FILE, file_send },
+	{ FRAME_WRITE_FILE, file_receive }, { FRAME_EXPORT, export_folder },
+	{ FRAME_EXECUTE, context_execute },
+};
+
+static struct watch listener;
+static size_t session_count;
+
+static void on_request(void *owner, struct stream *stream, struct frame *request)
+{
+	ARRAY_EACH(route, routes) {
+		if (route->type == request->type) {
+			route->handle(stream, request);
+			return;
+		}
+	}
+	stream_fail(stream, &(struct error){ -ENOSYS, "this sandbox's agent is too old for that" });
+}
+
+static void on_failed(void *owner, const struct error *err)
+{
+	struct session *session = owner;
+
+	/* With no listener, nobody can come back. Our exit ends every process here. */
+	if (!watch_active(&listener))
+		_exit(0);
+	channel_free(session->channel);
+	free(session);
+	session_count--;
+}
+
+static void session_start(int fd)
+{
+	static const struct channel_ops ops = { .request = on_request, .failed = on_failed };
+	struct session *session = NEW(struct session);
+
+	session->channel = channel_new(fd, &ops, session);
+	session_count++;
+}
+
+static void on_connection(struct watch *watch, uint32_t events)
+{
+	AUTO_CLOSE int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC);
+
+	if (fd >= 0 && session_count < SESSIONS_MAX)
+		session_start(TAKE_FD(fd));
+}
+
+int main(int argc, char **argv)
+{
+	bool listening = argc == 2 && strcmp(argv[1], "listen") == 0;
+	sigset_t harmless;
+
+	/* As anything but PID 1, "end every process" would reach the host's. */
+	if (getpid() != 1 || (!listening && (argc != 2 || strcmp(argv[1], "channel") != 0))) {
+		log_line("hutch-agent is started by hutch, inside a sandbox");
+		return 125;
+	}
+	sigemptyset(&harmless);
+	sigaddset(&harmless, SIGPIPE);
+	sigaddset(&harmless, SIGXFSZ);
+	sigprocmask(SIG_BLOCK, &harmless, NULL);
+
+	/* Once not dumpable, our memory and descriptors are closed to the guest, even to its root. */
+	if (launch_init() < 0 || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 ||
+	    fcntl(AGENT_FD, F_SETFD, FD_CLOEXEC) < 0 || loop_init() < 0 || children_init() < 0)
+		return 125;
+	if (listening)
+		watch_start(&listener, AGENT_FD, EPOLLIN, on_connection);
+	else
+		session_start(AGENT_FD);
+	for (;;)
+		loop_run_once();
+}

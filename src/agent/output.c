@@ -1,0 +1,117 @@
+#include "agent/output.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/loop.h"
+
+struct lane {
+	struct watch watch;
+	struct output *output;
+	uint8_t frame_type;
+};
+
+struct output {
+	struct lane lanes[2];
+	struct stream *stream;
+	void (*closed)(void *owner);
+	void *owner;
+	bool released;
+};
+
+static bool has_ended(const struct output *output)
+{
+	return !watch_active(&output->lanes[0].watch) && !watch_active(&output->lanes[1].watch);
+}
+
+void output_direct(struct output *output, struct stream *stream)
+{
+	output->stream = stream;
+	ARRAY_EACH(lane, output->lanes)
+		watch_set(&lane->watch, stream && stream_congested(stream) ? 0 : EPOLLIN);
+}
+
+static ssize_t forward(struct lane *lane, size_t most)
+{
+	static char bytes[FRAME_BODY_MAX];
+	ssize_t len = read(lane->watch.fd, bytes, MIN(most, sizeof(bytes)));
+
+	if (len > 0 && lane->output->stream)
+		stream_send(lane->output->stream, lane->frame_type,
+			    (struct span){ bytes, (size_t)len });
+	return len;
+}
+
+static void on_readable(struct watch *watch, uint32_t events)
+{
+	struct lane *lane = CONTAINER_OF(watch, struct lane, watch);
+	struct output *output = lane->output;
+	ssize_t len = forward(lane, SIZE_MAX);
+
+	if (len == 0 || (len < 0 && errno != EAGAIN))
+		watch_close(watch);
+	if (!has_ended(output))
+		output_direct(output, output->stream);
+	else if (output->released)
+		free(output);
+	else if (output->closed)
+		output->closed(output->owner);
+}
+
+void output_flush(struct output *output)
+{
+	ARRAY_EACH(lane, output->lanes) {
+		int waiting = 0;
+
+		/* Only what is there now, or a writer in the background could keep us here. */
+		if (watch_active(&lane->watch))
+			ioctl(lane->watch.fd, FIONREAD, &waiting);
+		for (ssize_t len; waiting > 0 && (len = forward(lane, (size_t)waiting)) > 0;)
+			waiting -= (int)len;
+	}
+}
+
+bool output_await_end(struct output *output, void (*closed)(void *owner), void *owner)
+{
+	output->closed = closed;
+	output->owner = owner;
+	return has_ended(output);
+}
+
+void output_release(struct output *output)
+{
+	if (!output)
+		return;
+	output->released = true;
+	output_direct(output, NULL);
+	if (has_ended(output))
+		free(output);
+}
+
+int output_new(const struct user *user, struct output **out, int *stdout_fd, int *stderr_fd)
+{
+	struct output *output = NEW(struct output);
+	int *write_ends[] = { stdout_fd, stderr_fd }, ends[2];
+
+	for (int i = 0; i < 2; i++) {
+		struct lane *lane = &output->lanes[i];
+
+		if (pipe2(ends, O_CLOEXEC) < 0) {
+			int r = last_errno();
+
+			output_release(output);
+			return r;
+		}
+		/* Only a pipe's owner can open /dev/stdout. */
+		user_adopt(user, ends[1]);
+		fd_set_nonblocking(ends[0]);
+		*write_ends[i] = ends[1];
+		lane->output = output;
+		lane->frame_type = i == 0 ? FRAME_DATA : FRAME_STDERR;
+		watch_start(&lane->watch, ends[0], EPOLLIN, on_readable);
+	}
+	*out = output;
+	return 0;
+}

@@ -1,0 +1,48 @@
+#include "agent/user.h"
+
+#include <linux/capability.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/path.h"
+#include "channel/frame.h"
+
+static bool can_change_ids(void)
+{
+	return geteuid() == 0 && prctl(PR_CAPBSET_READ, CAP_SETUID, 0, 0, 0) == 1;
+}
+
+int user_from_request(struct span fields, struct user *out, struct error *err)
+{
+	struct span given;
+
+	out->account = (struct account){ .home = "/", .uid = getuid(), .gid = getgid() };
+	if (field_find(fields, FIELD_USER, &given)) {
+		AUTO_FREE char *name = field_text(fields, FIELD_USER);
+
+		if (!name || account_find(name, &out->account) < 0)
+			return error_set(err, -ESRCH, "the sandbox has no user '%.*s'",
+					 SPAN_SHOWN(given));
+	}
+	if (!can_change_ids()) {
+		out->creds = creds_powerless(getuid(), getgid(), false);
+		return 0;
+	}
+	out->creds = creds_multiuser(out->account.uid, out->account.gid);
+	out->creds.group_count = account_groups(&out->account, out->creds.groups, CREDS_GROUPS_MAX);
+	return 0;
+}
+
+char *user_resolve_path(const struct user *user, const char *path)
+{
+	if (path[0] == '~' && (path[1] == '\0' || path[1] == '/'))
+		path += 1 + strspn(path + 1, "/");
+	return path_resolve(user->account.home, path);
+}
+
+int user_adopt(const struct user *user, int fd)
+{
+	return can_change_ids() && fchown(fd, user->creds.uid, user->creds.gid) < 0 ? last_errno()
+										    : 0;
+}

@@ -1,0 +1,16 @@
+/* The E2B front: its control plane, envd and code interpreter, all on one port. */
+#pragma once
+
+#include "http/server.h"
+#include "sandbox/sandbox.h"
+
+struct e2b_front {
+	struct fleet *fleet;
+	const char *api_key;
+	const char *domain;
+	bool on_loopback;
+	bool offers_host_template;
+};
+
+/* An http_handler, whose context is a struct e2b_front. */
+void e2b_handle(void *context, struct http_exchange *exchange);

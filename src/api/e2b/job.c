@@ -1,0 +1,186 @@
+#include "api/e2b/job.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "api/e2b/connect.h"
+#include "base/alloc.h"
+
+#define VARIABLES_MAX 2048
+
+void job_free(void *owner)
+{
+	struct e2b_job *job = owner;
+
+	call_abandon(job->call);
+	list_remove(&job->waiter.link);
+	timer_stop(&job->keepalive);
+	if (job->free_state)
+		job->free_state(job->state);
+	buf_done(&job->body);
+	free(job->user);
+	free(job);
+}
+
+struct call_target job_target(struct e2b_job *job, struct sandbox *sandbox,
+			      const struct call_ops *ops)
+{
+	return (struct call_target){ sandbox, job->user, ops, job, &job->call };
+}
+
+void job_reply(struct e2b_job *job, int status, json_t *body)
+{
+	AUTO_BUF struct buf text = { 0 };
+
+	if (body)
+		json_add(&text, body);
+	http_respond(job->exchange, status, body ? "application/json" : NULL, buf_span(&text));
+	json_decref(body);
+	job_free(job);
+}
+
+void job_end_stream(struct e2b_job *job)
+{
+	http_end(job->exchange);
+	job_free(job);
+}
+
+void job_fail(struct e2b_job *job, int status, const char *format, ...)
+{
+	AUTO_BUF struct buf last_frame = { 0 };
+	char message[2048];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(message, sizeof(message), format, args);
+	va_end(args);
+	if (job->dialect == DIALECT_RPC) {
+		job_reply(job, status, connect_error(status, message));
+	} else if (job->dialect == DIALECT_RPC_STREAM) {
+		connect_add_end(&last_frame, connect_error(status, message));
+		job_stream(job, CONNECT_STREAM_TYPE, buf_span(&last_frame));
+		job_end_stream(job);
+	} else {
+		if (job->streaming)
+			http_abort(job->exchange);
+		else
+			http_respond_error(job->exchange, status, "%s", message);
+		job_free(job);
+	}
+}
+
+static int status_of(int code)
+{
+	static const struct {
+		int code, status;
+	} statuses[] = {
+		{ ENOENT, 404 }, { ENOTDIR, 400 },	{ EISDIR, 400 }, { EINVAL, 400 },
+		{ ERANGE, 400 }, { EBADMSG, 400 },	{ ELOOP, 400 },	 { ENAMETOOLONG, 400 },
+		{ EACCES, 403 }, { EPERM, 403 },	{ EROFS, 403 },	 { E2BIG, 413 },
+		{ EBUSY, 429 },	 { EAGAIN, 429 },	{ EMFILE, 503 }, { ENFILE, 503 },
+		{ ENOTSUP, 501 }, { ETIMEDOUT, 504 },	{ ENOSPC, 507 }, { EDQUOT, 507 },
+		{ EFBIG, 507 },
+	};
+
+	ARRAY_EACH(known, statuses) {
+		if (known->code == -code)
+			return known->status;
+	}
+	return 500;
+}
+
+void job_fail_with(struct e2b_job *job, const struct error *err)
+{
+	job_fail(job, status_of(err->code), "%s", err->text);
+}
+
+/* The SDKs know this answer by its status and its words. */
+void job_fail_sandbox_gone(struct e2b_job *job)
+{
+	job_reply(job, 502,
+		  json_pack("{s:i, s:s, s:o}", "code", 502, "message", "The sandbox was not found",
+			    "sandboxId", json_text(span_of(job->sandbox_id))));
+}
+
+void job_fail_call(struct e2b_job *job, const struct call_end *end)
+{
+	const char *text = end->error.text;
+
+	if (end->failure == CALL_SANDBOX_GONE && !job->streaming)
+		job_fail_sandbox_gone(job);
+	else if (end->failure == CALL_SANDBOX_GONE)
+		job_fail(job, 502, "The sandbox was not found: %s", text);
+	else if (end->failure == CALL_NO_SUCH_USER || end->failure == CALL_BAD_CWD)
+		job_fail(job, end->failure == CALL_BAD_CWD ? 400 : 401, "%s", text);
+	else if (end->limit_hit)
+		job_fail(job, status_of(end->error.code), "%s: %s", text, end->limit_hit);
+	else
+		job_fail_with(job, &end->error);
+}
+
+static void on_quiet(struct timer *timer)
+{
+	struct e2b_job *job = CONTAINER_OF(timer, struct e2b_job, keepalive);
+
+	if (!http_congested(job->exchange))
+		http_write(job->exchange, job->keepalive_bytes);
+	timer_start(timer, job->keepalive_ms, on_quiet);
+}
+
+void job_keep_alive(struct e2b_job *job, uint64_t interval_ms, struct span bytes)
+{
+	job->keepalive_ms = interval_ms;
+	job->keepalive_bytes = bytes;
+	timer_start(&job->keepalive, interval_ms, on_quiet);
+}
+
+void job_stream(struct e2b_job *job, const char *type, struct span bytes)
+{
+	if (!TAKE(job->streaming, true))
+		http_begin(job->exchange, 200, type);
+	http_write(job->exchange, bytes);
+	if (job->call && http_congested(job->exchange))
+		call_pause_output(job->call, true);
+	if (job->keepalive_ms)
+		timer_start(&job->keepalive, job->keepalive_ms, on_quiet);
+}
+
+void job_on_drained(void *owner)
+{
+	struct e2b_job *job = owner;
+
+	if (job->call)
+		call_pause_output(job->call, false);
+}
+
+int json_to_env(json_t *object, const char *what, struct strv *out, struct error *err)
+{
+	const char *name;
+	json_t *value;
+
+	if (!object || json_is_null(object))
+		return 0;
+	if (!json_is_object(object) || json_object_size(object) > VARIABLES_MAX)
+		return error_set(err, -EINVAL, "%s must be an object of at most %d strings", what,
+				 VARIABLES_MAX);
+	json_object_foreach(object, name, value) {
+		if (!*name || strchr(name, '=') || !json_is_string(value) ||
+		    span_has(json_span(value), '\0'))
+			return error_set(err, -EINVAL,
+					 "%s: '%s' must be a name without '=', set to a string "
+					 "without NUL",
+					 what, name);
+		strv_push(out, xformat("%s=%s", name, json_string_value(value)));
+	}
+	return 0;
+}
+
+int json_optional_string(json_t *object, const char *key, const char **out, struct error *err)
+{
+	json_t *value = json_object_get(object, key);
+
+	*out = json_string_value(value);
+	if (value && !json_is_null(value) && (!*out || span_has(json_span(value), '\0')))
+		return error_set(err, -EINVAL, "%s must be a string without NUL", key);
+	return 0;
+}

@@ -1,0 +1,64 @@
+/* One request on its way through the front, from its head to the end of its response. */
+#pragma once
+
+#include "api/e2b/e2b.h"
+#include "base/json.h"
+#include "base/loop.h"
+#include "sandbox/call.h"
+
+/* How a route's errors are written. */
+enum dialect {
+	DIALECT_REST,
+	DIALECT_RPC,	    /* Connect, unary */
+	DIALECT_RPC_STREAM, /* Connect, with the error in a last frame */
+};
+
+struct e2b_job {
+	const struct e2b_front *front;
+	struct http_exchange *exchange;
+	const struct route *route;
+	enum dialect dialect;
+	char sandbox_id[SANDBOX_ID_SIZE];
+	char *user; /* NULL for the default */
+	struct buf body;
+	bool streaming; /* the response has begun */
+
+	/* What a handler may wait for. All are let go of when the job ends. */
+	struct call *call;
+	struct sandbox_waiter waiter;
+	struct timer keepalive;
+	uint64_t keepalive_ms;
+	struct span keepalive_bytes;
+	void *state;
+	void (*free_state)(void *state);
+};
+
+/* A handler is given the parsed body, if its route has one, and the sandbox, if it names one. */
+typedef void job_handler(struct e2b_job *job, struct sandbox *sandbox, json_t *body);
+
+/* For when the exchange is gone or has been answered. */
+void job_free(void *job);
+/* Where a call's results go. Handlers' `ended` callbacks must set `call` to NULL first. */
+struct call_target job_target(struct e2b_job *job, struct sandbox *sandbox,
+			      const struct call_ops *ops);
+
+/* These end the job. The first takes over `body`, which may be NULL. */
+void job_reply(struct e2b_job *job, int status, json_t *body);
+void job_fail(struct e2b_job *job, int status, const char *format, ...) PRINTF(3);
+/* With the status that fits the error's code, or the call's failure. */
+void job_fail_with(struct e2b_job *job, const struct error *err);
+void job_fail_call(struct e2b_job *job, const struct call_end *end);
+void job_fail_sandbox_gone(struct e2b_job *job);
+void job_end_stream(struct e2b_job *job);
+
+/* Begins the response if need be. The call's output is paused while the client lags. */
+void job_stream(struct e2b_job *job, const char *type, struct span bytes);
+/* Sends `bytes`, which must last, whenever the stream has been quiet for that long. */
+void job_keep_alive(struct e2b_job *job, uint64_t interval_ms, struct span bytes);
+/* An http_exchange_ops callback. */
+void job_on_drained(void *job);
+
+/* Reads a JSON object of strings as variables. NULL and JSON's null are none. */
+int json_to_env(json_t *object, const char *what, struct strv *out, struct error *err);
+/* Absent and null both give NULL. A string may not hold a NUL. */
+int json_optional_string(json_t *object, const char *key, const char **out, struct error *err);

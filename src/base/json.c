@@ -1,0 +1,49 @@
+#include "base/json.h"
+
+#include "base/text.h"
+
+#define ONE_LINE (JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15))
+
+int json_parse_object(struct span text, size_t flags, json_t **out, struct error *err)
+{
+	json_error_t problem;
+	AUTO_JSON json_t *value = json_loadb(text.data ? text.data : "", text.len,
+					     flags | JSON_REJECT_DUPLICATES, &problem);
+
+	if (!value)
+		return error_set(err, -EINVAL, "bad JSON at line %d, column %d: %s", problem.line,
+				 problem.column, problem.text);
+	if (!json_is_object(value))
+		return error_set(err, -EINVAL, "the JSON must be an object, in braces");
+	*out = TAKE_PTR(value);
+	return 0;
+}
+
+json_t *json_text(struct span bytes)
+{
+	AUTO_BUF struct buf valid = { 0 };
+
+	text_add_utf8(&valid, bytes);
+	return json_stringn_nocheck(buf_span(&valid).data, buf_len(&valid));
+}
+
+struct span json_span(const json_t *string)
+{
+	return (struct span){ json_string_value(string), json_string_length(string) };
+}
+
+static int add_piece(const char *data, size_t len, void *out)
+{
+	buf_add(out, (struct span){ data, len });
+	return 0;
+}
+
+void json_add(struct buf *out, const json_t *value)
+{
+	json_dump_callback(value, add_piece, out, ONE_LINE);
+}
+
+void json_add_ascii(struct buf *out, const json_t *value)
+{
+	json_dump_callback(value, add_piece, out, ONE_LINE | JSON_ENSURE_ASCII);
+}

@@ -1,0 +1,19 @@
+/* What every user of Jansson here needs. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/buf.h"
+#include "base/error.h"
+
+#define AUTO_JSON CLEANUP(json_decrefp)
+
+/* Parses an object, refusing duplicate keys. The error gives line, column and cause. */
+int json_parse_object(struct span text, size_t flags, json_t **out, struct error *err);
+/* A string from any bytes: what is not UTF-8 becomes U+FFFD. */
+json_t *json_text(struct span bytes);
+struct span json_span(const json_t *string);
+/* Adds the compact form, which has no line break. */
+void json_add(struct buf *out, const json_t *value);
+/* The same, with all that is not ASCII escaped. */
+void json_add_ascii(struct buf *out, const json_t *value);

@@ -1,0 +1,13 @@
+/* Other programs on the host: the system's helpers, and hutch's own parts. */
+#pragma once
+
+#include "base/error.h"
+
+/* Runs the program at argv[0] to its end, with no input. Returns its wait status, or -errno. */
+int program_run(char *const argv[], bool quiet);
+/* The folder of hutch's other programs, found from where this one is. On the heap. */
+int program_find_libexec(char **out, struct error *err);
+/* The exit code that a shell gives for a wait status. */
+int program_exit_code(int status);
+/* The exit code that a shell gives when exec fails with a negative errno. */
+int program_exec_failure_code(int code);

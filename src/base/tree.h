@@ -1,0 +1,12 @@
+/* Walks over trees that a guest shaped: no link is followed, and no depth is too great. */
+#pragma once
+
+#include "base/macros.h"
+
+/* Removes `name` and all beneath it. Nothing else may be changing the tree. */
+int tree_remove(int dir_fd, const char *name);
+/*
+ * The bytes that a tree takes on disk, each entry counted as at least one block. A tree too deep
+ * to walk counts as endless.
+ */
+uint64_t tree_measure(int dir_fd, const char *name);

@@ -1,0 +1,81 @@
+/*
+ * What host and agent say to each other. docs/architecture.md describes the exchange.
+ *
+ * An agent may be older than its server, so the numbers here never change. Unknown fields are
+ * skipped; an unknown request is answered with ENOSYS.
+ */
+#pragma once
+
+#define PROTOCOL_VERSION 1
+
+/* The agent finds its channel, or a socket that listens for channels, here. */
+#define AGENT_FD 3
+
+enum frame_type {
+	/* On stream 0, first in each direction: VERSION, ID. Ends the streams of an earlier ID. */
+	FRAME_HELLO = 1,
+	FRAME_CREDIT = 2, /* a 32-bit count of bytes that the peer may send in addition */
+	FRAME_CANCEL = 3, /* the host has left the stream */
+	FRAME_DONE = 4,	  /* the agent's last word: ERRNO and MESSAGE, or the request's results */
+	FRAME_END = 5,	  /* no more DATA follows */
+	FRAME_STARTED = 6,	 /* PID; carries the terminal's master, if one was asked for */
+	FRAME_ENTRY = 7,	 /* describes a file, whose DATA follows, or a process */
+	FRAME_KERNEL_WANTED = 8, /* carries a socket, on which a warm kernel may report */
+
+	/* Raw bytes, sent against credit. */
+	FRAME_DATA = 16, /* a file, a cell's request, or standard output */
+	FRAME_STDERR = 17,
+	FRAME_EVENT = 18, /* a piece of a kernel's JSON lines */
+
+	/* Requests: each opens a stream, and only the host sends them. */
+	FRAME_SPAWN = 32,      /* ARG..., ENV..., CWD, USER, TAG, FLAGS; may carry stdio */
+	FRAME_SIGNAL = 33,     /* PID or TAG, SIGNAL */
+	FRAME_LIST = 34,       /* answered with an ENTRY for each process */
+	FRAME_READ_FILE = 35,  /* PATH, USER */
+	FRAME_WRITE_FILE = 36, /* PATH, USER; then DATA and END */
+	FRAME_EXPORT = 37,     /* PATH: ends every process, then sends each regular file in it */
+	FRAME_EXECUTE = 38,    /* ID of a context, how to start its kernel; then DATA and END */
+};
+
+enum field_tag {
+	FIELD_VERSION = 1,
+	FIELD_ID = 2,
+	FIELD_ERRNO = 3,
+	FIELD_MESSAGE = 4,
+	FIELD_ARG = 5,
+	FIELD_ENV = 6,
+	FIELD_CWD = 7,
+	FIELD_USER = 8,
+	FIELD_TAG = 9,
+	FIELD_FLAGS = 10,
+	FIELD_PID = 11,
+	FIELD_SIGNAL = 12,
+	FIELD_STATUS = 13, /* as wait() gives it */
+	FIELD_PATH = 14,
+	FIELD_MODE = 15,
+	FIELD_SIZE = 16,
+	FIELD_STAGE = 17,	/* enum spawn_stage: where a spawn failed */
+	FIELD_PEAK_MEMORY = 18, /* of the largest process, in bytes */
+	FIELD_CPU_US = 19,
+	FIELD_ROWS = 20,
+	FIELD_COLUMNS = 21,
+};
+
+enum spawn_flag {
+	/* Which of stdin, stdout and stderr are a new terminal. The others are passed, or piped. */
+	SPAWN_TERMINAL_IN = 1 << 0,
+	SPAWN_TERMINAL_OUT = 1 << 1,
+	SPAWN_TERMINAL_ERR = 1 << 2,
+	SPAWN_TERMINAL_ANY = 7,
+	/* The sandbox exists for this command, so no supervisor need keep track of its children. */
+	SPAWN_SOLE = 1 << 3,
+	/* For EXECUTE: the host can supply a warm kernel. */
+	SPAWN_WARM = 1 << 4,
+};
+
+enum spawn_stage {
+	STAGE_PREPARE = 1,
+	STAGE_USER = 2,
+	STAGE_CWD = 3,
+	STAGE_EXEC = 4,
+};

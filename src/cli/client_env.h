@@ -1,0 +1,13 @@
+/* The variables that point E2B's SDKs at a server, and nowhere else. */
+#pragma once
+
+#include "base/strv.h"
+
+/* Set to anything, it makes the SDKs skip the API altogether. */
+#define E2B_DEBUG_VARIABLE "E2B_DEBUG"
+
+/* The domain that a server at HOST:PORT gives its sandboxes. On the heap. */
+char *client_domain(const char *authority);
+/* `current` is the environment that the variables will be added to. */
+void client_env_build(const char *authority, const char *api_key, const struct strv *current,
+		      struct strv *out);

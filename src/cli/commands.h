@@ -1,0 +1,5 @@
+/* The subcommands. Each gets the words after its name, and returns the exit code. */
+#pragma once
+
+int run_main(char **args);
+int env_main(char **args);

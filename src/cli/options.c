@@ -1,0 +1,213 @@
+#include "cli/options.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+#include "base/accounts.h"
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/text.h"
+
+#define POLICY_FILE_MAX MIB
+
+/* A flag and its value, in the order given. */
+struct setting {
+	const struct policy_field *field; /* NULL for --policy */
+	const char *value;
+};
+
+struct settings {
+	struct setting *items;
+	size_t count;
+};
+
+void process_prepare(void)
+{
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		if (fcntl(fd, F_GETFD) < 0)
+			open("/dev/null", O_RDWR);
+	/* If the caller ignored it, our children would vanish without a status. */
+	signal(SIGCHLD, SIG_DFL);
+}
+
+static void print_option(const char *name, const char *value_name, const char *help)
+{
+	AUTO_FREE char *form = xformat("--%s %s", name, value_name);
+
+	printf("  %-22s %s\n", form, help);
+}
+
+static void print_help(const struct syntax *syntax)
+{
+	printf("Usage: %s\n\n%s\n\n", syntax->usage, syntax->summary);
+	for (const struct own_option *option = syntax->options; option->name; option++)
+		print_option(option->name, option->value_name, option->help);
+	if (!syntax->user)
+		return;
+	printf("\nPolicy flags:\n");
+	print_option("policy", "FILE", "The same fields as JSON; flags win");
+	for (const struct policy_field *field = policy_fields; field->name; field++)
+		if (field->users & syntax->user)
+			print_option(field->name, field->value_name, field->help);
+}
+
+static int refuse_flag(const struct syntax *syntax, const char *word, struct span name,
+		       struct error *err)
+{
+	const struct policy_field *field = policy_guess_field(name);
+	const char *guess = field ? field->name : NULL;
+
+	if (text_distance(name, SPAN("policy")) <= 2)
+		guess = "policy";
+	for (const struct own_option *option = syntax->options; option->name; option++)
+		if (text_distance(name, span_of(option->name)) <= 2)
+			guess = option->name;
+	if (guess)
+		return error_set(err, -EINVAL, "unknown flag %s; did you mean --%s?", word, guess);
+	return error_set(err, -EINVAL, "unknown flag %s; --help lists those of this version", word);
+}
+
+/* Consumes one flag and its value. */
+static int take_flag(const struct syntax *syntax, char ***args, struct settings *settings,
+		     struct error *err)
+{
+	const char *word = *(*args)++, *equals = strchr(word, '=');
+	struct span name = span_head(span_of(word), equals ? (size_t)(equals - word) : SIZE_MAX);
+	bool is_long = span_take_prefix(&name, "--") || !span_take_prefix(&name, "-");
+	const struct policy_field *field = policy_find_field(name);
+	const struct own_option *option = syntax->options;
+
+	while (option->name && !span_is(name, option->name))
+		option++;
+	if (!is_long || (!field && !option->name && !span_is(name, "policy")))
+		return refuse_flag(syntax, word, name, err);
+	if (!equals && (!**args || strncmp(**args, "--", 2) == 0))
+		return error_set(err, -EINVAL, "%s needs a value", word);
+
+	const char *value = equals ? equals + 1 : *(*args)++;
+	if (option->name)
+		*option->value = value;
+	else
+		APPEND(settings->items, settings->count) = (struct setting){ field, value };
+	return 0;
+}
+
+static int apply_file(struct policy *policy, const char *path, struct error *err)
+{
+	/* Not file_read(): `--policy <(...)` is a pipe. */
+	AUTO_CLOSE int fd = fd_open(AT_FDCWD, path, O_RDONLY, 0);
+	AUTO_BUF struct buf text = { 0 };
+	ssize_t len = fd < 0 ? fd : 1;
+
+	while (len > 0 && buf_len(&text) <= POLICY_FILE_MAX)
+		len = fd_read_into(fd, &text, 64 * KIB);
+	if (len < 0)
+		return error_sys(err, (int)len, "cannot read the policy file %s", path);
+	if (len > 0)
+		return error_set(err, -EFBIG, "the policy file %s is larger than 1M", path);
+
+	int r = policy_apply_json(policy, buf_span(&text), err);
+	if (r < 0)
+		error_prefix(err, "%s", path);
+	return r;
+}
+
+static int apply(struct policy *policy, const struct settings *settings, struct error *err)
+{
+	int r = 0;
+
+	for (size_t i = 0; r == 0 && i < settings->count; i++)
+		if (!settings->items[i].field)
+			r = apply_file(policy, settings->items[i].value, err);
+	for (size_t i = 0; r == 0 && i < settings->count; i++) {
+		const struct setting *setting = &settings->items[i];
+
+		if (setting->field && (r = policy_set(policy, setting->field, setting->value, err)) < 0)
+			error_prefix(err, "--%s", setting->field->name);
+	}
+	return r;
+}
+
+static int gather_context(struct invocation *out, enum policy_user user, struct error *err)
+{
+	const char *home = getenv("HOME");
+	struct sysinfo host = { 0 };
+	struct account account;
+
+	for (char **variable = environ; *variable; variable++)
+		strv_add(&out->env, *variable);
+	if (!home || home[0] != '/')
+		home = account_find_id(geteuid(), &account) == 0 ? account.home : "/";
+	out->home = path_resolve("/", home);
+	out->cwd = getcwd(NULL, 0);
+	if (!out->cwd || out->cwd[0] != '/')
+		return error_errno(err, "cannot find the current folder; change to one that exists");
+	sysinfo(&host);
+	out->context = (struct policy_context){
+		user, out->cwd, out->home, &out->env, (uint64_t)host.totalram * host.mem_unit,
+	};
+	policy_init(&out->policy, &out->context);
+	return 0;
+}
+
+int invocation_check_host_path(const struct invocation *invocation, const char *path,
+			       struct error *err)
+{
+	const char *cwd = invocation->cwd;
+	AUTO_FREE char *existing = xstrdup(path);
+	AUTO_FREE char *real = NULL;
+
+	/* The links in the home folder, and above it, are the user's own. */
+	if (!path_within(path, cwd) || path_within(invocation->home, cwd))
+		return 0;
+	while (!(real = realpath(existing, NULL)) && strcmp(existing, cwd) != 0) {
+		char *parent = path_parent(existing);
+
+		free(existing);
+		existing = parent;
+	}
+	if (real && !path_within(real, cwd))
+		return error_set(err, -ELOOP,
+				 "a link leads %s out of the current folder, to %s; name that path "
+				 "if you mean it",
+				 existing, real);
+	return 0;
+}
+
+int invocation_parse(struct invocation *out, const struct syntax *syntax, char **args,
+		     struct error *err)
+{
+	struct settings settings = { 0 };
+	int r = 0;
+
+	*out = (struct invocation){ 0 };
+	/* Flags end at "--" or at the first word that is none. What follows is only ever data. */
+	while (r == 0 && *args && (*args)[0] == '-' && strcmp(*args, "--") != 0) {
+		if (strcmp(*args, "--help") == 0 || strcmp(*args, "-h") == 0) {
+			print_help(syntax);
+			r = 1;
+		} else {
+			r = take_flag(syntax, &args, &settings, err);
+		}
+	}
+	out->command = *args && strcmp(*args, "--") == 0 ? args + 1 : args;
+	if (r == 0)
+		r = gather_context(out, syntax->user, err);
+	if (r == 0)
+		r = apply(&out->policy, &settings, err);
+	for (size_t i = 0; r == 0 && i < out->policy.mount_count; i++)
+		r = invocation_check_host_path(out, out->policy.mounts[i].source, err);
+	free(settings.items);
+	return r;
+}
+
+void invocation_done(struct invocation *invocation)
+{
+	policy_done(&invocation->policy);
+	strv_done(&invocation->env);
+	free(invocation->cwd);
+	free(invocation->home);
+}

@@ -1,0 +1,44 @@
+/* The command line of a subcommand that takes a policy: its own options, policy flags, a command. */
+#pragma once
+
+#include "policy/policy.h"
+
+#define EXIT_TIMEOUT 124
+#define EXIT_HUTCH_FAILED 125
+
+struct own_option {
+	const char *name, *value_name, *help;
+	const char **value;
+};
+
+struct syntax {
+	enum policy_user user;
+	const char *usage, *summary;
+	const struct own_option *options; /* ended by one with no name */
+};
+
+struct invocation {
+	struct policy_context context;
+	struct policy policy;
+	char **command; /* NULL-terminated, and perhaps empty */
+	struct strv env;
+	char *cwd, *home;
+};
+
+/*
+ * `args` follows the subcommand's name. Returns 1 if it has printed the help instead. Afterwards,
+ * even on failure, invocation_done() is due.
+ */
+int invocation_parse(struct invocation *out, const struct syntax *syntax, char **args,
+		     struct error *err);
+void invocation_done(struct invocation *invocation);
+#define AUTO_INVOCATION CLEANUP(invocation_done)
+
+/*
+ * Refuses a host path beneath the current folder that a link leads out of. Code that once ran with
+ * that folder writable, or whoever wrote the repository, may have planted it.
+ */
+int invocation_check_host_path(const struct invocation *invocation, const char *path,
+			       struct error *err);
+/* Keeps a descriptor that the caller closed from being reused as stdin, stdout or stderr. */
+void process_prepare(void);

@@ -1,0 +1,342 @@
+/*
+ * `hutch run`. The states follow one another:
+ *
+ *   starting -> running -> measuring -> copying (--out) -> stopping -> over
+ *
+ * A limit, a failure or a repeated signal cuts the first two short.
+ */
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/log.h"
+#include "cli/commands.h"
+#include "cli/run_out.h"
+#include "cli/run_result.h"
+#include "cli/run_setting.h"
+#include "cli/run_stdio.h"
+
+/* A signal that comes again this soon after one that the guest outlived ends the run. */
+#define INSIST_WITHIN_MS 1000
+
+enum run_state {
+	RUN_STARTING,
+	RUN_RUNNING,
+	RUN_MEASURING,
+	RUN_COPYING,
+	RUN_STOPPING,
+	RUN_OVER,
+};
+
+struct run {
+	struct invocation invocation;
+	enum run_state state;
+	bool cwd_shown;
+	struct isolation *isolation;
+	struct machine *machine;
+	struct channel *channel;
+	struct stream *command;
+	uint64_t pid, last_signal_ms;
+	struct watch signals;
+	struct timer deadline;
+	struct run_stdio stdio;
+	struct run_out out;
+	struct run_result result;
+};
+
+static void stop_machine(struct run *run)
+{
+	run->state = RUN_STOPPING;
+	machine_stop(run->machine);
+}
+
+static void on_copied(struct run_out *out)
+{
+	struct run *run = CONTAINER_OF(out, struct run, out);
+
+	if (run->state == RUN_COPYING)
+		stop_machine(run);
+}
+
+/* The command is over, by itself or because we say so. */
+static void wind_down(struct run *run)
+{
+	if (run->state > RUN_RUNNING)
+		return;
+	timer_stop(&run->deadline);
+	stream_close(TAKE_PTR(run->command));
+	if (run->state == RUN_STARTING) {
+		stop_machine(run);
+		return;
+	}
+	run->state = RUN_MEASURING;
+	machine_measure(run->machine);
+}
+
+static void end_early(struct run *run, enum limit cause, int signal)
+{
+	if (run->state > RUN_RUNNING)
+		return;
+	run->result.ended_by = cause;
+	run->result.has_status = true;
+	run->result.status = signal;
+	wind_down(run);
+}
+
+static void on_measured(void *owner, const struct usage *usage)
+{
+	struct run *run = owner;
+
+	if (run->state <= RUN_MEASURING)
+		run->result.usage = *usage;
+	if (run->state == RUN_MEASURING) {
+		run->state = RUN_COPYING;
+		run_out_start(&run->out, run->channel, on_copied);
+	} else if (usage->stuck != LIMIT_COUNT) {
+		end_early(run, usage->stuck, SIGKILL);
+	}
+}
+
+static void on_deadline(struct timer *timer)
+{
+	end_early(CONTAINER_OF(timer, struct run, deadline), LIMIT_TIMEOUT, SIGKILL);
+}
+
+static int on_command_frame(void *owner, struct frame *frame)
+{
+	struct run *run = owner;
+	struct run_result *result = &run->result;
+
+	if (frame->type == FRAME_STARTED && run->pid == 0) {
+		run->pid = field_number(frame->body, FIELD_PID, 0);
+		return run->pid ? run_stdio_start(&run->stdio, fds_shift(&frame->fds)) : -EPROTO;
+	}
+	if (frame->type != FRAME_DONE)
+		return -EPROTO;
+	if (field_error(frame->body, &result->failure) < 0) {
+		result->exec_failed = field_number(frame->body, FIELD_STAGE, 0) == STAGE_EXEC;
+	} else {
+		result->has_status = true;
+		result->status = (int)(field_number(frame->body, FIELD_STATUS, SIGKILL) & 0xffff);
+		result->cpu_us = field_number(frame->body, FIELD_CPU_US, 0);
+		result->largest_process = field_number(frame->body, FIELD_PEAK_MEMORY, 0) & INT64_MAX;
+	}
+	wind_down(run);
+	return 0;
+}
+
+static void on_command_lost(void *owner)
+{
+	((struct run *)owner)->command = NULL;
+}
+
+static void on_channel_failed(void *owner, const struct error *err)
+{
+	struct run *run = owner;
+
+	channel_free(TAKE_PTR(run->channel));
+	if (run->state == RUN_RUNNING)
+		run->result.failure = *err;
+	wind_down(run);
+}
+
+static void on_connected(void *owner, int channel_fd)
+{
+	static const struct channel_ops channel_ops = { .failed = on_channel_failed };
+	static const struct stream_ops ops = { on_command_frame, NULL, on_command_lost };
+	struct run *run = owner;
+	AUTO_BUF struct buf fields = { 0 };
+	AUTO_STRV struct strv env = { 0 };
+
+	run_setting_build_env(&run->invocation, run->isolation, &env);
+	for (char **word = run->invocation.command; *word; word++)
+		field_add_text(&fields, FIELD_ARG, *word);
+	field_add_list(&fields, FIELD_ENV, &env);
+	field_add_text(&fields, FIELD_CWD,
+		       run->cwd_shown ? run->invocation.cwd : env_get(&run->isolation->env, "HOME"));
+	run_stdio_describe(&run->stdio, &fields, SPAWN_SOLE);
+
+	run->state = RUN_RUNNING;
+	run->channel = channel_new(channel_fd, &channel_ops, run);
+	if (buf_len(&fields) <= FRAME_REQUEST_MAX) {
+		run->command = stream_open(run->channel, FRAME_SPAWN, buf_span(&fields),
+					   &run->stdio.guest_ends, &ops, run);
+		return;
+	}
+	error_format(&run->result.failure, -E2BIG, false,
+		     "the command and its variables are larger than 4M; pass data in a file");
+	wind_down(run);
+}
+
+static void on_stopped(void *owner, const struct error *err)
+{
+	struct run *run = owner;
+	struct run_result *result = &run->result;
+	bool by_itself = run->state < RUN_COPYING;
+
+	run->state = RUN_OVER;
+	channel_free(TAKE_PTR(run->channel));
+	if (err)
+		result->failure = *err;
+	else if (by_itself && !result->has_status && !result->failure.code)
+		error_format(&result->failure, -EPIPE, false, "the sandbox ended unexpectedly");
+	if (by_itself && !err)
+		run_out_start(&run->out, NULL, on_copied);
+	/* Files in scratch space can take so much of the memory that even the agent has to go. */
+	if (result->failure.code == -EPIPE && result->usage.hits[LIMIT_MEMORY] > 0) {
+		result->failure.code = 0;
+		result->has_status = true;
+		result->status = SIGKILL;
+	}
+}
+
+static void on_removed(void *owner)
+{
+	((struct run *)owner)->machine = NULL;
+}
+
+static void forward_signal(struct run *run, int signal)
+{
+	AUTO_BUF struct buf fields = { 0 };
+
+	field_add_number(&fields, FIELD_PID, run->pid);
+	field_add_number(&fields, FIELD_SIGNAL, (uint64_t)signal);
+	stream_close(stream_open(run->channel, FRAME_SIGNAL, buf_span(&fields), NULL, NULL, NULL));
+}
+
+static void on_signal(struct watch *watch, uint32_t events)
+{
+	struct run *run = CONTAINER_OF(watch, struct run, signals);
+	int signal = watch_next_signal(watch);
+	bool ends = signal == SIGINT || signal == SIGTERM || signal == SIGHUP || signal == SIGQUIT;
+	uint64_t now_ms = clock_monotonic_ms();
+
+	if (signal == SIGWINCH) {
+		run_stdio_resize(&run->stdio);
+	} else if (run->state == RUN_RUNNING && run->pid != 0 && signal != 0) {
+		/* `timeout` signals us and our group at once, which is not insisting. */
+		uint64_t since_ms = now_ms - run->last_signal_ms;
+
+		if (ends && since_ms > 50 && since_ms < INSIST_WITHIN_MS)
+			end_early(run, LIMIT_COUNT, SIGKILL);
+		else
+			forward_signal(run, signal);
+		run->last_signal_ms = ends ? now_ms : run->last_signal_ms;
+	} else if (ends && run->state == RUN_COPYING) {
+		stop_machine(run);
+	} else if (ends) {
+		end_early(run, LIMIT_COUNT, signal);
+	}
+}
+
+static const int handled_signals[] = { SIGINT,	SIGTERM, SIGHUP,   SIGQUIT,
+				       SIGUSR1, SIGUSR2, SIGWINCH, 0 };
+
+static int start(struct run *run, struct error *err)
+{
+	static const struct machine_events events = { on_connected, on_measured, on_stopped,
+						      on_removed };
+	const struct policy *policy = &run->invocation.policy;
+	const struct machine_spec spec = { "run", policy->limits, &events, run };
+	int r = run_setting_show_cwd(&run->invocation, &run->cwd_shown, err);
+
+	if (r < 0 || (r = isolation_open_for_run(policy, &run->isolation, err)) < 0 ||
+	    (r = run_out_init(&run->out, &run->invocation, err)) < 0)
+		return r;
+	if ((r = loop_init()) < 0 || (r = watch_signals(&run->signals, handled_signals, on_signal)) < 0)
+		return error_sys(err, r, "cannot start the event loop");
+	r = machine_start(run->isolation, &spec, &run->machine, err);
+	if (r < 0)
+		return r;
+	if (policy->limits.of[LIMIT_TIMEOUT] != UNLIMITED)
+		timer_start(&run->deadline, policy->limits.of[LIMIT_TIMEOUT], on_deadline);
+	r = run_stdio_init(&run->stdio, err);
+	if (r < 0)
+		stop_machine(run);
+	return r;
+}
+
+static struct run the_run;
+
+/* A reader that never reads must not make us unstoppable, nor leave the terminal raw. */
+static void on_signal_while_delivering(int signal)
+{
+	run_stdio_restore_terminal(&the_run.stdio);
+	_exit(128 + signal);
+}
+
+static void deliver_output(struct run *run)
+{
+	static const int stoppers[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT };
+	sigset_t unblocked;
+
+	sigemptyset(&unblocked);
+	ARRAY_EACH(stopper, stoppers) {
+		signal(*stopper, on_signal_while_delivering);
+		sigaddset(&unblocked, *stopper);
+	}
+	sigprocmask(SIG_UNBLOCK, &unblocked, NULL);
+	run->result.output_lost = run_stdio_finish(&run->stdio) < 0 || run->out.failed;
+}
+
+static int execute(struct run *run, int report_fd)
+{
+	struct run_result *result = &run->result;
+	const struct limits *limits = &run->invocation.policy.limits;
+	uint64_t started_us = clock_monotonic_us();
+	struct protections protections;
+	struct error err;
+
+	result->ended_by = LIMIT_COUNT;
+	result->started_unix_ms = clock_unix_ms();
+	signal(SIGPIPE, SIG_IGN);
+	if (start(run, &err) < 0)
+		result->failure = err;
+	while (run->machine)
+		loop_run_once();
+	result->wall_us = clock_monotonic_us() - started_us;
+
+	bool confined = run->state == RUN_OVER && (result->has_status || result->exec_failed);
+	if (confined)
+		protections = run->isolation->protections;
+	isolation_close(TAKE_PTR(run->isolation));
+	deliver_output(run);
+	run_out_done(&run->out);
+	run_result_explain(result, limits);
+	if (report_fd >= 0 &&
+	    run_report_write(report_fd, result, limits, confined ? &protections : NULL, &err) < 0) {
+		log_line("%s", err.text);
+		return EXIT_HUTCH_FAILED;
+	}
+	return run_result_exit_code(result);
+}
+
+int run_main(char **args)
+{
+	static const char *report_path;
+	static const struct own_option options[] = {
+		{ "report", "FILE", "Write how the run ended, as JSON", &report_path },
+		{ 0 },
+	};
+	static const struct syntax syntax = {
+		POLICY_FOR_RUN,
+		"hutch run [POLICY FLAGS] [--report FILE] -- CMD [ARG...]",
+		"Runs a command with no network, seeing only the system's programs, your toolchains "
+		"and,\nread-only, the current folder.",
+		options,
+	};
+	struct run *run = &the_run;
+	AUTO_CLOSE int report_fd = -1;
+	struct error err;
+	int r = invocation_parse(&run->invocation, &syntax, args, &err);
+
+	if (r == 0 && !run->invocation.command[0])
+		r = error_set(&err, -EINVAL, "no command to run; usage: %s", syntax.usage);
+	if (r == 0 && report_path && (report_fd = run_report_open(&run->invocation, report_path, &err)) < 0)
+		r = report_fd;
+	if (r < 0)
+		log_line("%s", err.text);
+
+	int code = r < 0 ? EXIT_HUTCH_FAILED : r > 0 ? 0 : execute(run, report_fd);
+	invocation_done(&run->invocation);
+	return code;
+}

@@ -1,0 +1,108 @@
+#include "cli/run_result.h"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/log.h"
+#include "base/loop.h"
+#include "base/path.h"
+#include "base/program.h"
+#include "isolation/report.h"
+#include "policy/quantity.h"
+
+#define REPORT_FORMAT 1
+
+int run_result_exit_code(const struct run_result *result)
+{
+	if (result->ended_by == LIMIT_TIMEOUT)
+		return EXIT_TIMEOUT;
+	if (result->exec_failed)
+		return program_exec_failure_code(result->failure.code);
+	if (result->failure.code || !result->has_status || (result->output_lost && !result->status))
+		return EXIT_HUTCH_FAILED;
+	return program_exit_code(result->status);
+}
+
+/* A limit that a command got past by itself did not stop it. */
+static enum limit stopped_by(const struct run_result *result)
+{
+	if (result->ended_by != LIMIT_COUNT || (result->has_status && result->status == 0))
+		return result->ended_by;
+	return usage_new_hit(&(struct usage){ 0 }, &result->usage);
+}
+
+static bool was_hit(const struct run_result *result, enum limit limit)
+{
+	return result->usage.hits[limit] > 0 || result->ended_by == limit;
+}
+
+void run_result_explain(const struct run_result *result, const struct limits *limits)
+{
+	if (result->failure.code)
+		log_line("%s", result->failure.text);
+	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
+		if (was_hit(result, limit))
+			log_line("%s the %s limit (%s); raise it with --%s",
+				 limit == stopped_by(result) ? "stopped by" : "the command ran into",
+				 limit_name(limit), limit_format(limit, limits->of[limit]).text,
+				 limit_name(limit));
+}
+
+int run_report_open(const struct invocation *invocation, const char *path, struct error *err)
+{
+	AUTO_FREE char *absolute = path_resolve(invocation->cwd, path);
+	int r = invocation_check_host_path(invocation, absolute, err);
+
+	if (r < 0)
+		return r;
+	/* A link to nowhere passes that check, and would be created through. */
+	int flags = O_WRONLY | O_CREAT | (access(path, F_OK) < 0 ? O_NOFOLLOW : 0);
+	bool is_ours = path_within(absolute, "/dev") && !path_within(absolute, "/dev/shm");
+	int fd = fd_open(AT_FDCWD, path, flags | (is_ours ? O_APPEND : O_TRUNC), 0666);
+	return fd < 0 ? error_sys(err, fd, "cannot write the report %s", path) : fd;
+}
+
+static json_t *seconds(uint64_t microseconds)
+{
+	return json_real((double)microseconds / 1e6);
+}
+
+int run_report_write(int fd, const struct run_result *result, const struct limits *limits,
+		     const struct protections *protections, struct error *err)
+{
+	bool signalled = result->has_status && WIFSIGNALED(result->status);
+	enum limit cause = stopped_by(result);
+	json_t *hits = json_array();
+	AUTO_BUF struct buf text = { 0 };
+
+	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
+		if (was_hit(result, limit))
+			json_array_append_new(hits, json_string(limit_name(limit)));
+
+	/* clang-format off */
+	AUTO_JSON json_t *report = json_pack(
+		"{s:i, s:i, s:o?, s:s?, s:o, s:o?, s:s, s:o, s:o, s:I, s:o?, s:[]}",
+		"version", REPORT_FORMAT,
+		"exit_code", run_result_exit_code(result),
+		"signal", signalled ? json_integer(WTERMSIG(result->status)) : NULL,
+		"stopped_by", cause == LIMIT_COUNT ? NULL : limit_name(cause),
+		"limits_hit", hits,
+		"error", result->failure.code ? json_text(span_of(result->failure.text)) : NULL,
+		"started_at", clock_format(result->started_unix_ms).text,
+		"wall_seconds", seconds(result->wall_us),
+		"cpu_seconds", seconds(result->cpu_us),
+		"peak_memory_bytes", (json_int_t)MAX(result->usage.peak_memory, result->largest_process),
+		"protections", protections ? protections_to_json(protections, limits) : NULL,
+		"blocked_connections");
+	/* clang-format on */
+	json_add(&text, report);
+	buf_add_u8(&text, '\n');
+
+	/* Under --rw the guest may have written here too. */
+	if (!(fcntl(fd, F_GETFL) & O_APPEND) && ftruncate(fd, 0) < 0 && errno != EINVAL)
+		return error_errno(err, "cannot write the report");
+	int r = fd_write_all(fd, buf_span(&text));
+	return r < 0 ? error_sys(err, r, "cannot write the report") : 0;
+}

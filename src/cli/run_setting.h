@@ -1,0 +1,13 @@
+/* What a run takes from its caller without being asked: the current folder and a few variables. */
+#pragma once
+
+#include "cli/options.h"
+#include "isolation/isolation.h"
+
+/*
+ * Shows the current folder, unless the policy does or it holds too much; then it says so. Returns
+ * whether the command can start there.
+ */
+int run_setting_show_cwd(struct invocation *invocation, bool *shown, struct error *err);
+void run_setting_build_env(const struct invocation *invocation, const struct isolation *isolation,
+			   struct strv *out);

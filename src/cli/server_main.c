@@ -1,0 +1,193 @@
+/* `hutch serve`, which `hutch` executes as a program of its own. */
+#include <spawn.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "api/e2b/e2b.h"
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/log.h"
+#include "base/loop.h"
+#include "base/program.h"
+#include "cli/client_env.h"
+#include "cli/options.h"
+#include "http/listener.h"
+#include "policy/quantity.h"
+
+#define DEFAULT_ADDRESS "127.0.0.1:7480"
+
+struct server {
+	struct invocation invocation;
+	struct rlimit open_files; /* as we were started with */
+	struct listener listener;
+	struct state state;
+	struct e2b_front front;
+	char *domain;
+	struct http_server *http;
+	struct watch signals;
+	pid_t command;
+	bool stopping;
+	int exit_code;
+};
+
+static void on_signal(struct watch *watch, uint32_t events)
+{
+	struct server *server = CONTAINER_OF(watch, struct server, signals);
+	int signal = watch_next_signal(watch), status;
+
+	if (signal == SIGCHLD) {
+		if (server->command && waitpid(server->command, &status, WNOHANG) > 0) {
+			server->command = 0;
+			server->exit_code = program_exit_code(status);
+			server->stopping = true;
+		}
+	} else if (signal && !server->command) {
+		server->stopping = true;
+	} else if (signal && (signal != SIGINT || tcgetpgrp(STDIN_FILENO) != getpgrp())) {
+		/* It may still need us as it cleans up. Ctrl-C has reached it by itself. */
+		kill(server->command, signal);
+	}
+}
+
+static int start_command(struct server *server, struct error *err)
+{
+	const struct strv *own = &server->invocation.env;
+	char **argv = server->invocation.command;
+	AUTO_STRV struct strv added = { 0 }, env = { 0 };
+	posix_spawnattr_t attributes;
+	sigset_t none, ignored;
+	struct rlimit raised;
+
+	for (size_t i = 0; i < own->count; i++)
+		if (strncmp(own->items[i], E2B_DEBUG_VARIABLE "=", sizeof(E2B_DEBUG_VARIABLE)) != 0)
+			strv_add(&env, own->items[i]);
+	client_env_build(server->listener.authority, server->state.api_key, own, &added);
+	env_merge(&env, &added);
+
+	sigemptyset(&none);
+	sigemptyset(&ignored);
+	sigaddset(&ignored, SIGPIPE);
+	posix_spawnattr_init(&attributes);
+	posix_spawnattr_setsigmask(&attributes, &none);
+	posix_spawnattr_setsigdefault(&attributes, &ignored);
+	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+	prlimit(0, RLIMIT_NOFILE, &server->open_files, &raised);
+	int r = posix_spawnp(&server->command, argv[0], NULL, &attributes, argv, env.items);
+	setrlimit(RLIMIT_NOFILE, &raised);
+	posix_spawnattr_destroy(&attributes);
+	if (r == 0)
+		return 0;
+	server->exit_code = program_exec_failure_code(-r);
+	return error_sys(err, -r, "cannot run %s", argv[0]);
+}
+
+/* Whatever is weaker than it would be on another host is said, not left to be found out. */
+static void say_what_differs(const struct server *server)
+{
+	const struct protections *protections = fleet_protections(server->front.fleet);
+	AUTO_BUF struct buf soft = { 0 };
+
+	if (!protections->multiuser)
+		log_line("with one user id, every command runs as `user`, even one meant for root; "
+			 "for more, install uidmap and add this user to /etc/subuid and /etc/subgid");
+	for (enum limit limit = LIMIT_MEMORY; limit <= LIMIT_PIDS; limit++)
+		if (!protections->limits[limit].hard &&
+		    server->invocation.policy.limits.of[limit] != UNLIMITED)
+			buf_format(&soft, "%s%s", buf_len(&soft) ? ", " : "", limit_name(limit));
+	if (buf_len(&soft) > 0)
+		log_line("with no cgroup to use, a watchdog keeps these limits, softly: %s",
+			 buf_string(&soft));
+}
+
+static int announce(const struct server *server, struct error *err)
+{
+	int r = state_announce(&server->state, server->listener.authority, err);
+
+	if (r < 0)
+		return r;
+	log_line("sandboxes see this host's system folders, read-only, and have no network");
+	log_line("listening on http://%s; point the SDKs here with: eval \"$(hutch env)\"",
+		 server->listener.authority);
+	return 0;
+}
+
+static int listen_on(struct server *server, const char *address, struct error *err)
+{
+	const struct policy *policy = &server->invocation.policy;
+	int r = listener_open(&server->listener, address, err);
+
+	if (r < 0)
+		return r;
+	if (!server->listener.on_loopback && (!policy->isolation_named || !policy->allow_named))
+		return error_set(err, -EINVAL,
+				 "the defaults are for one person on loopback; to listen on %s, give "
+				 "--isolation and --allow",
+				 address);
+	server->domain = client_domain(server->listener.authority);
+	server->front = (struct e2b_front){
+		.api_key = server->state.api_key,
+		.domain = server->domain,
+		.on_loopback = server->listener.on_loopback,
+		.offers_host_template = server->listener.on_loopback || policy->template_named,
+	};
+	return 0;
+}
+
+static int start(struct server *server, const char *address, struct error *err)
+{
+	static const int signals[] = { SIGINT, SIGTERM, SIGHUP, SIGCHLD, 0 };
+	const struct invocation *invocation = &server->invocation;
+	AUTO_FREE char *path = state_locate(&invocation->env, invocation->cwd, invocation->home);
+	bool has_command = invocation->command[0] != NULL;
+	int r;
+
+	signal(SIGPIPE, SIG_IGN);
+	getrlimit(RLIMIT_NOFILE, &server->open_files);
+	if ((r = loop_init()) < 0 || (r = watch_signals(&server->signals, signals, on_signal)) < 0)
+		return error_sys(err, r, "cannot start the event loop");
+	if (!address)
+		address = has_command ? "0" : DEFAULT_ADDRESS;
+	if ((r = state_open(&server->state, path, has_command, err)) < 0 ||
+	    (r = listen_on(server, address, err)) < 0 ||
+	    (r = fleet_open(&invocation->policy, &server->state, &server->front.fleet, err)) < 0)
+		return r;
+	server->http = http_server_new(TAKE_FD(server->listener.fd), e2b_handle, &server->front);
+	say_what_differs(server);
+	return has_command ? start_command(server, err) : announce(server, err);
+}
+
+int main(int argc, char **argv)
+{
+	static const char *address;
+	static const struct own_option options[] = {
+		{ "listen", "ADDR", "[HOST:]PORT; by default " DEFAULT_ADDRESS, &address },
+		{ 0 },
+	};
+	static const struct syntax syntax = {
+		POLICY_FOR_SERVE,
+		"hutch serve [POLICY FLAGS] [--listen ADDR] [-- CMD [ARG...]]",
+		"Serves sandboxes through the E2B API. With CMD, runs it on the host with the E2B_*\n"
+		"variables set, and stops when it does. The limits are those of each sandbox.",
+		options,
+	};
+	struct server server = { .listener.fd = -1 };
+	struct error err;
+
+	process_prepare();
+	int r = invocation_parse(&server.invocation, &syntax, argv + 1, &err);
+	if (r == 0)
+		r = start(&server, address, &err);
+	if (r < 0)
+		log_line("%s", err.text);
+	while (r == 0 && !server.stopping)
+		loop_run_once();
+
+	fleet_close(server.front.fleet);
+	http_server_free(server.http);
+	fd_close(&server.listener.fd);
+	state_done(&server.state);
+	free(server.domain);
+	invocation_done(&server.invocation);
+	return r < 0 && server.exit_code == 0 ? EXIT_HUTCH_FAILED : server.exit_code;
+}

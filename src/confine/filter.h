@@ -1,0 +1,17 @@
+/* The seccomp filters, which were compiled at build time. */
+#pragma once
+
+enum filter {
+	FILTER_NONE,
+	FILTER_PLAIN, /* the allow list; no setuid or setgid bit can be set */
+	/*
+	 * For a server's sandboxes and their warm process: the allow list and setns, with or without
+	 * setuid bits. Whatever is inside a sandbox also has the seal, which takes setns away.
+	 */
+	FILTER_JOINING,
+	FILTER_JOINING_SETID,
+	FILTER_SEAL,
+};
+
+/* Needs CAP_SYS_ADMIN in the caller's user namespace, or no_new_privs. */
+int filter_load(enum filter filter);

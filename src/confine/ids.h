@@ -1,0 +1,46 @@
+/* Which of the host's user and group ids stand behind those in a sandbox. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/error.h"
+
+#define IDS_PER_RANGE 65536
+/* `user`, in a server's sandboxes. */
+#define GUEST_ID 1000
+
+enum ids_kind {
+	IDS_SINGLE,	 /* only the caller's own */
+	IDS_RESERVED,	 /* under root: a range that no account uses */
+	IDS_SUBORDINATE, /* from /etc/subuid and /etc/subgid; `user` is the caller */
+};
+
+struct ids {
+	enum ids_kind kind;
+	uid_t uid, uid_base; /* the caller's, and the start of the range */
+	gid_t gid, gid_base;
+};
+
+/* The contents of uid_map and gid_map. */
+struct id_map {
+	char users[128], groups[128];
+	enum ids_kind kind;
+};
+
+/* Subordinate ids cost two more programs at each start, so they are used only if wanted. */
+int ids_find(bool want_range, struct ids *out, struct error *err);
+
+/* For `run`: the guest has the caller's numbers. */
+struct id_map id_map_as_caller(const struct ids *ids);
+/* For a keeper, which is root in its namespace. */
+struct id_map id_map_outer(const struct ids *ids);
+/* For a sandbox, from within its keeper's namespace. */
+struct id_map id_map_inner(bool has_range);
+int id_map_write(const struct id_map *map, pid_t pid, struct error *err);
+
+/*
+ * Under root: a user namespace for an idmapped mount, on which the files of one host user and group
+ * belong to the sandbox's id `guest`. No other id of the host can be read or written as its own.
+ */
+int ids_open_mount_mapping(const struct ids *ids, uid_t owner, gid_t group, unsigned guest,
+			   struct error *err);

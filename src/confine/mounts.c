@@ -1,0 +1,351 @@
+/*
+ * A source is opened once, checked and mounted by descriptor. A mount point is reached from the new
+ * root one part at a time, refusing links, and is created only on a file system of the sandbox's
+ * own. So nothing that a guest left in a host folder can redirect a mount, or be created by one.
+ */
+#include "confine/mounts.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <linux/magic.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include "base/fd.h"
+#include "base/limits.h"
+#include "base/linux.h"
+#include "base/path.h"
+#include "confine/ids.h"
+
+#define INERT (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
+
+struct site {
+	int root_fd;
+	dev_t own_device;
+};
+
+struct option {
+	const char *name, *value; /* a flag has no value */
+};
+
+static int set_attributes(int fd, unsigned flags, uint64_t attributes, int mapping_fd)
+{
+	/* Private, so that no mount travels between sandbox and host, in either direction. */
+	struct mount_attr attr = { .attr_set = attributes, .propagation = MS_PRIVATE };
+
+	if (mapping_fd >= 0) {
+		attr.attr_set |= MOUNT_ATTR_IDMAP;
+		attr.userns_fd = (uint64_t)mapping_fd;
+	}
+	return SYS(mount_setattr, fd, "", AT_EMPTY_PATH | flags, &attr, sizeof(attr));
+}
+
+static int clone_tree(int dir_fd, const char *path, unsigned flags)
+{
+	return SYS(open_tree, dir_fd, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | flags);
+}
+
+static int check_source(int fd, const struct view_entry *entry, struct error *err)
+{
+	struct statfs fs;
+	struct stat st;
+
+	if (entry->inode == 0)
+		return 0;
+	if (fstat(fd, &st) < 0 || fstatfs(fd, &fs) < 0)
+		return error_errno(err, "cannot show %s", entry->source);
+	if (st.st_dev != entry->device || st.st_ino != entry->inode)
+		return error_set(err, -ESTALE, "%s was replaced while the sandbox was starting",
+				 entry->source);
+	if (fs.f_type == PROC_SUPER_MAGIC ||
+	    (entry->flags & VIEW_WRITABLE &&
+	     (fs.f_type == CGROUP_SUPER_MAGIC || fs.f_type == CGROUP2_SUPER_MAGIC ||
+	      fs.f_type == SYSFS_MAGIC)))
+		return error_set(err, -EPERM,
+				 "cannot show %s: it would give the sandbox control of the host",
+				 entry->source);
+	return 0;
+}
+
+int mounts_clone_source(const struct view_entry *entry, int mapping_fd, struct error *err)
+{
+	uint64_t attributes = entry->flags & VIEW_DEVICE ? MOUNT_ATTR_NOSUID : INERT;
+	AUTO_CLOSE int fd = clone_tree(AT_FDCWD, entry->source, AT_RECURSIVE);
+
+	if (fd == -EPERM && mapping_fd >= 0)
+		return error_set(err, fd,
+				 "cannot show %s: under root, hutch needs CAP_SYS_ADMIN; grant it, or "
+				 "run hutch as an ordinary user",
+				 entry->source);
+	if (fd < 0)
+		return error_sys(err, fd, "cannot show %s", entry->source);
+	int r = check_source(fd, entry, err);
+	if (r < 0)
+		return r;
+	if (!(entry->flags & VIEW_WRITABLE))
+		attributes |= MOUNT_ATTR_RDONLY;
+
+	r = set_attributes(fd, AT_RECURSIVE, attributes, mapping_fd);
+	if (r < 0 && mapping_fd >= 0) {
+		if (entry->flags & VIEW_WRITABLE)
+			return error_sys(err, r,
+					 "under root, a writable path needs a file system with "
+					 "idmapped mounts (ext4, XFS, Btrfs); move %s to one, or run "
+					 "hutch as an ordinary user",
+					 entry->source);
+		/* The guest then reads only what everyone may. */
+		r = set_attributes(fd, AT_RECURSIVE, attributes, -1);
+	}
+	return r < 0 ? error_sys(err, r, "cannot restrict %s", entry->source) : TAKE_FD(fd);
+}
+
+static int new_file_system(const char *type, const struct option *options, unsigned attributes)
+{
+	AUTO_CLOSE int fd = SYS(fsopen, type, FSOPEN_CLOEXEC);
+	int r = MIN(fd, 0);
+
+	for (; r == 0 && options->name; options++)
+		r = SYS(fsconfig, fd, options->value ? FSCONFIG_SET_STRING : FSCONFIG_SET_FLAG,
+			options->name, options->value, 0);
+	if (r == 0)
+		r = SYS(fsconfig, fd, FSCONFIG_CMD_CREATE, NULL, NULL, 0);
+	return r < 0 ? r : SYS(fsmount, fd, FSMOUNT_CLOEXEC, attributes);
+}
+
+static int new_tmpfs(uint64_t bytes, const char *mode)
+{
+	char size[24], inodes[24];
+
+	/* To tmpfs, 0 means no limit. Empty files take memory too, so they are counted. */
+	snprintf(size, sizeof(size), "%" PRIu64, bytes == UNLIMITED ? 0 : bytes);
+	snprintf(inodes, sizeof(inodes), "%" PRIu64, bytes == UNLIMITED ? 0 : bytes / 4096 + 1024);
+	return new_file_system(
+		"tmpfs",
+		(struct option[]){ { "size", size }, { "nr_inodes", inodes }, { "mode", mode }, { 0 } },
+		INERT);
+}
+
+static int new_overlay(const struct view *view)
+{
+	char upper[128], work[128];
+
+	snprintf(upper, sizeof(upper), "%s/upper", view->layer);
+	snprintf(work, sizeof(work), "%s/work", view->layer);
+	if (mkdir(upper, 0755) < 0 || mkdir(work, 0700) < 0)
+		return last_errno();
+	/* Without `volatile`, unmounting would sync the host's whole file system. */
+	return new_file_system("overlay",
+			       (struct option[]){ { "lowerdir", view->lower },
+						  { "upperdir", upper },
+						  { "workdir", work },
+						  { "userxattr", NULL },
+						  { "volatile", NULL },
+						  { 0 } },
+			       MOUNT_ATTR_NODEV);
+}
+
+static int attach(int tree_fd, int dir_fd, const char *name)
+{
+	return SYS(move_mount, tree_fd, "", dir_fd, name,
+		   MOVE_MOUNT_F_EMPTY_PATH | (*name ? 0 : MOVE_MOUNT_T_EMPTY_PATH));
+}
+
+static bool is_own(int dir_fd, const void *context)
+{
+	const struct site *site = context;
+	struct stat st;
+
+	return fstat(dir_fd, &st) == 0 && st.st_dev == site->own_device;
+}
+
+static int create(int parent_fd, const char *name, const struct view_entry *entry)
+{
+	if (entry->kind == VIEW_LINK)
+		return sys_result(symlinkat(entry->source, parent_fd, name));
+	if (entry->kind == VIEW_FILE) {
+		AUTO_CLOSE int fd =
+			fd_open(parent_fd, name, O_WRONLY | O_CREAT | O_EXCL, entry->mode);
+
+		return fd < 0 ? fd : fd_write_all(fd, span_of(entry->source));
+	}
+	if (!S_ISDIR(entry->mode))
+		return sys_result(mknodat(parent_fd, name, S_IFREG | 0444, 0));
+	if (mkdirat(parent_fd, name, entry->mode & 01777) < 0)
+		return last_errno();
+	if (entry->flags & VIEW_OF_USER)
+		return sys_result(fchownat(parent_fd, name, GUEST_ID, GUEST_ID, 0));
+	return 0;
+}
+
+static int open_mount_point(const struct site *site, int parent_fd, const char *name,
+			    const struct view_entry *entry)
+{
+	AUTO_CLOSE int fd = fd_open(parent_fd, name, O_PATH | O_NOFOLLOW, 0);
+	struct stat st;
+
+	if (fd == -ENOENT && is_own(parent_fd, site)) {
+		int r = create(parent_fd, name, entry);
+
+		return r < 0 ? r : fd_open(parent_fd, name, O_PATH | O_NOFOLLOW, 0);
+	}
+	if (fd < 0)
+		return fd;
+	if (fstat(fd, &st) < 0)
+		return last_errno();
+	if (S_ISLNK(st.st_mode))
+		return -ELOOP;
+	if (S_ISDIR(st.st_mode) != S_ISDIR(entry->mode))
+		return S_ISDIR(st.st_mode) ? -EISDIR : -ENOTDIR;
+	return TAKE_FD(fd);
+}
+
+/* Covers `name` with a read-only copy of `source`. */
+static int cover(int dir_fd, const char *name, int source_dir_fd, const char *source)
+{
+	AUTO_CLOSE int fd = clone_tree(source_dir_fd, source, 0);
+	int r = fd < 0 ? fd : set_attributes(fd, 0, MOUNT_ATTR_RDONLY, -1);
+
+	return r < 0 ? r : attach(fd, dir_fd, name);
+}
+
+/* Works through the new file system's own descriptor, before anything is mounted beneath it. */
+static int seal_proc(const struct site *site, int proc_fd)
+{
+	/* These count against the host's user, so one sandbox could use up its neighbours' share. */
+	static const struct option budgets[] = {
+		{ "sys/user/max_user_namespaces", "0" },
+		{ "sys/user/max_inotify_instances", "32" },
+		{ "sys/user/max_inotify_watches", "65536" },
+	};
+
+	ARRAY_EACH(budget, budgets) {
+		int r = file_write(proc_fd, budget->name, "%s", budget->value);
+
+		if (r < 0 && r != -ENOENT)
+			return r;
+	}
+	/* The caller's keyring shows its descriptions here. A kernel may have no keyrings. */
+	int r = cover(proc_fd, "keys", site->root_fd, "dev/null");
+	return r < 0 && r != -ENOENT ? r : cover(proc_fd, "sys", proc_fd, "sys");
+}
+
+static int new_tree(const struct site *site, const struct view_entry *entry, int point_fd)
+{
+	switch (entry->kind) {
+	case VIEW_ALIAS:
+		return clone_tree(site->root_fd, entry->source + 1, AT_EMPTY_PATH);
+	case VIEW_SCRATCH:
+		return clone_tree(point_fd, "", AT_EMPTY_PATH);
+	case VIEW_TMPFS:
+		return new_tmpfs(entry->bytes, "1777");
+	case VIEW_PROC:
+		return new_file_system("proc", (struct option[]){ { 0 } },
+				       INERT | MOUNT_ATTR_NOEXEC);
+	case VIEW_DEVPTS:
+		return new_file_system(
+			"devpts",
+			(struct option[]){
+				{ "ptmxmode", "0666" }, { "mode", "0620" }, { "max", "128" }, { 0 } },
+			MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC);
+	default:
+		return -EINVAL;
+	}
+}
+
+static int place_in(const struct site *site, int parent_fd, const struct view_entry *entry,
+		    int tree_fd)
+{
+	const char *name = path_name(entry->path);
+
+	if (entry->kind == VIEW_FILE || entry->kind == VIEW_LINK)
+		return is_own(parent_fd, site) ? create(parent_fd, name, entry) : -EROFS;
+
+	AUTO_CLOSE int point_fd = open_mount_point(site, parent_fd, name, entry);
+	if (point_fd < 0 || entry->kind == VIEW_FOLDER)
+		return MIN(point_fd, 0);
+	if (entry->kind == VIEW_BIND)
+		return attach(tree_fd, point_fd, "");
+
+	AUTO_CLOSE int fd = new_tree(site, entry, point_fd);
+	int r = fd < 0 ? fd : attach(fd, point_fd, "");
+	if (r == 0 && entry->kind == VIEW_PROC && !(entry->flags & VIEW_UNSEALED))
+		r = seal_proc(site, fd);
+	return r;
+}
+
+static int place(const struct site *site, const struct view_entry *entry, int tree_fd,
+		 struct error *err)
+{
+	const struct path_maker maker = { 0755, is_own, site };
+	struct span parent = { entry->path, (size_t)(path_name(entry->path) - entry->path) };
+	AUTO_CLOSE int parent_fd = parent.len > 1 ? path_open_folder(site->root_fd, parent, &maker)
+						  : -1;
+	int r = parent.len > 1 && parent_fd < 0
+			? parent_fd
+			: place_in(site, parent.len > 1 ? parent_fd : site->root_fd, entry, tree_fd);
+
+	if (r == 0)
+		return 0;
+	if (r == -ELOOP)
+		return error_set(err, r,
+				 "cannot mount at %s: a part of that path is a link in the sandbox; "
+				 "name the real path",
+				 entry->path);
+	if (r == -ENOENT)
+		return error_set(err, r,
+				 "cannot mount at %s: it lies in a folder of the host, where hutch "
+				 "creates nothing; create it first, or choose another destination",
+				 entry->path);
+	if (r == -EPERM && entry->kind == VIEW_PROC)
+		return error_set(err, r,
+				 "cannot mount /proc, as parts of the host's are covered; in Docker, "
+				 "add --security-opt systempaths=unconfined");
+	return error_sys(err, r, "cannot set up %s in the sandbox", entry->path);
+}
+
+static int switch_root(const struct view *view, int root_fd)
+{
+	int r = view->layer ? 0 : set_attributes(root_fd, 0, MOUNT_ATTR_RDONLY, -1);
+
+	/* Pivoting onto itself leaves the old root stacked on top, from where it is taken off. */
+	if (r == 0)
+		r = SYS(fchdir, root_fd);
+	if (r == 0)
+		r = SYS(pivot_root, ".", ".");
+	if (r == 0)
+		r = SYS(umount2, ".", UMOUNT_DETACH);
+	return r < 0 ? r : SYS(chdir, "/");
+}
+
+static int new_root(const struct view *view)
+{
+	if (view->layer)
+		return new_overlay(view);
+	return view->lower ? clone_tree(AT_FDCWD, view->lower, 0) : new_tmpfs(view->root_bytes, "755");
+}
+
+int mounts_enter(const struct view *view, const int *trees, struct error *err)
+{
+	AUTO_CLOSE int root_fd = new_root(view);
+	struct stat st;
+
+	if (root_fd == -EINVAL && view->layer)
+		return error_set(err, root_fd,
+				 "the state folder cannot hold an overlay's writable layer; set "
+				 "HUTCH_HOME to a folder on ext4, XFS or Btrfs");
+	if (root_fd < 0)
+		return error_sys(err, root_fd, "cannot create the sandbox's root");
+	int r = attach(root_fd, AT_FDCWD, "/");
+	if (r < 0 || fstat(root_fd, &st) < 0)
+		return error_sys(err, r < 0 ? r : last_errno(), "cannot attach the sandbox's root");
+
+	const struct site site = { root_fd, st.st_dev };
+	for (size_t i = 0; i < view->count; i++) {
+		r = place(&site, &view->entries[i], trees[i], err);
+		if (r < 0)
+			return r;
+	}
+	r = switch_root(view, root_fd);
+	return r < 0 ? error_sys(err, r, "cannot switch to the sandbox's root") : 0;
+}

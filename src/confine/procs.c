@@ -1,0 +1,93 @@
+#include "confine/procs.h"
+
+#include <stdio.h>
+
+#include "base/fd.h"
+#include "base/linux.h"
+
+/* Numbered as in proc(5). */
+enum stat_field {
+	STAT_STATE = 3,
+	STAT_PARENT = 4,
+	STAT_USER_TIME = 14,
+	STAT_CHILDREN_SYSTEM_TIME = 17,
+	STAT_THREADS = 20,
+	STAT_RESIDENT = 24,
+};
+
+#define MS_PER_TICK 10
+
+bool proc_parse_stat(struct span text, struct proc *out)
+{
+	uint64_t fields[STAT_RESIDENT + 1] = { 0 }, pid, ticks = 0;
+	struct span item;
+
+	if (!span_take_until(&text, ' ', &item) || !span_to_u64(item, &pid))
+		return false;
+	/* The name may hold anything, so it ends at the last parenthesis. */
+	while (span_take_until(&text, ')', &item))
+		;
+	text = span_trim(text);
+	*out = (struct proc){ .pid = (pid_t)pid, .dead = span_is(span_head(text, 1), "Z") };
+	for (int field = STAT_STATE; field <= STAT_RESIDENT; field++) {
+		if (!span_take_item(&text, ' ', &item))
+			return false;
+		span_to_u64(item, &fields[field]);
+	}
+	for (int field = STAT_USER_TIME; field <= STAT_CHILDREN_SYSTEM_TIME; field++)
+		ticks += fields[field];
+	out->parent = (pid_t)fields[STAT_PARENT];
+	out->threads = fields[STAT_THREADS];
+	out->cpu_ms = ticks * MS_PER_TICK;
+	out->resident_bytes = fields[STAT_RESIDENT] * (uint64_t)getpagesize();
+	return true;
+}
+
+bool procs_next(DIR *proc, struct proc *out)
+{
+	for (struct dirent *entry; (entry = dir_next(proc));) {
+		char path[sizeof(entry->d_name) + 8], text[1024];
+
+		if (entry->d_name[0] < '1' || entry->d_name[0] > '9')
+			continue;
+		snprintf(path, sizeof(path), "%s/stat", entry->d_name);
+		AUTO_CLOSE int fd = fd_open(dirfd(proc), path, O_RDONLY, 0);
+		ssize_t len = fd < 0 ? -1 : read(fd, text, sizeof(text));
+		if (len > 0 && proc_parse_stat((struct span){ text, (size_t)len }, out))
+			return true;
+	}
+	return false;
+}
+
+uint64_t procs_held_bytes(int proc_fd, const struct proc *proc)
+{
+	AUTO_BUF struct buf text = { 0 };
+	uint64_t anonymous_kib, shared_kib;
+	char path[48];
+
+	snprintf(path, sizeof(path), "%d/smaps_rollup", proc->pid);
+	if (file_read(proc_fd, path, &text, 64 * KIB) < 0 ||
+	    !text_find_number(buf_span(&text), "Pss_Anon:", &anonymous_kib) ||
+	    !text_find_number(buf_span(&text), "Pss_Shmem:", &shared_kib))
+		return proc->resident_bytes;
+	return (anonymous_kib + shared_kib) * KIB;
+}
+
+int procs_signal(int proc_fd, pid_t pid, int signal)
+{
+	char name[16];
+
+	snprintf(name, sizeof(name), "%d", pid);
+	AUTO_CLOSE int fd = fd_open(proc_fd, name, O_RDONLY | O_DIRECTORY, 0);
+	return fd < 0 ? fd : sys_pidfd_kill(fd, signal);
+}
+
+void procs_signal_guests(int proc_fd, int signal)
+{
+	AUTO_DIR DIR *dir = dir_open(proc_fd, ".");
+	uint64_t pid;
+
+	for (struct dirent *entry; (entry = dir_next(dir));)
+		if (span_to_u64(span_of(entry->d_name), &pid) && pid > 1)
+			procs_signal(proc_fd, (pid_t)pid, signal);
+}

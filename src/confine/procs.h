@@ -1,0 +1,26 @@
+/* The processes of a sandbox, as its own /proc shows them. */
+#pragma once
+
+#include <dirent.h>
+#include <sys/types.h>
+
+#include "base/span.h"
+
+struct proc {
+	pid_t pid, parent;
+	bool dead; /* a zombie */
+	uint64_t threads;
+	uint64_t cpu_ms; /* with that of the children it has reaped */
+	uint64_t resident_bytes;
+};
+
+/* Parses /proc/PID/stat, in which the command's name is the guest's to choose. */
+bool proc_parse_stat(struct span text, struct proc *out);
+/* The next process in an open /proc. False at the end. */
+bool procs_next(DIR *proc, struct proc *out);
+/* Its share of the memory that cannot be dropped like a file's pages. Slow. */
+uint64_t procs_held_bytes(int proc_fd, const struct proc *proc);
+/* Works from outside the sandbox's pid namespace. */
+int procs_signal(int proc_fd, pid_t pid, int signal);
+/* Signals every process but the first. */
+void procs_signal_guests(int proc_fd, int signal);

@@ -1,0 +1,374 @@
+/*
+ * Parent and child work at the same time. The child makes its network namespace, which is the
+ * slowest step, and clones the system's folders. Meanwhile the parent writes the id maps and, under
+ * root, makes the idmapped mounts, which only the host's root can. It passes those over the status
+ * socket, and then says "go".
+ *
+ * The same socket carries the answer: a failure, or the handles followed by the end of the stream
+ * that exec brings.
+ */
+#include "confine/spawn.h"
+
+#include <net/if.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/linux.h"
+#include "confine/landlock.h"
+#include "confine/mounts.h"
+
+#define HOSTNAME "hutch"
+#define GO SIZE_MAX
+#define FIRST_PASSED_FD 3
+
+struct setup {
+	const struct plan *plan;
+	int status_fd;
+	int *trees; /* one for each entry of the view */
+	bool in_cgroup;
+	struct error err;
+};
+
+static bool is_parents_to_clone(const struct plan *plan, const struct view_entry *entry)
+{
+	return plan->ids && entry->kind == VIEW_BIND && entry->flags & VIEW_CALLERS;
+}
+
+static int reset_signals(struct setup *setup)
+{
+	const uint64_t by_default[4] = { 0 };
+	sigset_t none;
+
+	/* Directly, because libc will not touch the signals that it keeps for threads. */
+	for (int signal = 1; signal < NSIG; signal++)
+		syscall(SYS_rt_sigaction, signal, by_default, NULL, sizeof(uint64_t));
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+	/* Without a controlling terminal, /dev/tty leads nowhere. */
+	return sys_result(setsid());
+}
+
+static int make_network(struct setup *setup)
+{
+	struct ifreq loopback = { .ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK };
+	int r = SYS(unshare, setup->plan->namespaces & (CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS));
+
+	if (r < 0)
+		return r;
+	AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &loopback) < 0)
+		return last_errno();
+	return SYS(sethostname, HOSTNAME, strlen(HOSTNAME));
+}
+
+static int clone_sources(struct setup *setup)
+{
+	const struct view *view = setup->plan->view;
+
+	for (size_t i = 0; i < view->count; i++) {
+		const struct view_entry *entry = &view->entries[i];
+
+		if (entry->kind != VIEW_BIND || is_parents_to_clone(setup->plan, entry))
+			continue;
+		setup->trees[i] = mounts_clone_source(entry, -1, &setup->err);
+		if (setup->trees[i] < 0)
+			return setup->trees[i];
+	}
+	return 0;
+}
+
+static int await_parent(struct setup *setup)
+{
+	for (;;) {
+		struct fds fds = { 0 };
+		size_t index;
+		ssize_t len = socket_receive(setup->status_fd, &index, sizeof(index), &fds, NULL, 0);
+
+		if (len != sizeof(index))
+			return len < 0 ? (int)len : -EPIPE;
+		if (index == GO)
+			return 0;
+		setup->trees[index] = fds_shift(&fds);
+	}
+}
+
+static int enter_cgroup(struct setup *setup)
+{
+	int r = setup->plan->cgroup && !setup->in_cgroup ? cgroup_enter(setup->plan->cgroup) : 0;
+
+	return r < 0 ? r : SYS(unshare, setup->plan->namespaces & CLONE_NEWCGROUP);
+}
+
+static int mark_expendable(struct setup *setup)
+{
+	return setup->plan->expendable ? file_write(AT_FDCWD, "/proc/self/oom_score_adj", "1000") : 0;
+}
+
+static int take_ids(struct setup *setup)
+{
+	const struct creds *creds = &setup->plan->creds;
+	/* The capabilities stay: whoever made this namespace was not its root. */
+	int r = SYS(setresgid, creds->gid, creds->gid, creds->gid);
+
+	return r < 0 ? r : SYS(setresuid, creds->uid, creds->uid, creds->uid);
+}
+
+static int enter_view(struct setup *setup)
+{
+	mode_t mask = umask(0);
+	int r = mounts_enter(setup->plan->view, setup->trees, &setup->err);
+
+	umask(mask);
+	return r;
+}
+
+static int fence_sockets(struct setup *setup)
+{
+	return setup->plan->fence_sockets ? landlock_fence_sockets(setup->plan->view) : 0;
+}
+
+static int seal_descriptors(struct setup *setup)
+{
+	const struct fds *passed = &setup->plan->passed;
+	int kept[FDS_MAX], end = FIRST_PASSED_FD + (int)passed->count;
+	int null_fd = fd_open(AT_FDCWD, "/dev/null", O_RDWR, 0);
+
+	for (int fd = 0; fd <= (setup->plan->keeps_stderr ? STDOUT_FILENO : STDERR_FILENO); fd++)
+		if (null_fd < 0 || dup2(null_fd, fd) < 0)
+			return null_fd < 0 ? null_fd : last_errno();
+
+	/* All move out of the way first, since one may sit where another is going. */
+	int status_fd = fcntl(setup->status_fd, F_DUPFD_CLOEXEC, end);
+	if (status_fd < 0)
+		return last_errno();
+	setup->status_fd = status_fd;
+	for (size_t i = 0; i < passed->count; i++)
+		kept[i] = fcntl(passed->items[i], F_DUPFD_CLOEXEC, end);
+	for (size_t i = 0; i < passed->count; i++)
+		if (kept[i] < 0 || dup2(kept[i], FIRST_PASSED_FD + (int)i) < 0)
+			return last_errno();
+	fd_close_others(end, &status_fd, 1);
+	return 0;
+}
+
+static int load_filters(struct setup *setup)
+{
+	int r = filter_load(setup->plan->filter);
+
+	return r < 0 || !setup->plan->sealed ? r : filter_load(FILTER_SEAL);
+}
+
+static int apply_rlimits(struct setup *setup)
+{
+	return rlimits_apply(&setup->plan->rlimits);
+}
+
+static int drop_privileges(struct setup *setup)
+{
+	return creds_drop(&setup->plan->creds);
+}
+
+static int report_ready(struct setup *setup)
+{
+	static const char *const paths[] = { "/proc", "/dev/shm" };
+	AUTO_FDS struct fds handles = { 0 };
+	int fd;
+
+	/* After the last change of ids, which clears it. If the parent is gone, sending fails. */
+	if (setup->plan->dies_with_parent && prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) < 0)
+		return last_errno();
+	ARRAY_EACH(path, paths) {
+		if ((fd = fd_open(AT_FDCWD, *path, O_PATH | O_DIRECTORY, 0)) >= 0)
+			fds_push(&handles, fd);
+	}
+	ssize_t sent = socket_send(setup->status_fd, SPAN("\0\0\0\0"), &handles, 0);
+	return sent < 0 ? (int)sent : 0;
+}
+
+static int execute(struct setup *setup)
+{
+	execve(setup->plan->argv[0], setup->plan->argv, setup->plan->envp);
+	return error_errno(&setup->err, "cannot start %s in the sandbox", setup->plan->argv[0]);
+}
+
+static const struct step {
+	const char *what;
+	int (*run)(struct setup *setup);
+} child_steps[] = {
+	{ "start a session", reset_signals },
+	{ "set up the sandbox's loopback", make_network },
+	{ "open the host's folders", clone_sources }, /* while we are still the caller */
+	{ "hear from the parent", await_parent },
+	{ "enter the cgroup", enter_cgroup },
+	{ "set the out-of-memory score", mark_expendable },
+	{ "take the sandbox's ids", take_ids }, /* files can be created only by a mapped id */
+	{ "build the root", enter_view },
+	{ "fence off the host's sockets", fence_sockets }, /* it forbids mounting */
+	{ "seal descriptors", seal_descriptors },
+	{ "load the seccomp filter", load_filters }, /* while privileged: no no_new_privs needed */
+	{ "set resource limits", apply_rlimits },
+	{ "drop privileges", drop_privileges },
+	{ "report to the parent", report_ready },
+	{ "execute", execute },
+};
+
+static _Noreturn void run_child(struct setup *setup)
+{
+	ARRAY_EACH(step, child_steps) {
+		int r = step->run(setup);
+
+		if (r >= 0)
+			continue;
+		if (setup->err.code == 0)
+			error_format(&setup->err, r, true, "cannot %s", step->what);
+		break;
+	}
+	socket_send(setup->status_fd, (struct span){ (char *)&setup->err, sizeof(setup->err) }, NULL,
+		    0);
+	_exit(125);
+}
+
+/* Adds the usual reasons why an ordinary user may not use namespaces. */
+static void suggest_cure(struct error *err)
+{
+	uint64_t value;
+
+	if (err->code != -EPERM && err->code != -EACCES && err->code != -ENOSPC)
+		return;
+	if (file_read_number(AT_FDCWD, "/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "",
+			     &value) &&
+	    value == 1 && geteuid() != 0)
+		error_append(err, "; AppArmor restricts user namespaces here, so hutch needs a "
+				  "profile that grants `userns`");
+	else if (file_read_number(AT_FDCWD, "/proc/sys/user/max_user_namespaces", "", &value) &&
+		 value == 0)
+		error_append(err, "; the sysctl user.max_user_namespaces is 0, and must be raised");
+}
+
+static pid_t clone_child(struct setup *setup, int *pidfd)
+{
+	const struct plan *plan = setup->plan;
+	int flags = (plan->namespaces & (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID)) | CLONE_PIDFD;
+
+	/* Being born in a cgroup spares the lock that moving takes, and its wait for RCU. */
+	if (plan->cgroup && plan->cgroup->dir_fd >= 0) {
+		struct clone_args args = {
+			.flags = (uint64_t)flags | CLONE_INTO_CGROUP,
+			.pidfd = (uintptr_t)pidfd,
+			.exit_signal = SIGCHLD,
+			.cgroup = (uint64_t)plan->cgroup->dir_fd,
+		};
+		pid_t pid = SYS(clone3, &args, sizeof(args));
+
+		setup->in_cgroup = pid >= 0;
+		if (pid >= 0)
+			return pid;
+	}
+	return SYS(clone, flags | SIGCHLD, NULL, pidfd, NULL, NULL);
+}
+
+static void tell_child(int status_fd, size_t index, const struct fds *fds)
+{
+	/* A child that has failed is not listening, and says why by itself. */
+	socket_send(status_fd, (struct span){ (char *)&index, sizeof(index) }, fds, 0);
+}
+
+static int send_callers_trees(const struct plan *plan, int status_fd, struct error *err)
+{
+	AUTO_CLOSE int mapping_fd = -1;
+	struct stat st, mapped = { 0 };
+
+	for (size_t i = 0; i < plan->view->count; i++) {
+		const struct view_entry *entry = &plan->view->entries[i];
+
+		if (!is_parents_to_clone(plan, entry))
+			continue;
+		if (stat(entry->source, &st) < 0)
+			return error_errno(err, "cannot show %s", entry->source);
+		if (mapping_fd < 0 || st.st_uid != mapped.st_uid || st.st_gid != mapped.st_gid) {
+			fd_close(&mapping_fd);
+			mapping_fd = ids_open_mount_mapping(plan->ids, st.st_uid, st.st_gid,
+							    plan->guest_id, err);
+			if (mapping_fd < 0)
+				return mapping_fd;
+			mapped = st;
+		}
+		AUTO_CLOSE int tree_fd = mounts_clone_source(entry, mapping_fd, err);
+		if (tree_fd < 0)
+			return tree_fd;
+		tell_child(status_fd, i, &(struct fds){ { tree_fd }, 1 });
+	}
+	return 0;
+}
+
+int spawn_confined(const struct plan *plan, struct child *out, struct error *err)
+{
+	AUTO_FREE int *trees = xresize(NULL, plan->view->count, sizeof(int));
+	AUTO_CLOSE int ours = -1, theirs = -1, pidfd = -1;
+	int r = socket_pair(SOCK_SEQPACKET, &ours, &theirs);
+
+	if (r < 0)
+		return error_sys(err, r, "cannot start a sandbox");
+	memset(trees, -1, plan->view->count * sizeof(int));
+
+	struct setup setup = { .plan = plan, .status_fd = theirs, .trees = trees };
+	pid_t pid = clone_child(&setup, &pidfd);
+	if (pid == 0) {
+		close(ours);
+		run_child(&setup);
+	}
+	if (pid < 0) {
+		error_format(err, pid, true, "cannot create namespaces");
+		if (pid == -EPERM)
+			error_append(err, "; a container or the host's policy may forbid them");
+		suggest_cure(err);
+		return pid;
+	}
+	fd_close(&theirs);
+
+	r = plan->namespaces & CLONE_NEWUSER ? id_map_write(&plan->map, pid, err) : 0;
+	if (r == 0)
+		r = send_callers_trees(plan, ours, err);
+	if (r < 0) {
+		sys_pidfd_kill(pidfd, SIGKILL);
+		waitpid(pid, NULL, 0);
+		suggest_cure(err);
+		return r;
+	}
+	tell_child(ours, GO, NULL);
+	*out = (struct child){ pid, TAKE_FD(pidfd), TAKE_FD(ours) };
+	return 0;
+}
+
+int spawn_read_status(int status_fd, struct handles *handles, struct error *err)
+{
+	for (;;) {
+		AUTO_FDS struct fds fds = { 0 };
+		struct error report = { 0 };
+		ssize_t len = socket_receive(status_fd, &report, sizeof(report), &fds, NULL,
+					     MSG_DONTWAIT);
+
+		/* A child that left messages unread resets the connection; its own come after that. */
+		if (len == -ECONNRESET)
+			continue;
+		if (len == 0 || len == -EAGAIN)
+			return (int)len;
+		if (len < 0)
+			return error_sys(err, (int)len, "cannot hear from the starting sandbox");
+		if (report.code != 0) {
+			report.text[sizeof(report.text) - 1] = '\0';
+			*err = report;
+			suggest_cure(err);
+			return report.code == -EAGAIN ? -EBUSY : report.code;
+		}
+		if (handles && handles->proc_fd < 0) {
+			handles->proc_fd = fds_shift(&fds);
+			handles->scratch_fd = fds_shift(&fds);
+		}
+	}
+}

@@ -1,0 +1,60 @@
+/* A root file system, described as a list. Nothing is in a sandbox's view unless it is listed. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/error.h"
+
+enum view_kind {
+	VIEW_FOLDER,
+	VIEW_FILE,    /* `source` is its contents */
+	VIEW_LINK,    /* `source` is its target */
+	VIEW_BIND,    /* `source` is a path outside, shown with all that is mounted beneath it */
+	VIEW_ALIAS,   /* `source` is a folder of this view, without what is mounted beneath it */
+	VIEW_SCRATCH, /* a folder that stays writable when the root is made read-only */
+	VIEW_TMPFS,   /* a writable file system of its own, of `bytes` */
+	VIEW_PROC,
+	VIEW_DEVPTS,
+};
+
+enum view_flag {
+	VIEW_WRITABLE = 1 << 0,
+	VIEW_DEVICE = 1 << 1,
+	/* Under root, these are shown through an idmapped mount, as the guest's own. */
+	VIEW_CALLERS = 1 << 2,
+	VIEW_OF_USER = 1 << 3, /* a folder that belongs to `user`, not root */
+	VIEW_UNSEALED = 1 << 4, /* a /proc for the keeper, whose children must mount their own */
+};
+
+struct view_entry {
+	enum view_kind kind;
+	unsigned flags;
+	char *path, *source;
+	mode_t mode; /* for a bind, the type of its source */
+	uint64_t bytes;
+	/* What the source was when it was checked. Anything else found there later is refused. */
+	dev_t device;
+	ino_t inode;
+};
+
+struct view {
+	struct view_entry *entries;
+	size_t count;
+	/*
+	 * The root is a tmpfs of `root_bytes`, or else the folder `lower`. It ends up read-only, unless
+	 * there is a `layer`: a folder in which the writable half of an overlay is created.
+	 */
+	uint64_t root_bytes;
+	char *lower, *layer;
+};
+
+void view_done(struct view *view);
+#define AUTO_VIEW CLEANUP(view_done)
+
+/* Entries are applied in order, and missing parents are created. The result is short-lived. */
+struct view_entry *view_add(struct view *view, enum view_kind kind, const char *path,
+			    const char *source);
+void view_add_folder(struct view *view, enum view_kind kind, const char *path, mode_t mode);
+/* Checks the source now, following links. */
+int view_add_bind(struct view *view, const char *path, const char *source, unsigned flags,
+		  struct error *err);

@@ -1,0 +1,16 @@
+/* A TCP address to listen on. */
+#pragma once
+
+#include "base/error.h"
+#include "base/span.h"
+
+struct listener {
+	int fd;
+	bool on_loopback;
+	char authority[64]; /* HOST:PORT, for a client on this machine */
+};
+
+/* Takes [HOST:]PORT, where HOST is an IP address or localhost. Port 0 is any that is free. */
+int listener_open(struct listener *out, const char *address, struct error *err);
+/* Can a Host header only have been meant for this machine? A rebound name cannot pass. */
+bool host_is_loopback(struct span host);

@@ -1,0 +1,241 @@
+#include "http/request.h"
+
+#include "base/text.h"
+
+/* Chunk sizes, their extensions and trailers, between one piece of the body and the next. */
+#define FRAMING_MAX (16 * KIB)
+
+static struct http_parser *parser_of(llhttp_t *llhttp)
+{
+	return CONTAINER_OF(llhttp, struct http_parser, llhttp);
+}
+
+static int on_url(llhttp_t *llhttp, const char *at, size_t len)
+{
+	struct http_request *request = &parser_of(llhttp)->request;
+
+	request->query = (struct span){ at, len };
+	span_take_item(&request->query, '?', &request->path);
+	return 0;
+}
+
+/* The head is given whole, so each part arrives in one call. Trailers are dropped. */
+static int on_header_name(llhttp_t *llhttp, const char *at, size_t len)
+{
+	struct http_request *request = &parser_of(llhttp)->request;
+
+	if (parser_of(llhttp)->in_body)
+		return 0;
+	if (request->header_count == HTTP_HEADERS_MAX) {
+		llhttp_set_error_reason(llhttp, "more than 100 headers");
+		return HPE_USER;
+	}
+	request->headers[request->header_count++] = (struct http_header){ { at, len }, SPAN("") };
+	return 0;
+}
+
+static int on_header_value(llhttp_t *llhttp, const char *at, size_t len)
+{
+	struct http_request *request = &parser_of(llhttp)->request;
+
+	if (!parser_of(llhttp)->in_body && request->header_count > 0)
+		request->headers[request->header_count - 1].value = span_trim((struct span){ at, len });
+	return 0;
+}
+
+static int on_head_end(llhttp_t *llhttp)
+{
+	struct http_parser *parser = parser_of(llhttp);
+
+	parser->in_body = true;
+	parser->request.keep_alive = llhttp_should_keep_alive(llhttp);
+	/* Nothing is ever upgraded, so a request that offers it is an ordinary one. */
+	llhttp->upgrade = 0;
+	return 0;
+}
+
+static int on_body(llhttp_t *llhttp, const char *at, size_t len)
+{
+	buf_add(parser_of(llhttp)->body, (struct span){ at, len });
+	return 0;
+}
+
+static int on_message_end(llhttp_t *llhttp)
+{
+	parser_of(llhttp)->complete = true;
+	return HPE_PAUSED;
+}
+
+void http_parser_init(struct http_parser *parser)
+{
+	static const llhttp_settings_t settings = {
+		.on_url = on_url,
+		.on_header_field = on_header_name,
+		.on_header_value = on_header_value,
+		.on_headers_complete = on_head_end,
+		.on_body = on_body,
+		.on_message_complete = on_message_end,
+	};
+
+	*parser = (struct http_parser){ 0 };
+	llhttp_init(&parser->llhttp, HTTP_REQUEST, &settings);
+}
+
+void http_parser_done(struct http_parser *parser)
+{
+	buf_done(&parser->head);
+}
+
+/* Older versions of llhttp let some of these through. The length is 0 while incomplete. */
+static const char *scan_head(struct span in, size_t *len)
+{
+	*len = 0;
+	for (size_t i = 0, line_start = 0; i < in.len; i++) {
+		bool after_cr = i > 0 && in.data[i - 1] == '\r';
+
+		if (after_cr != (in.data[i] == '\n'))
+			return "a line that does not end in CR LF";
+		if (i == line_start && (in.data[i] == ' ' || in.data[i] == '\t'))
+			return "a folded header";
+		if (in.data[i] == '\0')
+			return "a NUL";
+		if (!after_cr)
+			continue;
+		if (i == line_start + 1) {
+			*len = i + 1;
+			break;
+		}
+		line_start = i + 1;
+	}
+	return NULL;
+}
+
+static size_t count_headers(const struct http_request *request, const char *name)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < request->header_count; i++)
+		count += span_is_nocase(request->headers[i].name, name);
+	return count;
+}
+
+static const char *check_head(const struct http_parser *parser)
+{
+	const struct http_request *request = &parser->request;
+	struct span encoding = http_header(request, "Transfer-Encoding");
+
+	if (!parser->in_body || parser->llhttp.http_major != 1 || parser->llhttp.http_minor != 1)
+		return "a version other than HTTP/1.1";
+	if (!span_is(span_head(request->path, 1), "/"))
+		return "a target that is not a path";
+	if (count_headers(request, "Host") != 1)
+		return "no Host header, or two";
+	if (count_headers(request, "Content-Length") + count_headers(request, "Transfer-Encoding") > 1)
+		return "more than one way to find the body's end";
+	if (encoding.data && !span_is_nocase(encoding, "chunked"))
+		return "a transfer encoding other than chunked";
+	return NULL;
+}
+
+int http_parse_head(struct http_parser *parser, struct span *in, struct error *err)
+{
+	struct span rest = *in, head;
+	size_t len;
+
+	span_take_prefix(&rest, "\r\n");
+	const char *problem = scan_head(span_head(rest, HTTP_HEAD_MAX), &len);
+	if (!problem && len == 0)
+		return rest.len < HTTP_HEAD_MAX
+			       ? -EAGAIN
+			       : error_set(err, -E2BIG, "the request's head is larger than 32K");
+	if (!problem) {
+		http_parser_done(parser);
+		http_parser_init(parser);
+		span_take(&rest, len, &head);
+		buf_add(&parser->head, head);
+		llhttp_errno_t result = llhttp_execute(&parser->llhttp, buf_span(&parser->head).data, len);
+
+		problem = result == HPE_OK || parser->complete
+				  ? check_head(parser)
+				  : llhttp_get_error_reason(&parser->llhttp);
+	}
+	if (problem)
+		return error_set(err, -EBADMSG, "malformed HTTP request: %s", problem);
+	parser->request.method = llhttp_method_name((llhttp_method_t)parser->llhttp.method);
+	*in = rest;
+	return 0;
+}
+
+int http_parse_body(struct http_parser *parser, struct span *in, struct buf *out, struct error *err)
+{
+	size_t before = buf_len(out);
+
+	if (parser->complete || in->len == 0)
+		return parser->complete ? 0 : -EAGAIN;
+	parser->body = out;
+	if (llhttp_execute(&parser->llhttp, in->data, in->len) != HPE_OK && !parser->complete)
+		return error_set(err, -EBADMSG, "malformed HTTP body: %s",
+				 llhttp_get_error_reason(&parser->llhttp));
+	if (parser->complete) {
+		*in = span_after(*in, (size_t)(llhttp_get_error_pos(&parser->llhttp) - in->data));
+		return 0;
+	}
+	parser->framing = buf_len(out) > before ? 0 : parser->framing + in->len;
+	*in = span_after(*in, in->len);
+	if (parser->framing > FRAMING_MAX)
+		return error_set(err, -EBADMSG, "malformed HTTP body: endless chunk framing");
+	return -EAGAIN;
+}
+
+struct span http_header(const struct http_request *request, const char *name)
+{
+	for (size_t i = 0; i < request->header_count; i++)
+		if (span_is_nocase(request->headers[i].name, name))
+			return request->headers[i].value;
+	return (struct span){ 0 };
+}
+
+struct span http_media_type(const struct http_request *request)
+{
+	struct span value = http_header(request, "Content-Type"), type = SPAN("");
+
+	span_take_item(&value, ';', &type);
+	return span_trim(type);
+}
+
+struct span http_parameter(struct span value, const char *name)
+{
+	struct span key, text;
+
+	span_take_item(&value, ';', &text);
+	while (span_take_until(&value, '=', &key)) {
+		bool quoted = span_take_prefix(&value, "\"");
+		struct span skipped;
+
+		text = SPAN("");
+		if (quoted && !span_take_until(&value, '"', &text))
+			break;
+		span_take_item(&value, ';', quoted ? &skipped : &text);
+		if (span_is_nocase(span_trim(key), name))
+			return quoted ? text : span_trim(text);
+	}
+	return (struct span){ 0 };
+}
+
+bool http_query(struct span query, const char *name, char **out)
+{
+	struct span pair, key;
+
+	*out = NULL;
+	while (span_take_item(&query, '&', &pair)) {
+		AUTO_BUF struct buf value = { 0 };
+
+		if (!span_take_item(&pair, '=', &key) || !span_is(key, name))
+			continue;
+		if (!text_decode_percent(&value, pair, true))
+			return false;
+		*out = span_dup(buf_span(&value));
+		break;
+	}
+	return true;
+}

@@ -1,0 +1,49 @@
+/* Parses HTTP/1.1 requests, strictly: whatever two programs could read in two ways is refused. */
+#pragma once
+
+#include <llhttp.h>
+
+#include "base/buf.h"
+#include "base/error.h"
+
+#define HTTP_HEAD_MAX (32 * KIB)
+#define HTTP_HEADERS_MAX 100
+
+struct http_header {
+	struct span name, value;
+};
+
+/* All of it borrows from the parser, until the next request begins. */
+struct http_request {
+	const char *method;
+	struct span path, query; /* as sent, still escaped */
+	struct http_header headers[HTTP_HEADERS_MAX];
+	size_t header_count;
+	bool keep_alive;
+};
+
+struct http_parser {
+	llhttp_t llhttp;
+	struct http_request request;
+	struct buf head;
+	struct buf *body;
+	size_t framing; /* bytes since the last of the body */
+	bool in_body, complete;
+};
+
+void http_parser_init(struct http_parser *parser);
+void http_parser_done(struct http_parser *parser);
+
+/* Consumes a whole head or nothing: -EAGAIN, -E2BIG, or -EBADMSG. */
+int http_parse_head(struct http_parser *parser, struct span *in, struct error *err);
+/* Consumes what there is of the body, adding it to `out`. 0 at its end, else -EAGAIN or -EBADMSG. */
+int http_parse_body(struct http_parser *parser, struct span *in, struct buf *out, struct error *err);
+
+/* Its data is NULL if the header is absent. */
+struct span http_header(const struct http_request *request, const char *name);
+/* The Content-Type, without parameters. */
+struct span http_media_type(const struct http_request *request);
+/* A parameter of a header's value, as in `form-data; name="file"`. Its data is NULL if absent. */
+struct span http_parameter(struct span value, const char *name);
+/* Decodes a query parameter onto the heap; NULL if it is absent. False if it is malformed. */
+bool http_query(struct span query, const char *name, char **out);

@@ -1,0 +1,109 @@
+/*
+ * The interface to an isolation level. A level starts and stops machines, each with an agent in it,
+ * and hands back a channel to that agent. It exposes no pid and no path.
+ *
+ * Events come from the event loop, never from inside a call made here.
+ */
+#pragma once
+
+#include "policy/policy.h"
+
+struct machine;
+
+/* How one limit is kept. */
+struct enforcement {
+	bool hard;	   /* the kernel refuses; a soft limit is noticed, and then acted on */
+	const char *means; /* for people */
+};
+
+/* What is in force, for reports and the API. */
+struct protections {
+	const char *level;
+	const char *ids; /* "reserved", "subordinate" or "single" */
+	bool multiuser;	 /* root and setuid programs are real */
+	bool sockets_fenced;
+	struct enforcement limits[LIMIT_COUNT];
+};
+
+struct usage {
+	uint64_t hits[LIMIT_COUNT]; /* rises whenever that limit stops something */
+	uint64_t peak_memory;
+	bool disk_full;
+	enum limit stuck; /* a limit that the machine keeps pushing against, or LIMIT_COUNT */
+};
+
+struct machine_events {
+	/* The owner takes over the descriptor. */
+	void (*connected)(void *owner, int channel_fd);
+	/* When asked for, and when something has changed. */
+	void (*measured)(void *owner, const struct usage *usage);
+	/* Every process has ended. `err` is NULL unless the machine failed to start. */
+	void (*stopped)(void *owner, const struct error *err);
+	/* Follows `stopped`: nothing of the machine is left, and it has been freed. */
+	void (*removed)(void *owner);
+};
+
+struct machine_spec {
+	const char *id; /* letters and digits */
+	struct limits limits;
+	const struct machine_events *events;
+	void *owner;
+};
+
+struct isolation {
+	const struct isolation_ops *ops;
+	struct protections protections;
+	struct strv env;	 /* what a command there starts with, unless told otherwise */
+	struct strv python_argv; /* starts a kernel; empty if the template has no Python */
+};
+
+struct isolation_ops {
+	int (*start)(struct isolation *isolation, const struct machine_spec *spec,
+		     struct machine **out, struct error *err);
+	void (*stop)(struct machine *machine);
+	void (*measure)(struct machine *machine);
+	/* Optional. Takes over the socket; if no kernel comes, it is just closed. */
+	void (*fork_kernel)(struct machine *machine, int kernel_fd);
+	/* Every machine must have been removed. */
+	void (*close)(struct isolation *isolation);
+};
+
+struct machine {
+	struct isolation *isolation;
+};
+
+/* For one machine, which cannot outlive this process, and whose guest is the caller. */
+int isolation_open_for_run(const struct policy *policy, struct isolation **out, struct error *err);
+/*
+ * For a server's machines. Their files go in `folder`, and whatever is there already is removed.
+ * `state_fd` is the state folder, in which the level records what must not change under it.
+ */
+int isolation_open_for_server(const struct policy *policy, int state_fd, const char *folder,
+			      struct isolation **out, struct error *err);
+
+/* The limit that has stopped something since `before` was measured, or LIMIT_COUNT. */
+enum limit usage_new_hit(const struct usage *before, const struct usage *after);
+
+static inline int machine_start(struct isolation *isolation, const struct machine_spec *spec,
+				struct machine **out, struct error *err)
+{
+	return isolation->ops->start(isolation, spec, out, err);
+}
+
+/* Harmless at any time before `removed`. */
+static inline void machine_stop(struct machine *machine)
+{
+	machine->isolation->ops->stop(machine);
+}
+
+/* Is answered by `measured`, or by `stopped`. */
+static inline void machine_measure(struct machine *machine)
+{
+	machine->isolation->ops->measure(machine);
+}
+
+static inline void isolation_close(struct isolation *isolation)
+{
+	if (isolation)
+		isolation->ops->close(isolation);
+}

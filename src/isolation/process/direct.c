@@ -1,0 +1,222 @@
+/* A run's machine: our own child, with a root and scratch space that exist only in its memory. */
+#include <stdio.h>
+#include <sys/wait.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/linux.h"
+#include "base/path.h"
+#include "base/program.h"
+#include "confine/landlock.h"
+#include "isolation/process/machine.h"
+#include "isolation/process/process.h"
+#include "layers/host.h"
+#include "layers/toolchains.h"
+
+/* The generated /etc shares the root's tmpfs, and should not count against the guest. */
+#define ROOT_OVERHEAD (32 * KIB)
+
+struct direct {
+	struct isolation base;
+	struct ids ids;
+	struct view view;
+	struct cgroup_home home, held;
+	struct process_machine machine;
+	pid_t pid;
+};
+
+static void describe_caller(const struct ids *ids, const char *home, struct account *out)
+{
+	static const char *const unfit[] = { "/proc", "/dev", "/sys", "/etc" };
+	bool fit = strcmp(home, "/") != 0 && !host_template_shows(home) && !strpbrk(home, ":\n");
+
+	if (account_find_id(ids->uid, out) < 0)
+		snprintf(out->name, sizeof(out->name), "%s", ids->uid == 0 ? "root" : "user");
+	out->uid = ids->uid;
+	out->gid = ids->kind == IDS_RESERVED ? 0 : ids->gid;
+	ARRAY_EACH(folder, unfit)
+		fit = fit && !path_within(home, *folder);
+	/* At the same path as outside, where toolchains expect to find themselves. */
+	snprintf(out->home, sizeof(out->home), "%s", fit ? home : "/home/user");
+}
+
+static int add_toolchains(struct direct *direct, const struct policy *policy, struct error *err)
+{
+	struct toolchains found;
+	int r = 0;
+
+	toolchains_find(&found, policy->context->env, policy->context->home);
+	for (size_t i = 0; r == 0 && i < found.shown.count; i++) {
+		const char *path = found.shown.items[i];
+
+		if (!policy_mount_at(policy, path))
+			r = view_add_bind(&direct->view, path, path, VIEW_CALLERS, err);
+	}
+	for (size_t i = 0; r == 0 && i < found.masked.count; i++)
+		if (!policy_mount_at(policy, found.masked.items[i]))
+			r = view_add_bind(&direct->view, found.masked.items[i], "/dev/null",
+					  VIEW_DEVICE, err);
+	env_merge(&direct->base.env, &found.env);
+	toolchains_done(&found);
+	return r;
+}
+
+static int add_outputs(struct view *view, const struct policy *policy, struct error *err)
+{
+	for (size_t i = 0; i < policy->output_count; i++) {
+		const char *path = policy->outputs[i].path;
+		const struct policy_mount *mount = policy_mount_at(policy, path);
+
+		if (mount && !mount->writable)
+			return error_set(err, -EROFS,
+					 "--out %s lies in %s, which is read-only; name a path "
+					 "outside it, such as /out",
+					 path, mount->dest);
+		/* Within /tmp it need not be a mount, so it can be renamed or removed. */
+		if (!mount && strcmp(path, "/tmp") != 0)
+			view_add(view, path_within(path, "/tmp") ? VIEW_FOLDER : VIEW_SCRATCH, path,
+				 NULL);
+	}
+	return 0;
+}
+
+static int build_view(struct direct *direct, const struct policy *policy,
+		      const struct account *caller, struct error *err)
+{
+	struct view *view = &direct->view;
+	uint64_t disk = policy->limits.of[LIMIT_DISK];
+	AUTO_FREE char *libexec = NULL;
+	int r = program_find_libexec(&libexec, err);
+
+	if (r < 0 || (r = host_template_add(view, caller, err)) < 0)
+		return r;
+	view->root_bytes = disk == UNLIMITED ? disk : disk + ROOT_OVERHEAD;
+	view_add_folder(view, VIEW_SCRATCH, "/tmp", 01777);
+	view_add_folder(view, VIEW_SCRATCH, "/var/tmp", 01777);
+	view_add_folder(view, VIEW_SCRATCH, "/dev/shm", 01777);
+	view_add_folder(view, VIEW_SCRATCH, caller->home, 0700);
+	view_add(view, VIEW_DEVPTS, "/dev/pts", NULL);
+	view_add(view, VIEW_PROC, "/proc", NULL);
+
+	AUTO_FREE char *programs = path_resolve(libexec, "guest");
+	r = add_outputs(view, policy, err);
+	if (r == 0)
+		r = view_add_bind(view, GUEST_PROGRAMS, programs, VIEW_CALLERS, err);
+	if (r == 0)
+		r = add_toolchains(direct, policy, err);
+	for (size_t i = 0; r == 0 && i < policy->mount_count; i++) {
+		const struct policy_mount *mount = &policy->mounts[i];
+
+		r = view_add_bind(view, mount->dest, mount->source,
+				  VIEW_CALLERS | (mount->writable ? VIEW_WRITABLE : 0), err);
+	}
+	return r;
+}
+
+static void clean_up(struct process_machine *machine)
+{
+	struct direct *direct = CONTAINER_OF(machine, struct direct, machine);
+
+	waitpid(direct->pid, NULL, 0);
+	cgroup_remove(&machine->cgroup);
+	machine->events->removed(machine->owner);
+}
+
+static int spawn(struct direct *direct, int channel_fd, struct child *child, struct error *err)
+{
+	bool under_root = direct->ids.kind == IDS_RESERVED;
+	AUTO_DOOR struct cgroup_door door;
+	int r = cgroup_door_open(&direct->machine.cgroup, &door, err);
+	const struct plan plan = {
+		.namespaces = SPAWN_ALL_NAMESPACES,
+		.map = id_map_as_caller(&direct->ids),
+		.ids = under_root ? &direct->ids : NULL,
+		.view = &direct->view,
+		.cgroup = &door,
+		.rlimits = monitor_rlimits(&direct->machine.monitor),
+		.fence_sockets = direct->base.protections.sockets_fenced,
+		.filter = FILTER_PLAIN,
+		.creds = creds_powerless(direct->ids.uid, under_root ? 0 : direct->ids.gid, under_root),
+		.dies_with_parent = true,
+		.argv = (char *[]){ GUEST_PROGRAMS "/hutch-agent", "channel", NULL },
+		.envp = (char *[]){ NULL },
+		.passed = { { channel_fd }, 1 },
+	};
+
+	return r < 0 ? r : spawn_confined(&plan, child, err);
+}
+
+static int direct_start(struct isolation *isolation, const struct machine_spec *spec,
+			struct machine **out, struct error *err)
+{
+	struct direct *direct = CONTAINER_OF(isolation, struct direct, base);
+	struct process_machine *machine = &direct->machine;
+	struct limits limits = monitor_kernel_limits(&spec->limits);
+	AUTO_CLOSE int ours = -1, theirs = -1;
+	struct child child;
+
+	process_machine_init(machine, isolation, spec, &direct->home);
+	machine->monitor.scratch_is_disk = machine->monitor.reports_stuck = true;
+	machine->clean_up = clean_up;
+
+	int r = socket_pair(SOCK_STREAM, &ours, &theirs);
+	if (r < 0)
+		return error_sys(err, r, "cannot create the sandbox's channel");
+	r = cgroup_claim(&direct->home, &limits, &machine->cgroup, &direct->held, err);
+	if (r < 0 || (r = spawn(direct, theirs, &child, err)) < 0)
+		return r;
+	direct->pid = child.pid;
+	machine->channel_fd = TAKE_FD(ours);
+	process_machine_attach(machine, child.pidfd, child.status_fd);
+	/* Now, while the child is busy and we are not. */
+	cgroup_home_sweep(&direct->home);
+	*out = &machine->base;
+	return 0;
+}
+
+static void direct_close(struct isolation *isolation)
+{
+	struct direct *direct = CONTAINER_OF(isolation, struct direct, base);
+
+	cgroup_remove(&direct->machine.cgroup);
+	cgroup_home_done(&direct->held);
+	cgroup_home_done(&direct->home);
+	view_done(&direct->view);
+	strv_done(&isolation->env);
+	free(direct);
+}
+
+int process_open_direct(const struct policy *policy, struct isolation **out, struct error *err)
+{
+	static const struct isolation_ops ops = {
+		.start = direct_start,
+		.stop = process_machine_stop,
+		.measure = process_machine_measure,
+		.close = direct_close,
+	};
+	struct direct *direct = NEW(struct direct);
+	struct protections *protections = &direct->base.protections;
+	struct account caller;
+
+	direct->base.ops = &ops;
+	int r = ids_find(false, &direct->ids, err);
+	if (r == 0) {
+		describe_caller(&direct->ids, policy->context->home, &caller);
+		r = build_view(direct, policy, &caller, err);
+	}
+	if (r < 0) {
+		direct_close(&direct->base);
+		return r;
+	}
+	env_set(&direct->base.env, "PATH", SYSTEM_PATH);
+	env_set(&direct->base.env, "HOME", caller.home);
+	env_set(&direct->base.env, "USER", caller.name);
+	env_set(&direct->base.env, "LOGNAME", caller.name);
+
+	cgroup_home_find(&direct->home, monitor_wanted_controllers(&policy->limits));
+	protections_init(protections, &direct->ids, &direct->home);
+	protections->limits[LIMIT_DISK] = (struct enforcement){ true, "tmpfs size" };
+	protections->sockets_fenced = landlock_can_fence_sockets();
+	*out = &direct->base;
+	return 0;
+}

@@ -1,0 +1,121 @@
+/*
+ * The disk limit of a writable layer, which no quota backs. RLIMIT_FSIZE caps each file, and this
+ * polls for the sum.
+ *
+ * Walking a layer is slow, and asking how full the whole file system is costs nothing. No layer can
+ * have grown by more than the file system has, so one is walked only when that could put it over
+ * its limit. Deletions elsewhere can hide growth, so each is also walked now and then.
+ */
+#include <sys/vfs.h>
+
+#include "confine/procs.h"
+#include "isolation/process/kept.h"
+
+#define POLL_MS 100
+#define WEIGH_AT_LEAST_EVERY_MS 30000
+/* A sandbox that grows this many times while over its limit is given up on. */
+#define OFFENCES_MAX 5
+
+static void on_weighed(struct keeper_call *call, struct span reply, struct fds *fds,
+		       const struct error *err)
+{
+	struct kept_machine *machine = CONTAINER_OF(call, struct kept_machine, weighing);
+	struct monitor *monitor = &machine->base.monitor;
+	uint64_t weight = field_number(reply, FIELD_SIZE, machine->weight);
+	bool grew = weight > machine->weight;
+
+	machine->being_weighed = false;
+	machine->weight = weight;
+	if (machine->base.stop_wanted)
+		return;
+	monitor->usage.disk_full = weight >= monitor->limits.of[LIMIT_DISK];
+	if (!monitor->usage.disk_full) {
+		machine->disk_offences = 0;
+	} else if (grew) {
+		/* Commands that only delete may still run. */
+		procs_signal_guests(monitor->handles.proc_fd, SIGKILL);
+		monitor->usage.hits[LIMIT_DISK]++;
+		if (++machine->disk_offences == OFFENCES_MAX)
+			monitor->usage.stuck = LIMIT_DISK;
+	}
+	if (TAKE(machine->weigh_again, false))
+		disk_measure(machine);
+	else
+		process_machine_measure(&machine->base.base);
+}
+
+static void weigh(struct kept_machine *machine)
+{
+	machine->being_weighed = true;
+	machine->weighed_at_growth = machine->kept->disk_growth;
+	machine->weighed_ms = clock_monotonic_ms();
+	machine->weighing = (struct keeper_call){ .request = KEEPER_MEASURE, .done = on_weighed };
+	field_add_text(&machine->weighing.fields, FIELD_ID, machine->id);
+	keeper_submit(machine->kept->keeper, &machine->weighing);
+}
+
+static void note_growth(struct kept *kept)
+{
+	struct statfs fs;
+
+	if (fstatfs(kept->layers_fd, &fs) < 0)
+		return;
+	uint64_t used = (fs.f_blocks - fs.f_bfree) * (uint64_t)fs.f_bsize;
+	kept->disk_growth += used - MIN(kept->disk_used, used);
+	kept->disk_used = used;
+}
+
+static uint64_t possible_growth(const struct kept_machine *machine)
+{
+	return machine->kept->disk_growth - machine->weighed_at_growth;
+}
+
+static bool could_be_full(const struct kept_machine *machine)
+{
+	return machine->weight + possible_growth(machine) >=
+	       machine->base.monitor.limits.of[LIMIT_DISK];
+}
+
+static bool is_due(const struct kept_machine *machine, uint64_t now_ms)
+{
+	if (!machine->base.connected || machine->base.stop_wanted || machine->being_weighed ||
+	    machine->base.monitor.limits.of[LIMIT_DISK] == UNLIMITED || !possible_growth(machine))
+		return false;
+	return could_be_full(machine) || now_ms - machine->weighed_ms > WEIGH_AT_LEAST_EVERY_MS;
+}
+
+static void on_poll(struct timer *timer)
+{
+	struct kept *kept = CONTAINER_OF(timer, struct kept, disk_poll);
+	uint64_t now_ms = clock_monotonic_ms();
+
+	note_growth(kept);
+	LIST_EACH(link, &kept->machines) {
+		struct kept_machine *machine = CONTAINER_OF(link, struct kept_machine, link);
+
+		if (is_due(machine, now_ms))
+			weigh(machine);
+	}
+	if (!list_empty(&kept->machines))
+		timer_start(timer, POLL_MS, on_poll);
+}
+
+void disk_watch(struct kept *kept, struct kept_machine *machine)
+{
+	note_growth(kept);
+	machine->weighed_at_growth = kept->disk_growth;
+	machine->weighed_ms = clock_monotonic_ms();
+	if (!timer_active(&kept->disk_poll))
+		timer_start(&kept->disk_poll, POLL_MS, on_poll);
+}
+
+void disk_measure(struct kept_machine *machine)
+{
+	note_growth(machine->kept);
+	if (machine->being_weighed)
+		machine->weigh_again = true;
+	else if (could_be_full(machine) && !machine->base.stop_wanted)
+		weigh(machine);
+	else
+		process_machine_measure(&machine->base.base);
+}

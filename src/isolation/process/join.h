@@ -1,0 +1,23 @@
+/*
+ * How a fork of the warm process enters a sandbox. The server writes a ticket into a socket, and
+ * sends the warm process the other end, which only the fork reads.
+ */
+#pragma once
+
+#include "confine/creds.h"
+#include "confine/rlimits.h"
+
+/* It carries the kernel's socket, the pidfd of the sandbox's PID 1, and the cgroup's entrances. */
+struct join_ticket {
+	struct creds creds;
+	struct rlimits rlimits;
+};
+
+#define JOIN_KERNEL_FD 3
+
+/*
+ * The one function of libhutch-join.so. The caller must have one thread. On success it is confined
+ * like any process of the sandbox, its next child is in the sandbox's pid namespace, and it holds
+ * only /dev/null on 0 to 2 and the kernel's socket on 3. On failure it must exit.
+ */
+__attribute__((visibility("default"))) int hutch_join(int ticket_fd);

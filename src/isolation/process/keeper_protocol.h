@@ -1,0 +1,47 @@
+/*
+ * Between a server and its keeper: messages of fields (channel/frame.h) on SOCK_SEQPACKET, one
+ * reply to each request. A reply reports failure with ERRNO and MESSAGE.
+ */
+#pragma once
+
+#include "policy/policy.h"
+
+#define KEEPER_CONTROL_FD 3
+#define KEEPER_JANITOR_FD 4
+#define KEEPER_MESSAGE_MAX (160 * KIB)
+
+/*
+ * The keeper's root is the template. All else that it needs is beneath GUEST_PROGRAMS, which in a
+ * sandbox is covered by the programs themselves.
+ */
+#define KEEPER_PROGRAMS GUEST_PROGRAMS "/programs"
+#define KEEPER_LOWER GUEST_PROGRAMS "/lower" /* the template, without what is mounted on it */
+#define KEEPER_LAYERS GUEST_PROGRAMS "/layers"
+#define KEEPER_MOUNTS GUEST_PROGRAMS "/mounts"
+
+enum keeper_request {
+	/* BIND..., HAS_RANGE, ALLOWS_SETID. Comes first. */
+	KEEPER_CONFIGURE = 1,
+	/* ID, SHM_BYTES, rlimits; carries a listener and a door. The reply carries pidfd and status. */
+	KEEPER_CREATE,
+	/* ARG..., ENV...; carries the warm process's socket and a door. The reply is the same. */
+	KEEPER_WARM,
+	/* To the janitor: ID. The reply to the second has SIZE. */
+	KEEPER_REMOVE,
+	KEEPER_MEASURE,
+};
+
+/* In addition to the tags of channel/protocol.h. */
+enum keeper_tag {
+	KEEPER_REQUEST = 128,
+	KEEPER_BIND, /* fields: PATH, SOURCE, FLAGS, MODE, and FOR_WARM if the warm process sees it */
+	KEEPER_SOURCE,
+	KEEPER_FOR_WARM,
+	KEEPER_HAS_RANGE,
+	KEEPER_ALLOWS_SETID,
+	KEEPER_SHM_BYTES,
+	KEEPER_PROCESSES,
+	KEEPER_FILE_BYTES,
+	KEEPER_OPEN_FILES,
+	KEEPER_DOOR_HAS_DIR, /* the door's first descriptor is the cgroup's folder */
+};

@@ -1,0 +1,86 @@
+#include "isolation/process/keeper_view.h"
+
+#include <sys/stat.h>
+
+#include "base/alloc.h"
+#include "base/program.h"
+#include "channel/frame.h"
+#include "confine/ids.h"
+#include "isolation/process/keeper_protocol.h"
+#include "layers/host.h"
+
+#define TEMPLATE_BYTES MIB
+
+static void describe_bind(struct buf *out, const char *path, const char *source,
+			  const struct view_entry *like, bool for_warm)
+{
+	AUTO_BUF struct buf bind = { 0 };
+
+	field_add_text(&bind, FIELD_PATH, path);
+	field_add_text(&bind, KEEPER_SOURCE, source);
+	field_add_number(&bind, FIELD_FLAGS, like->flags & (VIEW_WRITABLE | VIEW_DEVICE));
+	field_add_number(&bind, FIELD_MODE, like->mode);
+	field_add_number(&bind, KEEPER_FOR_WARM, for_warm);
+	field_add(out, KEEPER_BIND, buf_span(&bind));
+}
+
+/* The folders that programs written for E2B expect. */
+static void add_folders(struct view *view, bool has_range)
+{
+	static const char *const shared[] = { "/tmp", "/var/tmp", "/dev/shm", "/code" };
+
+	ARRAY_EACH(path, shared)
+		view_add_folder(view, VIEW_FOLDER, *path, 01777);
+	view_add_folder(view, VIEW_FOLDER, "/root", 0700);
+	view_add(view, VIEW_FOLDER, GUEST_HOME, NULL)->flags = has_range ? VIEW_OF_USER : 0;
+}
+
+static int add_template(struct view *view, bool has_range, struct buf *configuration,
+			struct error *err)
+{
+	static const struct account user = { "user", GUEST_HOME, GUEST_ID, GUEST_ID };
+	int r = host_template_add(view, &user, err);
+
+	add_folders(view, has_range);
+	for (size_t i = 0; i < view->count; i++) {
+		const struct view_entry *entry = &view->entries[i];
+
+		if (entry->kind == VIEW_BIND)
+			describe_bind(configuration, entry->path, entry->path, entry, true);
+	}
+	describe_bind(configuration, GUEST_PROGRAMS, KEEPER_PROGRAMS "/guest",
+		      &(struct view_entry){ .mode = S_IFDIR | 0755 }, true);
+	return r;
+}
+
+int keeper_view_build(const struct policy *policy, bool has_range, const char *layers_folder,
+		      struct view *view, struct buf *configuration, struct error *err)
+{
+	AUTO_FREE char *libexec = NULL;
+	int r = program_find_libexec(&libexec, err);
+
+	view->root_bytes = TEMPLATE_BYTES;
+	field_add_number(configuration, KEEPER_REQUEST, KEEPER_CONFIGURE);
+	field_add_number(configuration, KEEPER_HAS_RANGE, has_range);
+	field_add_number(configuration, KEEPER_ALLOWS_SETID, !policy_writes_to_host(policy));
+	if (r == 0)
+		r = add_template(view, has_range, configuration, err);
+	view_add(view, VIEW_ALIAS, KEEPER_LOWER, "/");
+	view_add(view, VIEW_PROC, "/proc", NULL)->flags = VIEW_UNSEALED;
+	if (r == 0)
+		r = view_add_bind(view, KEEPER_PROGRAMS, libexec, VIEW_CALLERS, err);
+	if (r == 0)
+		r = view_add_bind(view, KEEPER_LAYERS, layers_folder, VIEW_WRITABLE, err);
+
+	for (size_t i = 0; r == 0 && i < policy->mount_count; i++) {
+		const struct policy_mount *mount = &policy->mounts[i];
+		AUTO_FREE char *held = xformat(KEEPER_MOUNTS "/%zu", i);
+
+		r = view_add_bind(view, held, mount->source,
+				  VIEW_CALLERS | (mount->writable ? VIEW_WRITABLE : 0), err);
+		describe_bind(configuration, mount->dest, held, &view->entries[view->count - 1], false);
+	}
+	if (r == 0 && buf_len(configuration) > KEEPER_MESSAGE_MAX)
+		return error_set(err, -E2BIG, "the paths to show are too long; show fewer");
+	return r;
+}

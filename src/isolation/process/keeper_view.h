@@ -1,0 +1,13 @@
+/* What a keeper sees, and what of that it is told to show to its sandboxes. */
+#pragma once
+
+#include "base/buf.h"
+#include "confine/view.h"
+#include "policy/policy.h"
+
+#define GUEST_HOME "/home/user"
+#define GUEST_PATH GUEST_HOME "/.local/bin:" SYSTEM_PATH
+
+/* `configuration` becomes the fields of a KEEPER_CONFIGURE request. */
+int keeper_view_build(const struct policy *policy, bool has_range, const char *layers_folder,
+		      struct view *view, struct buf *configuration, struct error *err);

@@ -1,0 +1,263 @@
+/* A server's machines: made by the keeper, each with a writable layer on disk. */
+#include "isolation/process/kept.h"
+
+#include <stdio.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/log.h"
+#include "isolation/process/identity.h"
+#include "isolation/process/keeper_view.h"
+#include "isolation/process/process.h"
+#include "layers/host.h"
+
+#define AGENT_SOCKET "agent.sock"
+
+static struct kept_machine *kept_machine_of(struct machine *machine)
+{
+	return CONTAINER_OF(process_machine_of(machine), struct kept_machine, base);
+}
+
+static struct rlimits rlimits_of(const struct kept_machine *machine)
+{
+	struct rlimits rlimits = monitor_rlimits(&machine->base.monitor);
+
+	rlimits.open_files = machine->kept->open_files;
+	return rlimits;
+}
+
+static void remove_layer(struct kept *kept, struct keeper_call *call, const char *id,
+			 __typeof__(call->done) done)
+{
+	*call = (struct keeper_call){ .request = KEEPER_REMOVE, .done = done };
+	field_add_text(&call->fields, FIELD_ID, id);
+	keeper_submit(kept->keeper, call);
+}
+
+static void on_removed(struct keeper_call *call, struct span reply, struct fds *fds,
+		       const struct error *err)
+{
+	struct kept_machine *machine = CONTAINER_OF(call, struct kept_machine, call);
+
+	if (err)
+		log_line("%s; the next start will try again", err->text);
+	cgroup_remove(&machine->base.cgroup);
+	list_remove(&machine->link);
+	machine->base.events->removed(machine->base.owner);
+	free(machine);
+}
+
+/* The janitor works in order, so a weighing that is under way ends before the machine is freed. */
+static void clean_up(struct process_machine *base)
+{
+	struct kept_machine *machine = kept_machine_of(&base->base);
+
+	remove_layer(machine->kept, &machine->call, machine->id, on_removed);
+}
+
+static void on_created(struct keeper_call *call, struct span reply, struct fds *fds,
+		       const struct error *err)
+{
+	struct kept_machine *machine = CONTAINER_OF(call, struct kept_machine, call);
+
+	if (err) {
+		machine->base.failure = *err;
+		process_machine_conclude(&machine->base);
+		return;
+	}
+	int pidfd = fds_shift(fds);
+	process_machine_attach(&machine->base, pidfd, fds_shift(fds));
+}
+
+/* Under root the keeper is not us, and must be given what it is to write in. */
+static int give_to_keeper(const struct kept *kept, int fd)
+{
+	if (kept->ids.kind != IDS_RESERVED)
+		return 0;
+	return fchown(fd, kept->ids.uid_base, kept->ids.gid_base) < 0 ? last_errno() : 0;
+}
+
+/* The socket's name lies outside the sandbox's root, so only the host can connect to it. */
+static int prepare_folder(struct kept_machine *machine, struct error *err)
+{
+	struct kept *kept = machine->kept;
+
+	if (mkdirat(kept->layers_fd, machine->id, 0700) < 0)
+		return error_errno(err, "cannot create the sandbox's folder");
+	AUTO_CLOSE int dir_fd = fd_open(kept->layers_fd, machine->id, O_RDONLY | O_DIRECTORY, 0);
+	int r = dir_fd < 0 ? dir_fd : give_to_keeper(kept, dir_fd);
+
+	if (r == 0 && (r = socket_listen_at(dir_fd, AGENT_SOCKET)) >= 0) {
+		fds_push(&machine->call.fds, r);
+		r = machine->base.channel_fd = socket_connect_at(dir_fd, AGENT_SOCKET);
+	}
+	return r < 0 ? error_sys(err, r, "cannot create the sandbox's channel") : 0;
+}
+
+static void on_leftover_removed(struct keeper_call *call, struct span reply, struct fds *fds,
+				const struct error *err)
+{
+	if (err)
+		log_line("%s", err->text);
+	free(call);
+}
+
+static int kept_start(struct isolation *isolation, const struct machine_spec *spec,
+		      struct machine **out, struct error *err)
+{
+	struct kept *kept = CONTAINER_OF(isolation, struct kept, base);
+	AUTO_FREE struct kept_machine *machine = NEW(struct kept_machine);
+	struct limits limits = monitor_kernel_limits(&spec->limits);
+	uint64_t memory = limits.of[LIMIT_MEMORY];
+	struct keeper_call *call = &machine->call;
+
+	process_machine_init(&machine->base, isolation, spec, &kept->held);
+	machine->base.clean_up = clean_up;
+	machine->kept = kept;
+	snprintf(machine->id, sizeof(machine->id), "%s", spec->id);
+	*call = (struct keeper_call){ .request = KEEPER_CREATE, .done = on_created };
+
+	struct rlimits rlimits = rlimits_of(machine);
+	int r = prepare_folder(machine, err);
+	if (r == 0)
+		r = cgroup_create(&kept->held, spec->id, &limits, &machine->base.cgroup, err);
+	if (r == 0)
+		r = keeper_call_add_limits(kept->keeper, call, &machine->base.cgroup, &rlimits, err);
+	if (r < 0) {
+		fds_done(&call->fds);
+		fd_close(&machine->base.channel_fd);
+		cgroup_remove(&machine->base.cgroup);
+		remove_layer(kept, NEW(struct keeper_call), spec->id, on_leftover_removed);
+		return r;
+	}
+	field_add_text(&call->fields, FIELD_ID, spec->id);
+	/* Killing frees none of /dev/shm, so a full one must leave room for the next command. */
+	field_add_number(&call->fields, KEEPER_SHM_BYTES, memory == UNLIMITED ? memory : memory / 2);
+	keeper_submit(kept->keeper, call);
+	list_append(&kept->machines, &machine->link);
+	disk_watch(kept, machine);
+	*out = &TAKE_PTR(machine)->base.base;
+	return 0;
+}
+
+static void kept_measure(struct machine *base)
+{
+	disk_measure(kept_machine_of(base));
+}
+
+static void kept_fork_kernel(struct machine *base, int kernel_fd)
+{
+	struct kept_machine *machine = kept_machine_of(base);
+	const struct join_ticket ticket = {
+		.creds = base->isolation->protections.multiuser
+				 ? creds_multiuser(GUEST_ID, GUEST_ID)
+				 : creds_powerless(GUEST_ID, GUEST_ID, false),
+		.rlimits = rlimits_of(machine),
+	};
+
+	if (!machine->base.stop_wanted)
+		warm_fork(&machine->kept->warm, &ticket, kernel_fd, machine->base.exit.fd,
+			  &machine->base.cgroup);
+	close(kernel_fd);
+}
+
+static void kept_close(struct isolation *isolation)
+{
+	struct kept *kept = CONTAINER_OF(isolation, struct kept, base);
+
+	keeper_free(kept->keeper);
+	warm_done(&kept->warm);
+	timer_stop(&kept->disk_poll);
+	cgroup_home_done(&kept->held);
+	cgroup_remove(&kept->cgroup);
+	cgroup_home_done(&kept->home);
+	fd_close(&kept->layers_fd);
+	strv_done(&isolation->env);
+	strv_done(&isolation->python_argv);
+	free(kept);
+}
+
+static void describe(struct kept *kept, const struct policy *policy)
+{
+	static const char *const pythons[] = { "/usr/local/bin/python3", "/usr/bin/python3" };
+	struct isolation *isolation = &kept->base;
+
+	protections_init(&isolation->protections, &kept->ids, &kept->home);
+	isolation->protections.multiuser = kept->ids.kind != IDS_SINGLE;
+	isolation->protections.sockets_fenced = policy->mount_count == 0;
+	isolation->protections.limits[LIMIT_DISK] = (struct enforcement){ false, "rlimit and polling" };
+	env_set(&isolation->env, "PATH", GUEST_PATH);
+	env_set(&isolation->env, "LANG", "C.UTF-8");
+	env_set(&isolation->env, "NPM_CONFIG_PREFIX", GUEST_HOME "/.local");
+	ARRAY_EACH(python, pythons) {
+		AUTO_FREE char *real = realpath(*python, NULL);
+
+		if (real && host_template_shows(real)) {
+			strv_add(&isolation->python_argv, *python);
+			strv_add(&isolation->python_argv, GUEST_PROGRAMS "/kernels/python");
+			return;
+		}
+	}
+}
+
+static int prepare_host(struct kept *kept, const char *folder, struct error *err)
+{
+	struct rlimit files;
+
+	/* Each sandbox costs us a few descriptors. */
+	getrlimit(RLIMIT_NOFILE, &files);
+	kept->open_files = TAKE(files.rlim_cur, files.rlim_max);
+	setrlimit(RLIMIT_NOFILE, &files);
+
+	kept->layers_fd = fd_open(AT_FDCWD, folder, O_RDONLY | O_DIRECTORY, 0);
+	int r = kept->layers_fd < 0 ? kept->layers_fd : give_to_keeper(kept, kept->layers_fd);
+	if (r < 0)
+		return error_sys(err, r, "cannot use %s", folder);
+
+	/* All of them: a client may ask for less than the operator's `none`. */
+	cgroup_home_find(&kept->home, CONTROLLERS_ALL);
+	cgroup_home_sweep(&kept->home);
+	r = cgroup_claim(&kept->home, NULL, &kept->cgroup, &kept->held, err);
+	return r < 0 ? r : cgroup_allow_children(&kept->held, err);
+}
+
+static void remove_leftovers(struct kept *kept)
+{
+	AUTO_DIR DIR *dir = dir_open(kept->layers_fd, ".");
+
+	for (struct dirent *entry; (entry = dir_next(dir));)
+		remove_layer(kept, NEW(struct keeper_call), entry->d_name, on_leftover_removed);
+}
+
+int process_open_kept(const struct policy *policy, int state_fd, const char *folder,
+		      struct isolation **out, struct error *err)
+{
+	static const struct isolation_ops ops = {
+		kept_start, process_machine_stop, kept_measure, kept_fork_kernel, kept_close,
+	};
+	struct kept *kept = NEW(struct kept);
+
+	kept->base.ops = &ops;
+	kept->layers_fd = -1;
+	list_init(&kept->machines);
+
+	int r = identity_establish(state_fd, &kept->ids, err);
+	if (r == 0)
+		r = prepare_host(kept, folder, err);
+	if (r == 0)
+		r = keeper_new(policy, &kept->ids, &kept->held, folder, &kept->keeper, err);
+	if (r == 0) {
+		describe(kept, policy);
+		remove_leftovers(kept);
+		r = warm_init(&kept->warm, kept->keeper, &kept->held, &kept->base.python_argv, err);
+	}
+	if (r < 0) {
+		kept_close(&kept->base);
+		return r;
+	}
+	*out = &kept->base;
+	return 0;
+}

@@ -1,0 +1,118 @@
+#include "isolation/process/machine.h"
+
+#include "base/fd.h"
+#include "base/linux.h"
+#include "policy/quantity.h"
+
+void protections_init(struct protections *out, const struct ids *ids, const struct cgroup_home *home)
+{
+	static const char *const id_names[] = {
+		[IDS_SINGLE] = "single",
+		[IDS_RESERVED] = "reserved",
+		[IDS_SUBORDINATE] = "subordinate",
+	};
+
+	*out = (struct protections){ .level = "process", .ids = id_names[ids->kind] };
+	monitor_describe(home, out);
+}
+
+static void report_usage(struct monitor *monitor)
+{
+	struct process_machine *machine = CONTAINER_OF(monitor, struct process_machine, monitor);
+
+	machine->events->measured(machine->owner, &monitor->usage);
+}
+
+void process_machine_init(struct process_machine *machine, struct isolation *isolation,
+			  const struct machine_spec *spec, const struct cgroup_home *home)
+{
+	*machine = (struct process_machine){
+		.base.isolation = isolation,
+		.events = spec->events,
+		.owner = spec->owner,
+		.channel_fd = -1,
+	};
+	monitor_init(&machine->monitor, &spec->limits, home, &machine->cgroup);
+	machine->monitor.changed = report_usage;
+}
+
+static void on_status(struct watch *watch, uint32_t events)
+{
+	struct process_machine *machine = CONTAINER_OF(watch, struct process_machine, status);
+	int r = spawn_read_status(watch->fd, &machine->monitor.handles, &machine->failure);
+
+	if (r == -EAGAIN)
+		return;
+	watch_close(watch);
+	/* A child that was killed half way says nothing, and sends no handles. */
+	if (r < 0 || machine->monitor.handles.proc_fd < 0 || machine->stop_wanted) {
+		sys_pidfd_kill(machine->exit.fd, SIGKILL);
+		return;
+	}
+	machine->connected = true;
+	monitor_start(&machine->monitor);
+	machine->events->connected(machine->owner, TAKE_FD(machine->channel_fd));
+}
+
+void process_machine_conclude(struct process_machine *machine)
+{
+	if (!machine->connected && !machine->failure.code && !machine->stop_wanted)
+		error_format(&machine->failure, -ECHILD, false,
+			     "the sandbox was killed as it started; is --memory %s enough?",
+			     limit_format(LIMIT_MEMORY, machine->monitor.limits.of[LIMIT_MEMORY]).text);
+	machine->stop_wanted = true;
+	watch_close(&machine->status);
+	watch_close(&machine->exit);
+	timer_stop(&machine->measure_due);
+	fd_close(&machine->channel_fd);
+	monitor_done(&machine->monitor);
+	machine->events->stopped(machine->owner, machine->failure.code ? &machine->failure : NULL);
+	machine->clean_up(machine);
+}
+
+/* PID 1 is the last to go, so nothing of the machine runs any more. */
+static void on_exited(struct watch *watch, uint32_t events)
+{
+	struct process_machine *machine = CONTAINER_OF(watch, struct process_machine, exit);
+
+	if (watch_active(&machine->status)) {
+		spawn_read_status(machine->status.fd, &machine->monitor.handles, &machine->failure);
+	} else if (machine->connected && !machine->stop_wanted) {
+		monitor_refresh(&machine->monitor);
+		report_usage(&machine->monitor);
+	}
+	process_machine_conclude(machine);
+}
+
+void process_machine_attach(struct process_machine *machine, int pidfd, int status_fd)
+{
+	watch_start(&machine->exit, pidfd, EPOLLIN, on_exited);
+	watch_start(&machine->status, status_fd, EPOLLIN, on_status);
+	if (machine->stop_wanted)
+		sys_pidfd_kill(pidfd, SIGKILL);
+}
+
+void process_machine_stop(struct machine *base)
+{
+	struct process_machine *machine = process_machine_of(base);
+
+	machine->stop_wanted = true;
+	if (watch_active(&machine->exit))
+		sys_pidfd_kill(machine->exit.fd, SIGKILL);
+}
+
+static void on_measure_due(struct timer *timer)
+{
+	struct process_machine *machine = CONTAINER_OF(timer, struct process_machine, measure_due);
+
+	monitor_refresh(&machine->monitor);
+	report_usage(&machine->monitor);
+}
+
+void process_machine_measure(struct machine *base)
+{
+	struct process_machine *machine = process_machine_of(base);
+
+	if (watch_active(&machine->exit) && machine->connected)
+		timer_start(&machine->measure_due, 0, on_measure_due);
+}

@@ -1,0 +1,36 @@
+/* The life of a confined process tree, which is the same however it was started. */
+#pragma once
+
+#include "isolation/process/monitor.h"
+
+struct process_machine {
+	struct machine base;
+	const struct machine_events *events;
+	void *owner;
+	struct cgroup cgroup;
+	struct monitor monitor;
+	struct watch status, exit; /* the latter holds the pidfd of PID 1 */
+	struct timer measure_due;
+	int channel_fd;
+	bool connected, stop_wanted;
+	struct error failure;
+	/* Called after `stopped`. It must remove the cgroup, send `removed` and free the machine. */
+	void (*clean_up)(struct process_machine *machine);
+};
+
+static inline struct process_machine *process_machine_of(struct machine *machine)
+{
+	return CONTAINER_OF(machine, struct process_machine, base);
+}
+
+void process_machine_init(struct process_machine *machine, struct isolation *isolation,
+			  const struct machine_spec *spec, const struct cgroup_home *home);
+/* Takes over both descriptors. */
+void process_machine_attach(struct process_machine *machine, int pidfd, int status_fd);
+/* For a machine that never got a process: reports `failure`, and cleans up. */
+void process_machine_conclude(struct process_machine *machine);
+void process_machine_stop(struct machine *base);
+void process_machine_measure(struct machine *base);
+
+void protections_init(struct protections *out, const struct ids *ids,
+		      const struct cgroup_home *home);

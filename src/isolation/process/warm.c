@@ -1,0 +1,116 @@
+#include "isolation/process/warm.h"
+
+#include "base/fd.h"
+#include "base/log.h"
+#include "isolation/process/keeper_view.h"
+#include "layers/host.h"
+
+#define RESTART_AFTER_MS 3000
+
+static void on_hangup(struct watch *watch, uint32_t events)
+{
+	log_line("the warm Python has ended; kernels start cold until it is back");
+	watch_close(watch);
+}
+
+static void on_status(struct watch *watch, uint32_t events)
+{
+	struct error err;
+	int r = spawn_read_status(watch->fd, NULL, &err);
+
+	if (r == -EAGAIN)
+		return;
+	if (r < 0)
+		log_line("cannot start the warm Python: %s", err.text);
+	watch_close(watch);
+}
+
+static void on_started(struct keeper_call *call, struct span reply, struct fds *fds,
+		       const struct error *err)
+{
+	struct warm *warm = CONTAINER_OF(call, struct warm, call);
+
+	warm->starting = false;
+	if (err) {
+		log_line("cannot start the warm Python: %s", err->text);
+		return;
+	}
+	watch_close(&warm->status);
+	watch_start(&warm->status, fds->items[--fds->count], EPOLLIN, on_status);
+}
+
+static int start(struct warm *warm, struct error *err)
+{
+	/* A process that has threads cannot enter a user namespace, and BLAS starts them on import. */
+	static const char *const env[] = {
+		"PATH=" GUEST_PATH,	  "HOME=" GUEST_HOME,  "LANG=C.UTF-8",
+		"OPENBLAS_NUM_THREADS=1", "OMP_NUM_THREADS=1", "MKL_NUM_THREADS=1",
+	};
+	struct keeper_call *call = &warm->call;
+	AUTO_CLOSE int ours = -1;
+	int theirs, r = socket_pair(SOCK_SEQPACKET, &ours, &theirs);
+
+	warm->started_ms = clock_monotonic_ms();
+	if (r < 0)
+		return error_sys(err, r, "cannot start the warm Python");
+	*call = (struct keeper_call){ .request = KEEPER_WARM, .fds = { { theirs }, 1 } };
+	call->done = on_started;
+	r = keeper_call_add_limits(warm->keeper, call, &warm->cgroup,
+				   &(struct rlimits){ UNLIMITED, UNLIMITED, UNLIMITED }, err);
+	if (r < 0) {
+		fds_done(&call->fds);
+		return r;
+	}
+	field_add_list(&call->fields, FIELD_ARG, warm->argv);
+	field_add_text(&call->fields, FIELD_ARG, "warm");
+	ARRAY_EACH(variable, env)
+		field_add_text(&call->fields, FIELD_ENV, *variable);
+	/* Tickets wait in the socket while it imports. */
+	watch_start(&warm->socket, TAKE_FD(ours), EPOLLIN, on_hangup);
+	warm->starting = true;
+	keeper_submit(warm->keeper, call);
+	return 0;
+}
+
+int warm_init(struct warm *warm, struct keeper *keeper, const struct cgroup_home *cgroups,
+	      const struct strv *argv, struct error *err)
+{
+	static const struct limits limits = { {
+		[LIMIT_MEMORY] = 4 * GIB,
+		[LIMIT_CPUS] = UNLIMITED,
+		[LIMIT_PIDS] = 1024,
+	} };
+
+	*warm = (struct warm){ .keeper = keeper, .argv = argv };
+	if (argv->count == 0)
+		return 0;
+	int r = cgroup_create(cgroups, "warm", &limits, &warm->cgroup, err);
+	return r < 0 ? r : start(warm, err);
+}
+
+void warm_done(struct warm *warm)
+{
+	watch_close(&warm->socket);
+	watch_close(&warm->status);
+	cgroup_remove(&warm->cgroup);
+}
+
+void warm_fork(struct warm *warm, const struct join_ticket *ticket, int kernel_fd, int pidfd,
+	       const struct cgroup *cgroup)
+{
+	struct fds carried = { { kernel_fd, pidfd }, 2 };
+	AUTO_DOOR struct cgroup_door door = { .dir_fd = -1 };
+	AUTO_CLOSE int ours = -1, theirs = -1;
+	struct error err;
+
+	if (!watch_active(&warm->socket) && !warm->starting && warm->argv->count > 0 &&
+	    clock_monotonic_ms() - warm->started_ms > RESTART_AFTER_MS && start(warm, &err) < 0)
+		log_line("%s", err.text);
+	if (!watch_active(&warm->socket) || cgroup_door_open(cgroup, &door, &err) < 0 ||
+	    socket_pair(SOCK_SEQPACKET, &ours, &theirs) < 0)
+		return;
+	for (size_t i = 0; i < door.entrances.count; i++)
+		carried.items[carried.count++] = door.entrances.items[i];
+	if (socket_send(ours, (struct span){ (const char *)ticket, sizeof(*ticket) }, &carried, 0) > 0)
+		socket_send(warm->socket.fd, SPAN("F"), &(struct fds){ { theirs }, 1 }, MSG_DONTWAIT);
+}

@@ -1,0 +1,25 @@
+/* The warm process: a Python that has done its imports, and forks a kernel for each sandbox. */
+#pragma once
+
+#include "base/loop.h"
+#include "isolation/process/join.h"
+#include "isolation/process/keeper.h"
+
+struct warm {
+	struct keeper *keeper;
+	const struct strv *argv; /* of a cold kernel */
+	struct cgroup cgroup;
+	struct keeper_call call;
+	bool starting;
+	struct watch socket, status;
+	uint64_t started_ms;
+};
+
+/* Starts it in the background. Kernels start cold whenever it is not there. */
+int warm_init(struct warm *warm, struct keeper *keeper, const struct cgroup_home *cgroups,
+	      const struct strv *argv, struct error *err);
+/* After its keeper has been freed. */
+void warm_done(struct warm *warm);
+/* Sends a copy of each descriptor. */
+void warm_fork(struct warm *warm, const struct join_ticket *ticket, int kernel_fd, int pidfd,
+	       const struct cgroup *cgroup);

@@ -1,0 +1,15 @@
+/* The `host` template: the host's system folders, read-only, with an /etc of our own making. */
+#pragma once
+
+#include "base/accounts.h"
+#include "confine/view.h"
+
+#define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+/*
+ * Adds what is the same for every sandbox: programs, devices, and an /etc that knows the account.
+ * /proc, /dev/pts and the writable folders are left to the caller.
+ */
+int host_template_add(struct view *view, const struct account *account, struct error *err);
+/* Is this clean path one that the template shows as it is on the host? */
+bool host_template_shows(const char *path);

@@ -1,0 +1,83 @@
+/*
+ * What a sandbox may see and use. Flags and policy files fill the same fields, through one table.
+ * Nothing here does I/O: paths are made absolute and clean, but not looked at.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "base/limits.h"
+#include "base/strv.h"
+
+#define POLICY_MOUNTS_MAX 256
+/* Where hutch's own programs are inside a sandbox. */
+#define GUEST_PROGRAMS "/.hutch"
+
+enum policy_user {
+	POLICY_FOR_RUN = 1,
+	POLICY_FOR_SERVE = 2,
+};
+
+/* What the meaning of a field depends on. */
+struct policy_context {
+	enum policy_user user;
+	const char *cwd;  /* absolute and clean */
+	const char *home; /* the same */
+	const struct strv *env;
+	uint64_t host_memory;
+};
+
+struct policy_mount {
+	char *source, *dest;
+	bool writable;
+};
+
+struct policy_output {
+	char *path, *host_dir;
+};
+
+struct policy {
+	const struct policy_context *context;
+	bool isolation_named, template_named, allow_named;
+	struct policy_mount *mounts;
+	size_t mount_count;
+	struct policy_output *outputs;
+	size_t output_count;
+	struct strv env; /* NAME=VALUE */
+	struct limits limits;
+};
+
+enum policy_field_shape {
+	FIELD_SINGLE, /* a later value replaces an earlier one */
+	FIELD_LIST,   /* values add up */
+};
+
+struct policy_field {
+	const char *name;
+	const char *value_name, *help;
+	enum policy_field_shape shape;
+	unsigned users; /* enum policy_user bits */
+	int (*set)(struct policy *policy, int variant, const char *value, struct error *err);
+	int variant;
+};
+
+/* Ended by an entry with no name. */
+extern const struct policy_field policy_fields[];
+
+/* The defaults for the context's user. The context must outlive the policy. */
+void policy_init(struct policy *policy, const struct policy_context *context);
+void policy_done(struct policy *policy);
+
+const struct policy_field *policy_find_field(struct span name);
+/* The field that a mistyped name was probably meant to be, or NULL. */
+const struct policy_field *policy_guess_field(struct span name);
+int policy_set(struct policy *policy, const struct policy_field *field, const char *value,
+	       struct error *err);
+/* Applies the text of a policy file. */
+int policy_apply_json(struct policy *policy, struct span text, struct error *err);
+
+/* Adds a mount, in place of any other at its destination. Both paths are absolute and clean. */
+int policy_add_mount(struct policy *policy, const char *source, const char *dest, bool writable,
+		     struct error *err);
+/* The innermost mount that holds a path of the sandbox, or NULL. */
+const struct policy_mount *policy_mount_at(const struct policy *policy, const char *path);
+bool policy_writes_to_host(const struct policy *policy);

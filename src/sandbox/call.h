@@ -1,0 +1,85 @@
+/*
+ * One thing done in a running sandbox: a command, a file transfer, a cell. All that comes back is
+ * the sandbox's word, and may be hostile. Deadlines are kept here, not by the agent.
+ */
+#pragma once
+
+#include "sandbox/sandbox.h"
+
+#define CALLS_MAX 500 /* at once, in one sandbox */
+
+struct call;
+
+enum call_stream {
+	CALL_STDOUT, /* or a file's contents */
+	CALL_STDERR,
+	CALL_EVENTS, /* a kernel's JSON lines, in pieces of any size */
+};
+
+enum call_failure {
+	CALL_SUCCEEDED,
+	CALL_FAILED,	   /* see the error's code */
+	CALL_NO_SUCH_USER, /* for these too the error has the words */
+	CALL_BAD_CWD,
+	CALL_TIMED_OUT,
+	CALL_SANDBOX_GONE,
+};
+
+struct call_end {
+	enum call_failure failure;
+	struct error error;
+	bool has_status; /* of the command, or of a kernel that died */
+	int status;
+	const char *path;      /* the absolute path of a file */
+	const char *limit_hit; /* if something failed at a limit: words that name it and the cure */
+};
+
+struct process_entry {
+	uint32_t pid;
+	struct strv argv;
+	char *cwd, *tag; /* may be NULL */
+};
+
+/* Only `ended` is required. The call is gone after it. */
+struct call_ops {
+	void (*started)(void *owner, uint32_t pid);
+	void (*output)(void *owner, enum call_stream stream, struct span bytes);
+	void (*process)(void *owner, const struct process_entry *entry);
+	void (*drained)(void *owner);
+	void (*ended)(void *owner, const struct call_end *end);
+};
+
+struct call_target {
+	struct sandbox *sandbox;
+	const char *user; /* NULL for the default */
+	const struct call_ops *ops;
+	void *owner;
+	struct call **out;
+};
+
+struct command_spec {
+	struct strv argv, env;
+	const char *cwd, *tag; /* may be NULL */
+	uint64_t timeout_ms;   /* or UNLIMITED. It ends the command and all that it started. */
+};
+
+/* Each fails at once with -EBUSY past CALLS_MAX, or with -E2BIG. */
+int call_command(const struct call_target *target, const struct command_spec *spec,
+		 struct error *err);
+/* By tag, or else by pid. */
+int call_signal(const struct call_target *target, const char *tag, uint32_t pid, int signal,
+		struct error *err);
+int call_list_commands(const struct call_target *target, struct error *err);
+int call_read_file(const struct call_target *target, const char *path, struct error *err);
+/* Follow with call_send() and call_send_end(). */
+int call_write_file(const struct call_target *target, const char *path, struct error *err);
+/* Runs a cell in the default Python context. `request` is JSON, for the kernel. */
+int call_python(const struct call_target *target, struct span request, struct error *err);
+
+/* While congested, the sender should wait for `drained`. */
+void call_send(struct call *call, struct span bytes);
+void call_send_end(struct call *call);
+bool call_congested(const struct call *call);
+void call_pause_output(struct call *call, bool paused);
+/* The owner hears no more. A command goes on, up to its timeout; a cell is interrupted. */
+void call_abandon(struct call *call);

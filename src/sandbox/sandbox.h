@@ -1,0 +1,62 @@
+/* A server's sandboxes and their lifecycle. Every front goes through this and call.h. */
+#pragma once
+
+#include "base/list.h"
+#include "isolation/isolation.h"
+#include "state/state.h"
+
+#define SANDBOXES_MAX 4096
+#define SANDBOX_ID_SIZE 21
+
+struct fleet;
+struct sandbox;
+
+struct sandbox_request {
+	const char *template_name;
+	const char *metadata; /* kept for the front, and not read here */
+	struct limits limits; /* the timeout among them is its lifetime */
+	const struct strv *env;
+};
+
+struct sandbox_info {
+	char id[SANDBOX_ID_SIZE];
+	char token[41]; /* lets a client into this sandbox alone */
+	char *template_name, *metadata;
+	struct limits limits;
+	uint64_t started_ms, ends_ms; /* Unix time */
+	uint64_t serial;	      /* rises with each sandbox */
+};
+
+/* Lives inside whoever waits. To stop waiting, remove the link. */
+struct sandbox_waiter {
+	struct list link;
+	/* `err` is NULL on success. */
+	void (*done)(struct sandbox_waiter *waiter, struct sandbox *sandbox, const struct error *err);
+};
+
+/* Tries a sandbox, so that a wall that cannot be built stops the start. Runs the loop meanwhile. */
+int fleet_open(const struct policy *policy, const struct state *state, struct fleet **out,
+	       struct error *err);
+/* Ends every sandbox, and runs the loop until nothing of them is left. Accepts NULL. */
+void fleet_close(struct fleet *fleet);
+const struct protections *fleet_protections(const struct fleet *fleet);
+/* The default for each limit, and the most that a client may ask for. */
+const struct limits *fleet_ceiling(const struct fleet *fleet);
+
+/* Running sandboxes only. Do not keep the result across a turn of the loop. */
+struct sandbox *fleet_find(struct fleet *fleet, const char *id);
+/* Newest first; start with NULL. */
+struct sandbox *fleet_next(struct fleet *fleet, struct sandbox *previous);
+
+/* -ERANGE above the ceiling, -EAGAIN if the server is full. Else the waiter hears how it went. */
+int sandbox_create(struct fleet *fleet, const struct sandbox_request *request,
+		   struct sandbox_waiter *waiter, struct error *err);
+/* It cannot be found from now on. The waiter, if any, hears when its last process has ended. */
+void sandbox_kill(struct sandbox *sandbox, struct sandbox_waiter *waiter);
+/* Counted from now. -ERANGE above the ceiling, which also bounds its whole life. */
+int sandbox_set_lifetime(struct sandbox *sandbox, uint64_t lifetime_ms, struct error *err);
+/* Lengthens it as far towards that as the ceiling allows, and never shortens it. */
+void sandbox_prolong(struct sandbox *sandbox, uint64_t lifetime_ms);
+const struct sandbox_info *sandbox_info(const struct sandbox *sandbox);
+/* For every command there, from now on. */
+void sandbox_set_variable(struct sandbox *sandbox, const char *name, const char *value);

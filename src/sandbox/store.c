@@ -1,0 +1,176 @@
+/* The embedded store: SQLite in WAL mode, used by one thread. */
+#include "sandbox/store.h"
+
+#include <sqlite3.h>
+#include <stdio.h>
+
+#include "base/alloc.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "base/worker.h"
+
+/* Entry N takes the schema from version N to N + 1. Entries are only ever added. */
+static const char *const migrations[] = {
+	"CREATE TABLE sandboxes ("
+	"  id TEXT PRIMARY KEY, template TEXT NOT NULL, metadata TEXT NOT NULL,"
+	"  started_ms INTEGER NOT NULL, ends_ms INTEGER NOT NULL) WITHOUT ROWID",
+};
+
+struct store {
+	sqlite3 *db;
+	sqlite3_stmt *put, *delete;
+	struct worker *worker;
+};
+
+struct change {
+	struct job job;
+	struct store *store;
+	char *id, *template_name, *metadata; /* a deletion has only the first */
+	uint64_t started_ms, ends_ms;
+	store_done_fn *done;
+	void *owner;
+	struct error err;
+};
+
+static int fail(const struct store *store, struct error *err)
+{
+	return error_set(err, sqlite3_errcode(store->db) == SQLITE_FULL ? -ENOSPC : -EIO,
+			 "the store failed: %s", sqlite3_errmsg(store->db));
+}
+
+static bool run(const struct store *store, const char *sql)
+{
+	return sqlite3_exec(store->db, sql, NULL, NULL, NULL) == SQLITE_OK;
+}
+
+static int migrate(struct store *store, struct error *err)
+{
+	sqlite3_stmt *query = NULL;
+	int version = -1;
+
+	if (sqlite3_prepare_v2(store->db, "PRAGMA user_version", -1, &query, NULL) == SQLITE_OK &&
+	    sqlite3_step(query) == SQLITE_ROW)
+		version = sqlite3_column_int(query, 0);
+	int r = version < 0 ? fail(store, err) : 0;
+	sqlite3_finalize(query);
+	if (version > (int)ARRAY_LEN(migrations))
+		return error_set(err, -ENOTSUP,
+				 "a newer hutch wrote this store (schema %d); upgrade, or set "
+				 "HUTCH_HOME to another folder",
+				 version);
+	for (; r == 0 && version < (int)ARRAY_LEN(migrations); version++) {
+		AUTO_FREE char *step = xformat("BEGIN; %s; PRAGMA user_version = %d; COMMIT",
+					       migrations[version], version + 1);
+
+		r = run(store, step) ? 0 : fail(store, err);
+	}
+	return r;
+}
+
+static int prepare(struct store *store, const char *path, size_t *forgotten, struct error *err)
+{
+	/* A sandbox does not survive a power cut, so its record need not wait for the disk. */
+	if (sqlite3_open(path, &store->db) != SQLITE_OK ||
+	    !run(store, "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL"))
+		return fail(store, err);
+	int r = migrate(store, err);
+	if (r < 0)
+		return r;
+	if (!run(store, "DELETE FROM sandboxes"))
+		return fail(store, err);
+	*forgotten = (size_t)sqlite3_changes(store->db);
+	if (sqlite3_prepare_v2(store->db, "REPLACE INTO sandboxes VALUES (?, ?, ?, ?, ?)", -1,
+			       &store->put, NULL) != SQLITE_OK ||
+	    sqlite3_prepare_v2(store->db, "DELETE FROM sandboxes WHERE id = ?", -1, &store->delete,
+			       NULL) != SQLITE_OK)
+		return fail(store, err);
+	r = worker_new(&store->worker);
+	return r < 0 ? error_sys(err, r, "cannot start a thread") : 0;
+}
+
+int store_open(const char *folder, struct store **out, size_t *forgotten, struct error *err)
+{
+	AUTO_FREE char *path = path_resolve(folder, "store.db");
+	struct store *store = NEW(struct store);
+	int r = prepare(store, path, forgotten, err);
+
+	if (r < 0) {
+		error_prefix(err, "%s", path);
+		store_close(store);
+		return r;
+	}
+	*out = store;
+	return 0;
+}
+
+void store_close(struct store *store)
+{
+	if (!store)
+		return;
+	worker_free(store->worker);
+	sqlite3_finalize(store->put);
+	sqlite3_finalize(store->delete);
+	sqlite3_close(store->db);
+	free(store);
+}
+
+static void apply(struct job *job)
+{
+	struct change *change = CONTAINER_OF(job, struct change, job);
+	sqlite3_stmt *statement = change->metadata ? change->store->put : change->store->delete;
+
+	sqlite3_bind_text(statement, 1, change->id, -1, SQLITE_STATIC);
+	if (change->metadata) {
+		sqlite3_bind_text(statement, 2, change->template_name, -1, SQLITE_STATIC);
+		sqlite3_bind_text(statement, 3, change->metadata, -1, SQLITE_STATIC);
+		sqlite3_bind_int64(statement, 4, (sqlite3_int64)change->started_ms);
+		sqlite3_bind_int64(statement, 5, (sqlite3_int64)change->ends_ms);
+	}
+	if (sqlite3_step(statement) != SQLITE_DONE)
+		fail(change->store, &change->err);
+	sqlite3_reset(statement);
+	sqlite3_clear_bindings(statement);
+}
+
+static void report(struct job *job)
+{
+	struct change *change = CONTAINER_OF(job, struct change, job);
+
+	if (change->done)
+		change->done(change->owner, change->err.code ? &change->err : NULL);
+	else if (change->err.code)
+		log_line("%s", change->err.text);
+	free(change->id);
+	free(change->template_name);
+	free(change->metadata);
+	free(change);
+}
+
+static struct change *change_new(struct store *store, const char *id)
+{
+	struct change *change = NEW(struct change);
+
+	change->job = (struct job){ .run = apply, .done = report };
+	change->store = store;
+	change->id = xstrdup(id);
+	return change;
+}
+
+void store_put(struct store *store, const struct sandbox_record *record, store_done_fn *done,
+	       void *owner)
+{
+	struct change *change = change_new(store, record->id);
+
+	change->template_name = xstrdup(record->template_name);
+	change->metadata = xstrdup(record->metadata);
+	change->started_ms = record->started_ms;
+	change->ends_ms = record->ends_ms;
+	change->done = done;
+	change->owner = owner;
+	worker_submit(store->worker, &change->job);
+}
+
+void store_delete(struct store *store, const char *id)
+{
+	worker_submit(store->worker, &change_new(store, id)->job);
+}

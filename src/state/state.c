@@ -1,0 +1,244 @@
+#include "state/state.h"
+
+#include <linux/magic.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "base/tree.h"
+
+#define STATE_FORMAT 1
+#define STORES "stores"
+#define MAIN_STORE "main"
+#define PRIVATE_PREFIX "private-"
+#define LAYERS "sandboxes"
+#define ADDRESS "address"
+#define KEY_FILE "api-key"
+
+char *state_locate(const struct strv *env, const char *cwd, const char *home)
+{
+	const char *named = env_get(env, "HUTCH_HOME"), *xdg = env_get(env, "XDG_STATE_HOME");
+
+	if (named && *named)
+		return path_resolve(cwd, named);
+	return xdg && xdg[0] == '/' ? path_resolve(xdg, "hutch")
+				    : path_resolve(home, ".local/state/hutch");
+}
+
+static bool is_network_file_system(int fd)
+{
+	/* NFS, SMB in three versions, Ceph, AFS in two, 9P, Lustre, GPFS, BeeGFS, and FUSE. */
+	static const uint32_t types[] = {
+		NFS_SUPER_MAGIC, SMB_SUPER_MAGIC, 0xff534d42, 0xfe534d42, 0x00c36400, AFS_SUPER_MAGIC,
+		AFS_FS_MAGIC,	 V9FS_MAGIC,	  0x0bd00bd0, 0x47504653, 0x19830326, 0x65735546,
+	};
+	struct statfs fs = { 0 };
+
+	fstatfs(fd, &fs);
+	ARRAY_EACH(type, types) {
+		if ((uint32_t)fs.f_type == *type)
+			return true;
+	}
+	return false;
+}
+
+static int check_format(int fd, const char *path, bool create, struct error *err)
+{
+	AUTO_FREE char *line = xformat("%d\n", STATE_FORMAT);
+	uint64_t format = 0;
+
+	if (faccessat(fd, "format", F_OK, 0) < 0 && create) {
+		int r = file_replace(fd, "format", span_of(line));
+
+		return r < 0 ? error_sys(err, r, "cannot write to the state folder %s", path) : 0;
+	}
+	if (!file_read_number(fd, "format", "", &format) || format != STATE_FORMAT)
+		return error_set(err, -ENOTSUP,
+				 "the state folder %s is not in format %d; use the version of hutch "
+				 "that wrote it, or set HUTCH_HOME to another folder",
+				 path, STATE_FORMAT);
+	return 0;
+}
+
+static int open_folder(struct state *state, struct error *err)
+{
+	int r = path_make_folders(state->path, 0700);
+	struct stat st;
+
+	if (r == 0)
+		r = state->fd = fd_open(AT_FDCWD, state->path, O_RDONLY | O_DIRECTORY, 0);
+	if (r < 0)
+		return error_sys(err, r, "set HUTCH_HOME to a folder of your own; cannot use %s",
+				 state->path);
+	if (fstat(state->fd, &st) < 0 || st.st_uid != geteuid())
+		return error_set(err, -EPERM,
+				 "the state folder %s is another user's; set HUTCH_HOME to your own",
+				 state->path);
+	if (is_network_file_system(state->fd))
+		return error_set(err, -ENOTSUP,
+				 "the state folder %s is on a network or FUSE file system, where locks "
+				 "and overlays cannot be relied on; set HUTCH_HOME to a local folder",
+				 state->path);
+	return 0;
+}
+
+static void make_key(char key[API_KEY_SIZE])
+{
+	char digits[API_KEY_SIZE - 4];
+
+	text_random(digits, sizeof(digits), ALPHABET_HEX);
+	snprintf(key, API_KEY_SIZE, "e2b_%s", digits);
+}
+
+static int read_key(int fd, const char *path, char key[API_KEY_SIZE], struct error *err)
+{
+	AUTO_BUF struct buf text = { 0 };
+	int r = file_read(fd, KEY_FILE, &text, KIB);
+
+	if (r < 0)
+		return error_sys(err, r, "cannot read %s/" KEY_FILE, path);
+	const char *line = buf_string(&text);
+	if (strncmp(line, "e2b_", 4) != 0 || strspn(line + 4, ALPHABET_HEX) != API_KEY_SIZE - 5)
+		return error_set(err, -EINVAL,
+				 "%s/" KEY_FILE " is damaged; remove it, and a new key will be made",
+				 path);
+	snprintf(key, API_KEY_SIZE, "%.*s", (int)API_KEY_SIZE - 1, line);
+	return 0;
+}
+
+static int establish_key(struct state *state, struct error *err)
+{
+	int r = state->private ? -ENOENT : read_key(state->fd, state->path, state->api_key, err);
+
+	if (r != -ENOENT)
+		return r;
+	make_key(state->api_key);
+	AUTO_FREE char *line = xformat("%s\n", state->api_key);
+	r = state->private ? 0 : file_replace(state->fd, KEY_FILE, span_of(line));
+	return r < 0 ? error_sys(err, r, "cannot save the API key in %s", state->path) : 0;
+}
+
+static int lock_store(int stores_fd, const char *name)
+{
+	AUTO_CLOSE int fd = fd_open(stores_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW, 0);
+
+	if (fd < 0)
+		return fd;
+	return flock(fd, LOCK_EX | LOCK_NB) < 0 ? last_errno() : TAKE_FD(fd);
+}
+
+/* Their sandboxes' files are not ours to remove, but the isolation level's. */
+static void inherit_abandoned(const struct state *state, int stores_fd)
+{
+	AUTO_DIR DIR *stores = dir_open(stores_fd, ".");
+
+	for (struct dirent *entry; (entry = dir_next(stores));) {
+		if (strncmp(entry->d_name, PRIVATE_PREFIX, strlen(PRIVATE_PREFIX)) != 0)
+			continue;
+		AUTO_CLOSE int fd = lock_store(stores_fd, entry->d_name);
+		AUTO_FREE char *heir = xformat(LAYERS "/%s", entry->d_name);
+
+		if (fd >= 0 && (renameat(fd, LAYERS, state->store_fd, heir) == 0 || errno == ENOENT))
+			tree_remove(stores_fd, entry->d_name);
+	}
+}
+
+static int open_store(struct state *state, struct error *err)
+{
+	char unique[13];
+
+	text_random(unique, sizeof(unique), ALPHABET_ID);
+	AUTO_FREE char *name = state->private ? xformat(PRIVATE_PREFIX "%s", unique)
+					      : xstrdup(MAIN_STORE);
+	state->store_path = xformat("%s/" STORES "/%s", state->path, name);
+
+	int r = path_make_folders(state->store_path, 0700);
+	AUTO_CLOSE int stores_fd = fd_open(state->fd, STORES, O_RDONLY | O_DIRECTORY, 0);
+	if (r == 0)
+		r = state->store_fd = lock_store(stores_fd, name);
+	if (r == -EWOULDBLOCK)
+		return error_set(err, r,
+				 "another server is using the state folder %s; stop it, or set "
+				 "HUTCH_HOME to another folder",
+				 state->path);
+	if (r >= 0 && mkdirat(state->store_fd, LAYERS, 0700) < 0 && errno != EEXIST)
+		r = last_errno();
+	if (r < 0)
+		return error_sys(err, r, "cannot use %s", state->store_path);
+	unlinkat(state->store_fd, ADDRESS, 0);
+	inherit_abandoned(state, stores_fd);
+	return 0;
+}
+
+int state_open(struct state *state, const char *path, bool private, struct error *err)
+{
+	*state = (struct state){ .path = xstrdup(path), .fd = -1, .store_fd = -1, .private = private };
+
+	int r = open_folder(state, err);
+	if (r < 0)
+		return r;
+	/* Servers start one at a time, so that none takes another's new store for abandoned. */
+	flock(state->fd, LOCK_EX);
+	r = check_format(state->fd, path, true, err);
+	if (r == 0)
+		r = open_store(state, err);
+	if (r == 0)
+		r = establish_key(state, err);
+	flock(state->fd, LOCK_UN);
+	return r;
+}
+
+void state_done(struct state *state)
+{
+	if (!state->path)
+		return;
+	if (state->store_fd >= 0) {
+		unlinkat(state->store_fd, ADDRESS, 0);
+		/* If a sandbox's files are still there, the next server inherits them. */
+		if (state->private && unlinkat(state->store_fd, LAYERS, AT_REMOVEDIR) == 0)
+			tree_remove(AT_FDCWD, state->store_path);
+	}
+	fd_close(&state->store_fd);
+	fd_close(&state->fd);
+	free(state->store_path);
+	free(state->path);
+	explicit_bzero(state, sizeof(*state));
+}
+
+char *state_layers_path(const struct state *state)
+{
+	return path_resolve(state->store_path, LAYERS);
+}
+
+int state_announce(const struct state *state, const char *authority, struct error *err)
+{
+	int r = file_replace(state->store_fd, ADDRESS, span_of(authority));
+
+	return r < 0 ? error_sys(err, r, "cannot write to %s", state->store_path) : 0;
+}
+
+int state_find_server(const char *path, char **authority, char key[API_KEY_SIZE], struct error *err)
+{
+	AUTO_CLOSE int fd = fd_open(AT_FDCWD, path, O_RDONLY | O_DIRECTORY, 0);
+	AUTO_BUF struct buf address = { 0 };
+
+	/* Our probe takes the store's lock for a moment, which a starting server must not see. */
+	flock(fd, LOCK_EX);
+	AUTO_CLOSE int probe_fd = lock_store(fd, STORES "/" MAIN_STORE);
+	if (probe_fd != -EWOULDBLOCK ||
+	    file_read(fd, STORES "/" MAIN_STORE "/" ADDRESS, &address, KIB) < 0)
+		return error_set(err, -ENOENT,
+				 "no server is running with the state folder %s; start one with "
+				 "`hutch serve`",
+				 path);
+	int r = check_format(fd, path, false, err);
+	if (r == 0 && (r = read_key(fd, path, key, err)) == 0)
+		*authority = span_dup(buf_span(&address));
+	return r;
+}

@@ -1,0 +1,33 @@
+/* The state folder, and the server's own part of it. docs/architecture.md has the layout. */
+#pragma once
+
+#include "base/error.h"
+#include "base/strv.h"
+
+#define API_KEY_SIZE (sizeof("e2b_") + 40)
+
+struct state {
+	char *path;
+	int fd;
+	char api_key[API_KEY_SIZE];
+	/* The server's own folder, locked for as long as this is open. */
+	char *store_path;
+	int store_fd;
+	bool private;
+};
+
+/* $HUTCH_HOME, or its default. On the heap. */
+char *state_locate(const struct strv *env, const char *cwd, const char *home);
+/*
+ * Creates what is missing. A private store has a key of its own and is removed at the end; of the
+ * other kind there is one. Afterwards, even on failure, state_done() is due.
+ */
+int state_open(struct state *state, const char *path, bool private, struct error *err);
+void state_done(struct state *state);
+/* The folder for the sandboxes' files, which now also holds those that killed servers left. */
+char *state_layers_path(const struct state *state);
+
+/* Tells `hutch env` where the server listens. */
+int state_announce(const struct state *state, const char *authority, struct error *err);
+/* The other side of that. `authority` is HOST:PORT, on the heap. */
+int state_find_server(const char *path, char **authority, char key[API_KEY_SIZE], struct error *err);
