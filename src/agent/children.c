@@ -37,7 +37,7 @@ int children_init(void)
 }
 
 void child_watch_start(struct child_watch *watch, pid_t pid,
-		       void (*exited)(struct child_watch *, int, const struct rusage *))
+                       void (*exited)(struct child_watch *, int, const struct rusage *))
 {
 	child_watch_stop(watch);
 	watch->pid = pid;

@@ -15,5 +15,5 @@ struct child_watch {
 int children_init(void);
 /* The watch stops by itself before `exited` is called. */
 void child_watch_start(struct child_watch *watch, pid_t pid,
-		       void (*exited)(struct child_watch *, int, const struct rusage *));
+                       void (*exited)(struct child_watch *, int, const struct rusage *));
 void child_watch_stop(struct child_watch *watch);

@@ -75,7 +75,7 @@ static void on_exited(struct child_watch *watch, int status, const struct rusage
 	field_add_number(&command->outcome, FIELD_STATUS, (uint64_t)status);
 	field_add_number(&command->outcome, FIELD_PEAK_MEMORY, (uint64_t)usage->ru_maxrss * KIB);
 	field_add_number(&command->outcome, FIELD_CPU_US,
-			 microseconds(usage->ru_utime) + microseconds(usage->ru_stime));
+	                 microseconds(usage->ru_utime) + microseconds(usage->ru_stime));
 	if (!command->output || output_await_end(command->output, conclude, command))
 		conclude(command);
 	else
@@ -112,19 +112,21 @@ static int open_terminal(struct span fields, struct launch *launch, int *master_
 		return *master_fd;
 	if (ioctl(*master_fd, TIOCSPTLCK, &locked) < 0 || ioctl(*master_fd, TIOCSWINSZ, &size) < 0)
 		return last_errno();
-	/* The host's terminal then keeps its own modes, and would translate newlines a second time. */
+	/* The host's terminal then keeps its own modes, and would translate newlines a second time.
+	 */
 	if (!(field_number(fields, FIELD_FLAGS, 0) & SPAWN_TERMINAL_IN) &&
 	    tcgetattr(*master_fd, &modes) == 0) {
 		modes.c_oflag &= ~(tcflag_t)OPOST;
 		tcsetattr(*master_fd, TCSANOW, &modes);
 	}
 	launch->terminal_fd = ioctl(*master_fd, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
-	return launch->terminal_fd < 0 ? last_errno() : user_adopt(&launch->user, launch->terminal_fd);
+	return launch->terminal_fd < 0 ? last_errno()
+	                               : user_adopt(&launch->user, launch->terminal_fd);
 }
 
 /* Adds what it opens to the request's descriptors, which are closed once the child has them. */
 static int connect_stdio(struct command *command, struct frame *request, struct launch *launch,
-			 int *master_fd)
+                         int *master_fd)
 {
 	uint64_t flags = field_number(request->body, FIELD_FLAGS, 0);
 	size_t passed = request->fds.count, used = 0;
@@ -157,7 +159,7 @@ static struct launch_result start(struct command *command, const struct launch *
 	command->pid = result.pid;
 	if (result.code == 0)
 		child_watch_start(&command->child, sole ? result.pid : command->supervisor.pid,
-				  on_exited);
+		                  on_exited);
 	return result;
 }
 
@@ -199,7 +201,7 @@ void command_spawn(struct stream *stream, struct frame *request)
 	result.code = connect_stdio(command, request, &launch, &master_fd);
 	if (result.code == 0)
 		result = start(command, &launch,
-			       field_number(request->body, FIELD_FLAGS, 0) & SPAWN_SOLE);
+		               field_number(request->body, FIELD_FLAGS, 0) & SPAWN_SOLE);
 	if (result.code < 0) {
 		launch_explain(&launch, result, &err);
 		refuse(stream, result.stage, &err);
@@ -229,7 +231,8 @@ static struct command *find(struct span fields)
 	LIST_EACH(link, &commands) {
 		struct command *command = CONTAINER_OF(link, struct command, link);
 
-		if (by_tag ? command->tag && span_is(tag, command->tag) : pid == (uint64_t)command->pid)
+		if (by_tag ? command->tag && span_is(tag, command->tag)
+		           : pid == (uint64_t)command->pid)
 			return command;
 	}
 	return NULL;
@@ -255,6 +258,6 @@ void command_list(struct stream *stream, struct frame *request)
 {
 	LIST_EACH(link, &commands)
 		stream_send(stream, FRAME_ENTRY,
-			    buf_span(&CONTAINER_OF(link, struct command, link)->description));
+		            buf_span(&CONTAINER_OF(link, struct command, link)->description));
 	stream_finish(stream, SPAN(""));
 }

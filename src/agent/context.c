@@ -40,7 +40,7 @@ static void advance(struct context *context);
 static struct cell *first_waiting(struct context *context)
 {
 	return list_empty(&context->cells) ? NULL
-					   : CONTAINER_OF(context->cells.next, struct cell, link);
+	                                   : CONTAINER_OF(context->cells.next, struct cell, link);
 }
 
 static void cell_free(struct cell *cell)
@@ -101,7 +101,8 @@ static int start_kernel(struct context *context, struct cell *cell, struct error
 	int warm_fd, r = launch_parse(&launch, fields, err);
 
 	if (r == 0)
-		r = kernel_new(&launch, warm ? &warm_fd : NULL, &ops, context, &context->kernel, err);
+		r = kernel_new(&launch, warm ? &warm_fd : NULL, &ops, context, &context->kernel,
+		               err);
 	if (r < 0)
 		return r;
 	context->state = warm ? CONTEXT_AWAITING_WARM : CONTEXT_AWAITING_COLD;

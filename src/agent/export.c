@@ -8,7 +8,8 @@
 
 #define DEPTH_MAX 64
 
-struct export {
+struct export
+{
 	struct stream *stream;
 	struct level {
 		DIR *dir;
@@ -59,7 +60,8 @@ static void visit(struct export *export, const struct level *level, const char *
 	if (fstatat(parent_fd, name, &st, AT_SYMLINK_NOFOLLOW) < 0)
 		r = last_errno();
 	else if (S_ISREG(st.st_mode))
-		r = export->file_fd = files_open_regular(parent_fd, name, O_RDONLY | O_NOFOLLOW, &st);
+		r = export->file_fd =
+			files_open_regular(parent_fd, name, O_RDONLY | O_NOFOLLOW, &st);
 	else if (S_ISDIR(st.st_mode) && (r = enter_level(export, parent_fd, name, path)) == 0)
 		return;
 

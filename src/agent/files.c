@@ -62,7 +62,7 @@ static void conclude(struct transfer *transfer, int code, const char *verb)
 
 	if (code == -EINVAL)
 		error_format(&err, code, false, "cannot %s %s: it is not a regular file", verb,
-			     transfer->path);
+		             transfer->path);
 	else
 		error_format(&err, code, true, "cannot %s %s", verb, transfer->path);
 	if (code < 0)
@@ -75,7 +75,7 @@ static void conclude(struct transfer *transfer, int code, const char *verb)
 
 /* NULL if the request was refused. */
 static struct transfer *transfer_new(struct stream *stream, struct span fields,
-				     const struct stream_ops *ops, struct user *user)
+                                     const struct stream_ops *ops, struct user *user)
 {
 	AUTO_FREE char *path = field_text(fields, FIELD_PATH);
 	struct error err = { -EINVAL, "a path is needed, shorter than 4096 bytes and with no NUL" };

@@ -32,14 +32,14 @@ static void update_interest(struct kernel *kernel)
 	bool congested = kernel->stream && stream_congested(kernel->stream);
 
 	watch_set(&kernel->socket,
-		  (congested ? 0 : EPOLLIN) | (buf_len(&kernel->out) > 0 ? EPOLLOUT : 0));
+	          (congested ? 0 : EPOLLIN) | (buf_len(&kernel->out) > 0 ? EPOLLOUT : 0));
 }
 
 static void send_pending(struct kernel *kernel)
 {
 	if (buf_len(&kernel->out) > 0 && watch_active(&kernel->socket)) {
 		ssize_t sent = socket_send(kernel->socket.fd, buf_span(&kernel->out),
-					   &kernel->out_fds, MSG_DONTWAIT);
+		                           &kernel->out_fds, MSG_DONTWAIT);
 		if (sent != -EAGAIN) {
 			fds_done(&kernel->out_fds);
 			buf_consume(&kernel->out, sent < 0 ? SIZE_MAX : (size_t)sent);
@@ -110,7 +110,7 @@ static bool receive(struct kernel *kernel)
 {
 	pid_t sender = 0;
 	ssize_t len = socket_receive(kernel->socket.fd, buf_reserve(&kernel->in, MESSAGE_MAX),
-				     MESSAGE_MAX, NULL, &sender, MSG_DONTWAIT);
+	                             MESSAGE_MAX, NULL, &sender, MSG_DONTWAIT);
 	struct span rest, body;
 	uint8_t type;
 
@@ -165,7 +165,7 @@ static int connect_kernel(struct kernel *kernel, struct launch *launch, int *the
 }
 
 int kernel_new(struct launch *launch, int *warm_fd, const struct kernel_ops *ops, void *owner,
-	       struct kernel **out, struct error *err)
+               struct kernel **out, struct error *err)
 {
 	struct launch_result result = { .stage = STAGE_PREPARE };
 	struct kernel *kernel = NEW(struct kernel);

@@ -27,7 +27,7 @@ struct kernel_ops {
  * Otherwise it runs the launch's program.
  */
 int kernel_new(struct launch *launch, int *warm_fd, const struct kernel_ops *ops, void *owner,
-	       struct kernel **out, struct error *err);
+               struct kernel **out, struct error *err);
 /* Kills the process, if it lives. Accepts NULL. */
 void kernel_free(struct kernel *kernel);
 

@@ -70,7 +70,8 @@ static int place_descriptors(const struct launch *launch)
 {
 	int moved[LAUNCH_FDS];
 
-	/* Ours on 0 to 2 are /dev/null. All move up first, as one may sit where another is going. */
+	/* Ours on 0 to 2 are /dev/null. All move up first, as one may sit where another is going.
+	 */
 	for (int i = 0; i < LAUNCH_FDS; i++) {
 		moved[i] = launch->fds[i] < 0 ? -1 : fcntl(launch->fds[i], F_DUPFD, LAUNCH_FDS);
 		if (launch->fds[i] >= 0 && moved[i] < 0)
@@ -120,7 +121,7 @@ static int search_and_execute(const struct attempt *attempt)
 		return execute(attempt, name);
 	while (span_take_item(&folders, ':', &folder)) {
 		if (snprintf(path, sizeof(path), "%.*s%s%s", (int)folder.len, folder.data,
-			     folder.len ? "/" : "", name) >= (int)sizeof(path))
+		             folder.len ? "/" : "", name) >= (int)sizeof(path))
 			continue;
 		int r = execute(attempt, path);
 		if (r == -EACCES && access(path, F_OK) == 0)
@@ -159,8 +160,8 @@ struct launch_result launch_run(const struct launch *launch)
 	script_argv[0] = "/bin/sh";
 	memcpy(script_argv + 1, launch->argv.items, (launch->argv.count + 1) * sizeof(char *));
 
-	pid_t pid = clone_on_stack(run_child, stack, sizeof(stack), CLONE_VM | CLONE_VFORK | SIGCHLD,
-				   &attempt);
+	pid_t pid = clone_on_stack(run_child, stack, sizeof(stack),
+	                           CLONE_VM | CLONE_VFORK | SIGCHLD, &attempt);
 	if (pid < 0)
 		attempt.result.code = last_errno();
 	/* The child's change of ids reset this for the memory that we shared. */
@@ -174,10 +175,11 @@ int launch_explain(const struct launch *launch, struct launch_result result, str
 	const char *name = launch->argv.items[0];
 
 	if (result.stage == STAGE_CWD)
-		return error_sys(err, result.code, "cannot enter the working folder %s", launch->cwd);
+		return error_sys(err, result.code, "cannot enter the working folder %s",
+		                 launch->cwd);
 	if (result.stage == STAGE_USER)
 		return error_sys(err, result.code, "cannot become the user %s",
-				 launch->user.account.name);
+		                 launch->user.account.name);
 	if (result.stage == STAGE_EXEC && result.code == -ENOENT && !strchr(name, '/'))
 		return error_set(err, result.code, "%s: command not found in the sandbox", name);
 	return error_sys(err, result.code, "cannot run %s", name);

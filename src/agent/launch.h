@@ -11,7 +11,8 @@ struct launch {
 	struct strv argv, env;
 	char *cwd;
 	struct user user;
-	/* Borrowed. They become descriptors 0 to 3; a negative one is /dev/null, or for 3, closed. */
+	/* Borrowed. They become descriptors 0 to 3; a negative one is /dev/null, or for 3, closed.
+	 */
 	int fds[LAUNCH_FDS];
 	int terminal_fd; /* if not negative, becomes the controlling terminal */
 };

@@ -23,8 +23,8 @@ static const struct route {
 	uint8_t type;
 	void (*handle)(struct stream *stream, struct frame *request);
 } routes[] = {
-	{ FRAME_SPAWN, command_spawn },	    { FRAME_SIGNAL, command_signal },
-	{ FRAME_LIST, command_list },	    { FRAME_READ_FILE, file_send },
+	{ FRAME_SPAWN, command_spawn },     { FRAME_SIGNAL, command_signal },
+	{ FRAME_LIST, command_list },       { FRAME_READ_FILE, file_send },
 	{ FRAME_WRITE_FILE, file_receive }, { FRAME_EXPORT, export_folder },
 	{ FRAME_EXECUTE, context_execute },
 };
@@ -87,7 +87,8 @@ int main(int argc, char **argv)
 	sigaddset(&harmless, SIGXFSZ);
 	sigprocmask(SIG_BLOCK, &harmless, NULL);
 
-	/* Once not dumpable, our memory and descriptors are closed to the guest, even to its root. */
+	/* Once not dumpable, our memory and descriptors are closed to the guest, even to its root.
+	 */
 	if (launch_init() < 0 || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 ||
 	    fcntl(AGENT_FD, F_SETFD, FD_CLOEXEC) < 0 || loop_init() < 0 || children_init() < 0)
 		return 125;

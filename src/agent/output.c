@@ -40,7 +40,7 @@ static ssize_t forward(struct lane *lane, size_t most)
 
 	if (len > 0 && lane->output->stream)
 		stream_send(lane->output->stream, lane->frame_type,
-			    (struct span){ bytes, (size_t)len });
+		            (struct span){ bytes, (size_t)len });
 	return len;
 }
 

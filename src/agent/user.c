@@ -23,7 +23,7 @@ int user_from_request(struct span fields, struct user *out, struct error *err)
 
 		if (!name || account_find(name, &out->account) < 0)
 			return error_set(err, -ESRCH, "the sandbox has no user '%.*s'",
-					 SPAN_SHOWN(given));
+			                 SPAN_SHOWN(given));
 	}
 	if (!can_change_ids()) {
 		out->creds = creds_powerless(getuid(), getgid(), false);
@@ -44,5 +44,5 @@ char *user_resolve_path(const struct user *user, const char *path)
 int user_adopt(const struct user *user, int fd)
 {
 	return can_change_ids() && fchown(fd, user->creds.uid, user->creds.gid) < 0 ? last_errno()
-										    : 0;
+	                                                                            : 0;
 }

@@ -8,11 +8,11 @@ int json_parse_object(struct span text, size_t flags, json_t **out, struct error
 {
 	json_error_t problem;
 	AUTO_JSON json_t *value = json_loadb(text.data ? text.data : "", text.len,
-					     flags | JSON_REJECT_DUPLICATES, &problem);
+	                                     flags | JSON_REJECT_DUPLICATES, &problem);
 
 	if (!value)
 		return error_set(err, -EINVAL, "bad JSON at line %d, column %d: %s", problem.line,
-				 problem.column, problem.text);
+		                 problem.column, problem.text);
 	if (!json_is_object(value))
 		return error_set(err, -EINVAL, "the JSON must be an object, in braces");
 	*out = TAKE_PTR(value);

@@ -19,7 +19,7 @@
 #endif
 #define UMOUNT_DETACH 2 /* <sys/mount.h> has it, but clashes with <linux/mount.h> */
 
-#define LANDLOCK_FS_REFER (1ULL << 13)	      /* ABI 2 */
+#define LANDLOCK_FS_REFER (1ULL << 13)        /* ABI 2 */
 #define LANDLOCK_FS_RESOLVE_UNIX (1ULL << 16) /* ABI 9 */
 #define LANDLOCK_ABI_RESOLVE_UNIX 9
 
@@ -38,7 +38,7 @@ static inline int sys_pidfd_kill(int pidfd, int signal)
 
 /* clone(), for a child that shares our memory and so needs a stack of its own. */
 static inline pid_t clone_on_stack(int (*run)(void *), char *stack, size_t size, int flags,
-				   void *argument)
+                                   void *argument)
 {
 #ifdef __SANITIZE_ADDRESS__
 	/* The last child never returned, so its frames are still marked. */

@@ -8,7 +8,8 @@
 
 #define ARRAY_LEN(array) (sizeof(array) / sizeof((array)[0]))
 #define ARRAY_EACH(item, array)                                                                    \
-	for (__typeof__(&(array)[0])(item) = (array); (item) < (array) + ARRAY_LEN(array); (item)++)
+	for (__typeof__ (&(array)[0])(item) = (array); (item) < (array) + ARRAY_LEN(array);        \
+	     (item)++)
 #define CONTAINER_OF(ptr, type, member) ((type *)(void *)((char *)(ptr)-offsetof(type, member)))
 
 #define MIN(a, b) ((a) < (b) ? (a) : (b))

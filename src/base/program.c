@@ -41,9 +41,9 @@ int program_find_libexec(char **out, struct error *err)
 	AUTO_FREE char *agent = path_resolve(libexec, "guest/hutch-agent");
 	if (access(agent, X_OK) < 0)
 		return error_errno(err,
-				   "hutch is not whole; install it with `cmake --install`, which "
-				   "puts libexec/ beside bin/: %s",
-				   agent);
+		                   "hutch is not whole; install it with `cmake --install`, which "
+		                   "puts libexec/ beside bin/: %s",
+		                   agent);
 	*out = TAKE_PTR(libexec);
 	return 0;
 }

@@ -113,7 +113,7 @@ static int open_at(int dir_fd, const char *name, bool listening)
 		return last_errno();
 	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/%s", dir_fd, name);
 	if (listening ? bind(fd, generic, sizeof(address)) < 0 || listen(fd, 16) < 0
-		      : connect(fd, generic, sizeof(address)) < 0)
+	              : connect(fd, generic, sizeof(address)) < 0)
 		return last_errno();
 	return TAKE_FD(fd);
 }

@@ -93,7 +93,7 @@ void text_add_base64(struct buf *out, struct span bytes)
 	for (size_t i = 0, at = 0; i < bytes.len; i += 3, at += 4) {
 		size_t left = bytes.len - i;
 		uint32_t group = (uint32_t)in[i] << 16 | (left > 1 ? (uint32_t)in[i + 1] << 8 : 0) |
-				 (left > 2 ? in[i + 2] : 0);
+		                 (left > 2 ? in[i + 2] : 0);
 
 		digits[at] = base64_digits[group >> 18];
 		digits[at + 1] = base64_digits[group >> 12 & 63];

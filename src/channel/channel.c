@@ -53,7 +53,7 @@ static void flush(struct channel *channel)
 {
 	while (watch_active(&channel->watch) && buf_len(&channel->out) > 0) {
 		ssize_t sent = socket_send(channel->watch.fd, buf_span(&channel->out),
-					   &channel->out_fds, MSG_DONTWAIT);
+		                           &channel->out_fds, MSG_DONTWAIT);
 		if (sent == -EAGAIN)
 			break;
 		fds_done(&channel->out_fds);
@@ -70,7 +70,7 @@ static void flush(struct channel *channel)
 }
 
 static void put(struct channel *channel, uint32_t stream, uint8_t type, struct span body,
-		struct fds *fds)
+                struct fds *fds)
 {
 	frame_add(&channel->out, stream, type, fds ? fds->count : 0, body);
 	while (fds && fds->count > 0)
@@ -159,7 +159,8 @@ static void send_queued(struct stream *stream)
 	struct span rest = buf_span(&stream->queue);
 	struct frame frame;
 
-	while (frame_take(&rest, SIZE_MAX, &frame) == 0 && try_put(stream, frame.type, frame.body)) {
+	while (frame_take(&rest, SIZE_MAX, &frame) == 0 &&
+	       try_put(stream, frame.type, frame.body)) {
 		buf_consume(&stream->queue, buf_len(&stream->queue) - rest.len);
 		rest = buf_span(&stream->queue);
 	}
@@ -202,7 +203,7 @@ void stream_pause(struct stream *stream, bool paused)
 }
 
 struct stream *stream_open(struct channel *channel, uint8_t type, struct span fields,
-			   struct fds *fds, const struct stream_ops *ops, void *owner)
+                           struct fds *fds, const struct stream_ops *ops, void *owner)
 {
 	if (channel->stream_count == CHANNEL_STREAMS_MAX || !watch_active(&channel->watch))
 		return NULL;
@@ -326,7 +327,8 @@ static int receive_frame(struct channel *channel, struct frame *frame, struct er
 	/* Frames for a stream that we have left were sent before the peer could know. */
 	if (!frame_is_request(frame->type))
 		return stream ? receive_on_stream(stream, frame, err) : 0;
-	if (!is_agent(channel) || stream || channel->stream_count >= 2 * (size_t)CHANNEL_STREAMS_MAX)
+	if (!is_agent(channel) || stream ||
+	    channel->stream_count >= 2 * (size_t)CHANNEL_STREAMS_MAX)
 		return error_set(err, -EPROTO, "a request that it may not make");
 	channel->ops->request(channel->owner, stream_new(channel, frame->stream), frame);
 	return 0;
@@ -360,7 +362,7 @@ static int receive_frames(struct channel *channel, struct error *err)
 static int receive(struct channel *channel, struct error *err)
 {
 	ssize_t len = socket_receive(channel->watch.fd, buf_reserve(&channel->in, READ_SIZE),
-				     READ_SIZE, &channel->in_fds, NULL, MSG_DONTWAIT);
+	                             READ_SIZE, &channel->in_fds, NULL, MSG_DONTWAIT);
 	if (len == -EAGAIN)
 		return 0;
 	if (len <= 0)
@@ -370,7 +372,7 @@ static int receive(struct channel *channel, struct error *err)
 	int r = receive_frames(channel, err);
 	if (r < 0)
 		error_prefix(err, "the %s broke the protocol",
-			     is_agent(channel) ? "host" : "sandbox's agent");
+		             is_agent(channel) ? "host" : "sandbox's agent");
 	return r;
 }
 

@@ -26,7 +26,8 @@ struct stream_ops {
 struct channel_ops {
 	/* For the host, optional: the agent has answered. */
 	void (*ready)(void *owner);
-	/* For the agent: a new stream, to be bound or finished. Without it, this is the host's end. */
+	/* For the agent: a new stream, to be bound or finished. Without it, this is the host's end.
+	 */
 	void (*request)(void *owner, struct stream *stream, struct frame *frame);
 	/* -EPIPE if the peer left. The owner must free the channel, now or later. */
 	void (*failed)(void *owner, const struct error *err);
@@ -39,7 +40,7 @@ void channel_free(struct channel *channel);
 
 /* Sends a request, taking over `fds` (which may be NULL). NULL if too many streams are open. */
 struct stream *stream_open(struct channel *channel, uint8_t type, struct span fields,
-			   struct fds *fds, const struct stream_ops *ops, void *owner);
+                           struct fds *fds, const struct stream_ops *ops, void *owner);
 void stream_bind(struct stream *stream, const struct stream_ops *ops, void *owner);
 
 /* Always accepts, cutting data into frames. A sender of much should stop while congested. */

@@ -104,7 +104,7 @@ uint64_t field_number(struct span fields, uint8_t tag, uint64_t fallback)
 	uint64_t number;
 
 	return field_find(fields, tag, &value) && span_take_be64(&value, &number) ? number
-										  : fallback;
+	                                                                          : fallback;
 }
 
 char *field_text(struct span fields, uint8_t tag)
@@ -138,5 +138,5 @@ int field_error(struct span fields, struct error *err)
 		return 0;
 	field_find(fields, FIELD_MESSAGE, &message);
 	return error_set(err, code < 4096 ? -(int)code : -EIO, "%.*s",
-			 (int)MIN(message.len, sizeof(err->text)), message.data);
+	                 (int)MIN(message.len, sizeof(err->text)), message.data);
 }

@@ -14,12 +14,12 @@
 enum frame_type {
 	/* On stream 0, first in each direction: VERSION, ID. Ends the streams of an earlier ID. */
 	FRAME_HELLO = 1,
-	FRAME_CREDIT = 2, /* a 32-bit count of bytes that the peer may send in addition */
-	FRAME_CANCEL = 3, /* the host has left the stream */
-	FRAME_DONE = 4,	  /* the agent's last word: ERRNO and MESSAGE, or the request's results */
-	FRAME_END = 5,	  /* no more DATA follows */
-	FRAME_STARTED = 6,	 /* PID; carries the terminal's master, if one was asked for */
-	FRAME_ENTRY = 7,	 /* describes a file, whose DATA follows, or a process */
+	FRAME_CREDIT = 2,  /* a 32-bit count of bytes that the peer may send in addition */
+	FRAME_CANCEL = 3,  /* the host has left the stream */
+	FRAME_DONE = 4,    /* the agent's last word: ERRNO and MESSAGE, or the request's results */
+	FRAME_END = 5,     /* no more DATA follows */
+	FRAME_STARTED = 6, /* PID; carries the terminal's master, if one was asked for */
+	FRAME_ENTRY = 7,   /* describes a file, whose DATA follows, or a process */
 	FRAME_KERNEL_WANTED = 8, /* carries a socket, on which a warm kernel may report */
 
 	/* Raw bytes, sent against credit. */
@@ -54,7 +54,7 @@ enum field_tag {
 	FIELD_PATH = 14,
 	FIELD_MODE = 15,
 	FIELD_SIZE = 16,
-	FIELD_STAGE = 17,	/* enum spawn_stage: where a spawn failed */
+	FIELD_STAGE = 17,       /* enum spawn_stage: where a spawn failed */
 	FIELD_PEAK_MEMORY = 18, /* of the largest process, in bytes */
 	FIELD_CPU_US = 19,
 	FIELD_ROWS = 20,

@@ -10,4 +10,4 @@
 char *client_domain(const char *authority);
 /* `current` is the environment that the variables will be added to. */
 void client_env_build(const char *authority, const char *api_key, const struct strv *current,
-		      struct strv *out);
+                      struct strv *out);

@@ -55,7 +55,7 @@ static void print_help(const struct syntax *syntax)
 }
 
 static int refuse_flag(const struct syntax *syntax, const char *word, struct span name,
-		       struct error *err)
+                       struct error *err)
 {
 	const struct policy_field *field = policy_guess_field(name);
 	const char *guess = field ? field->name : NULL;
@@ -72,7 +72,7 @@ static int refuse_flag(const struct syntax *syntax, const char *word, struct spa
 
 /* Consumes one flag and its value. */
 static int take_flag(const struct syntax *syntax, char ***args, struct settings *settings,
-		     struct error *err)
+                     struct error *err)
 {
 	const char *word = *(*args)++, *equals = strchr(word, '=');
 	struct span name = span_head(span_of(word), equals ? (size_t)(equals - word) : SIZE_MAX);
@@ -125,7 +125,8 @@ static int apply(struct policy *policy, const struct settings *settings, struct 
 	for (size_t i = 0; r == 0 && i < settings->count; i++) {
 		const struct setting *setting = &settings->items[i];
 
-		if (setting->field && (r = policy_set(policy, setting->field, setting->value, err)) < 0)
+		if (setting->field &&
+		    (r = policy_set(policy, setting->field, setting->value, err)) < 0)
 			error_prefix(err, "--%s", setting->field->name);
 	}
 	return r;
@@ -144,7 +145,8 @@ static int gather_context(struct invocation *out, enum policy_user user, struct 
 	out->home = path_resolve("/", home);
 	out->cwd = getcwd(NULL, 0);
 	if (!out->cwd || out->cwd[0] != '/')
-		return error_errno(err, "cannot find the current folder; change to one that exists");
+		return error_errno(err,
+		                   "cannot find the current folder; change to one that exists");
 	sysinfo(&host);
 	out->context = (struct policy_context){
 		user, out->cwd, out->home, &out->env, (uint64_t)host.totalram * host.mem_unit,
@@ -154,7 +156,7 @@ static int gather_context(struct invocation *out, enum policy_user user, struct 
 }
 
 int invocation_check_host_path(const struct invocation *invocation, const char *path,
-			       struct error *err)
+                               struct error *err)
 {
 	const char *cwd = invocation->cwd;
 	AUTO_FREE char *existing = xstrdup(path);
@@ -171,14 +173,14 @@ int invocation_check_host_path(const struct invocation *invocation, const char *
 	}
 	if (real && !path_within(real, cwd))
 		return error_set(err, -ELOOP,
-				 "a link leads %s out of the current folder, to %s; name that path "
-				 "if you mean it",
-				 existing, real);
+		                 "a link leads %s out of the current folder, to %s; name that path "
+		                 "if you mean it",
+		                 existing, real);
 	return 0;
 }
 
 int invocation_parse(struct invocation *out, const struct syntax *syntax, char **args,
-		     struct error *err)
+                     struct error *err)
 {
 	struct settings settings = { 0 };
 	int r = 0;

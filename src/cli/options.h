@@ -1,4 +1,5 @@
-/* The command line of a subcommand that takes a policy: its own options, policy flags, a command. */
+/* The command line of a subcommand that takes a policy: its own options, policy flags, a command.
+ */
 #pragma once
 
 #include "policy/policy.h"
@@ -30,7 +31,7 @@ struct invocation {
  * even on failure, invocation_done() is due.
  */
 int invocation_parse(struct invocation *out, const struct syntax *syntax, char **args,
-		     struct error *err);
+                     struct error *err);
 void invocation_done(struct invocation *invocation);
 #define AUTO_INVOCATION CLEANUP(invocation_done)
 
@@ -39,6 +40,6 @@ void invocation_done(struct invocation *invocation);
  * that folder writable, or whoever wrote the repository, may have planted it.
  */
 int invocation_check_host_path(const struct invocation *invocation, const char *path,
-			       struct error *err);
+                               struct error *err);
 /* Keeps a descriptor that the caller closed from being reused as stdin, stdout or stderr. */
 void process_prepare(void);

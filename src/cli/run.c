@@ -118,7 +118,8 @@ static int on_command_frame(void *owner, struct frame *frame)
 		result->has_status = true;
 		result->status = (int)(field_number(frame->body, FIELD_STATUS, SIGKILL) & 0xffff);
 		result->cpu_us = field_number(frame->body, FIELD_CPU_US, 0);
-		result->largest_process = field_number(frame->body, FIELD_PEAK_MEMORY, 0) & INT64_MAX;
+		result->largest_process =
+			field_number(frame->body, FIELD_PEAK_MEMORY, 0) & INT64_MAX;
 	}
 	wind_down(run);
 	return 0;
@@ -152,18 +153,19 @@ static void on_connected(void *owner, int channel_fd)
 		field_add_text(&fields, FIELD_ARG, *word);
 	field_add_list(&fields, FIELD_ENV, &env);
 	field_add_text(&fields, FIELD_CWD,
-		       run->cwd_shown ? run->invocation.cwd : env_get(&run->isolation->env, "HOME"));
+	               run->cwd_shown ? run->invocation.cwd
+	                              : env_get(&run->isolation->env, "HOME"));
 	run_stdio_describe(&run->stdio, &fields, SPAWN_SOLE);
 
 	run->state = RUN_RUNNING;
 	run->channel = channel_new(channel_fd, &channel_ops, run);
 	if (buf_len(&fields) <= FRAME_REQUEST_MAX) {
 		run->command = stream_open(run->channel, FRAME_SPAWN, buf_span(&fields),
-					   &run->stdio.guest_ends, &ops, run);
+		                           &run->stdio.guest_ends, &ops, run);
 		return;
 	}
 	error_format(&run->result.failure, -E2BIG, false,
-		     "the command and its variables are larger than 4M; pass data in a file");
+	             "the command and its variables are larger than 4M; pass data in a file");
 	wind_down(run);
 }
 
@@ -228,13 +230,13 @@ static void on_signal(struct watch *watch, uint32_t events)
 	}
 }
 
-static const int handled_signals[] = { SIGINT,	SIGTERM, SIGHUP,   SIGQUIT,
-				       SIGUSR1, SIGUSR2, SIGWINCH, 0 };
+static const int handled_signals[] = { SIGINT,  SIGTERM, SIGHUP,   SIGQUIT,
+	                               SIGUSR1, SIGUSR2, SIGWINCH, 0 };
 
 static int start(struct run *run, struct error *err)
 {
 	static const struct machine_events events = { on_connected, on_measured, on_stopped,
-						      on_removed };
+		                                      on_removed };
 	const struct policy *policy = &run->invocation.policy;
 	const struct machine_spec spec = { "run", policy->limits, &events, run };
 	int r = run_setting_show_cwd(&run->invocation, &run->cwd_shown, err);
@@ -242,7 +244,8 @@ static int start(struct run *run, struct error *err)
 	if (r < 0 || (r = isolation_open_for_run(policy, &run->isolation, err)) < 0 ||
 	    (r = run_out_init(&run->out, &run->invocation, err)) < 0)
 		return r;
-	if ((r = loop_init()) < 0 || (r = watch_signals(&run->signals, handled_signals, on_signal)) < 0)
+	if ((r = loop_init()) < 0 ||
+	    (r = watch_signals(&run->signals, handled_signals, on_signal)) < 0)
 		return error_sys(err, r, "cannot start the event loop");
 	r = machine_start(run->isolation, &spec, &run->machine, err);
 	if (r < 0)
@@ -320,7 +323,8 @@ int run_main(char **args)
 	static const struct syntax syntax = {
 		POLICY_FOR_RUN,
 		"hutch run [POLICY FLAGS] [--report FILE] -- CMD [ARG...]",
-		"Runs a command with no network, seeing only the system's programs, your toolchains "
+		"Runs a command with no network, seeing only the system's programs, your "
+		"toolchains "
 		"and,\nread-only, the current folder.",
 		options,
 	};
@@ -331,7 +335,8 @@ int run_main(char **args)
 
 	if (r == 0 && !run->invocation.command[0])
 		r = error_set(&err, -EINVAL, "no command to run; usage: %s", syntax.usage);
-	if (r == 0 && report_path && (report_fd = run_report_open(&run->invocation, report_path, &err)) < 0)
+	if (r == 0 && report_path &&
+	    (report_fd = run_report_open(&run->invocation, report_path, &err)) < 0)
 		r = report_fd;
 	if (r < 0)
 		log_line("%s", err.text);

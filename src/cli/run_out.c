@@ -98,14 +98,14 @@ static int create_file(struct run_out *out, uint64_t mode)
 	char unique[17];
 
 	out->parent_fd = path_open_folder(out->dir_fds[out->current], parent,
-					  &(struct path_maker){ .mode = 0777 });
+	                                  &(struct path_maker){ .mode = 0777 });
 	if (out->parent_fd < 0)
 		return out->parent_fd;
 	text_random(unique, sizeof(unique), ALPHABET_ID);
 	snprintf(out->draft, sizeof(out->draft), ".hutch-%s", unique);
 	/* Of the guest's mode, only "executable" is kept. */
 	out->file_fd = fd_open(out->parent_fd, out->draft, O_WRONLY | O_CREAT | O_EXCL,
-			       mode & S_IXUSR ? 0777 : 0666);
+	                       mode & S_IXUSR ? 0777 : 0666);
 	return MIN(out->file_fd, 0);
 }
 
@@ -155,7 +155,7 @@ static void conclude(struct run_out *out, const char *failure)
 {
 	if (failure) {
 		log_line("--out %s is not complete: %s", out->policy->outputs[out->current].path,
-			 failure);
+		         failure);
 		out->failed = true;
 	}
 	drop_file(out);
@@ -216,7 +216,7 @@ static void request_next(struct run_out *out)
 		field_add_text(&fields, FIELD_PATH, path);
 		if (out->channel &&
 		    (out->stream = stream_open(out->channel, FRAME_EXPORT, buf_span(&fields), NULL,
-					       &ops, out))) {
+		                               &ops, out))) {
 			timer_start(&out->silence, SILENCE_MAX_MS, on_silence);
 			return;
 		}
@@ -227,7 +227,7 @@ static void request_next(struct run_out *out)
 		log_line("--out left out %" PRIu64 " more", out->skipped - SKIPS_NAMED);
 	if (out->hit_limit)
 		log_line("--out copies up to the disk limit (%s); raise it with --disk",
-			 limit_format(LIMIT_DISK, policy->limits.of[LIMIT_DISK]).text);
+		         limit_format(LIMIT_DISK, policy->limits.of[LIMIT_DISK]).text);
 	out->done(out);
 }
 

@@ -45,9 +45,10 @@ void run_result_explain(const struct run_result *result, const struct limits *li
 	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
 		if (was_hit(result, limit))
 			log_line("%s the %s limit (%s); raise it with --%s",
-				 limit == stopped_by(result) ? "stopped by" : "the command ran into",
-				 limit_name(limit), limit_format(limit, limits->of[limit]).text,
-				 limit_name(limit));
+			         limit == stopped_by(result) ? "stopped by"
+			                                     : "the command ran into",
+			         limit_name(limit), limit_format(limit, limits->of[limit]).text,
+			         limit_name(limit));
 }
 
 int run_report_open(const struct invocation *invocation, const char *path, struct error *err)
@@ -70,7 +71,7 @@ static json_t *seconds(uint64_t microseconds)
 }
 
 int run_report_write(int fd, const struct run_result *result, const struct limits *limits,
-		     const struct protections *protections, struct error *err)
+                     const struct protections *protections, struct error *err)
 {
 	bool signalled = result->has_status && WIFSIGNALED(result->status);
 	enum limit cause = stopped_by(result);

@@ -6,7 +6,7 @@
 
 struct run_result {
 	bool has_status;
-	int status;	      /* as wait() gives it */
+	int status;           /* as wait() gives it */
 	struct error failure; /* hutch's own, or the command's failure to start */
 	bool exec_failed;
 	bool output_lost;
@@ -22,4 +22,4 @@ void run_result_explain(const struct run_result *result, const struct limits *li
 int run_report_open(const struct invocation *invocation, const char *path, struct error *err);
 /* `protections` is NULL if no sandbox could be set up. */
 int run_report_write(int fd, const struct run_result *result, const struct limits *limits,
-		     const struct protections *protections, struct error *err);
+                     const struct protections *protections, struct error *err);

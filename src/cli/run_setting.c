@@ -49,20 +49,36 @@ int run_setting_show_cwd(struct invocation *invocation, bool *shown, struct erro
 	const char *objection = objection_to(cwd, invocation->home);
 	if (!objection)
 		return policy_add_mount(&invocation->policy, cwd, cwd, false, err);
-	log_line("the current folder, %s, is not shown, as it is %s; change to a project's folder, or "
-		 "name paths with --ro",
-		 cwd, objection);
+	log_line("the current folder, %s, is not shown, as it is %s; change to a project's folder, "
+	         "or "
+	         "name paths with --ro",
+	         cwd, objection);
 	*shown = false;
 	return 0;
 }
 
 void run_setting_build_env(const struct invocation *invocation, const struct isolation *isolation,
-			   struct strv *out)
+                           struct strv *out)
 {
 	static const char *const passed[] = {
-		"PATH=", "TERM=", "TZ=", "LANG=", "LANGUAGE=", "LC_ALL=", "LC_ADDRESS=", "LC_COLLATE=",
-		"LC_CTYPE=", "LC_IDENTIFICATION=", "LC_MEASUREMENT=", "LC_MESSAGES=", "LC_MONETARY=",
-		"LC_NAME=", "LC_NUMERIC=", "LC_PAPER=", "LC_TELEPHONE=", "LC_TIME=",
+		"PATH=",
+		"TERM=",
+		"TZ=",
+		"LANG=",
+		"LANGUAGE=",
+		"LC_ALL=",
+		"LC_ADDRESS=",
+		"LC_COLLATE=",
+		"LC_CTYPE=",
+		"LC_IDENTIFICATION=",
+		"LC_MEASUREMENT=",
+		"LC_MESSAGES=",
+		"LC_MONETARY=",
+		"LC_NAME=",
+		"LC_NUMERIC=",
+		"LC_PAPER=",
+		"LC_TELEPHONE=",
+		"LC_TIME=",
 	};
 
 	env_merge(out, &isolation->env);

@@ -15,7 +15,8 @@
 
 /* Held while input is on its way between our stdin and the guest's pipe, or is being given back. */
 static pthread_mutex_t input_lock = PTHREAD_MUTEX_INITIALIZER;
-static size_t input_peeked; /* bytes that the guest has been shown, but that are still in our stdin */
+static size_t
+	input_peeked; /* bytes that the guest has been shown, but that are still in our stdin */
 static size_t input_from_file;
 static bool input_over;
 
@@ -55,7 +56,8 @@ static void discard_input(size_t len)
 {
 	char bytes[PIPE_BUF];
 
-	for (ssize_t got; len > 0 && (got = read(STDIN_FILENO, bytes, MIN(len, sizeof(bytes)))) > 0;)
+	for (ssize_t got;
+	     len > 0 && (got = read(STDIN_FILENO, bytes, MIN(len, sizeof(bytes)))) > 0;)
 		len -= (size_t)got;
 }
 
@@ -127,7 +129,8 @@ static void *carry_input(void *argument)
 		if (len < 0 && errno == EIO && tcgetpgrp(STDIN_FILENO) > 0)
 			poll(NULL, 0, BACKGROUND_RETRY_MS);
 		else
-			done = len <= 0 || fd_write_all(relay->to, (struct span){ bytes, (size_t)len }) < 0;
+			done = len <= 0 ||
+			       fd_write_all(relay->to, (struct span){ bytes, (size_t)len }) < 0;
 	}
 	fd_close(&relay->to);
 	return NULL;

@@ -24,7 +24,7 @@ struct run_stdio {
 	unsigned terminal_flags; /* SPAWN_TERMINAL_* */
 	struct fds guest_ends;
 	struct relay input, outputs[3]; /* stdout, stderr, the terminal */
-	int input_end_fd;		/* the guest's end of stdin, to see what it left unread */
+	int input_end_fd;               /* the guest's end of stdin, to see what it left unread */
 	int master_fd;
 	struct termios saved;
 	bool raw;

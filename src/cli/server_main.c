@@ -90,14 +90,15 @@ static void say_what_differs(const struct server *server)
 
 	if (!protections->multiuser)
 		log_line("with one user id, every command runs as `user`, even one meant for root; "
-			 "for more, install uidmap and add this user to /etc/subuid and /etc/subgid");
+		         "for more, install uidmap and add this user to /etc/subuid and "
+		         "/etc/subgid");
 	for (enum limit limit = LIMIT_MEMORY; limit <= LIMIT_PIDS; limit++)
 		if (!protections->limits[limit].hard &&
 		    server->invocation.policy.limits.of[limit] != UNLIMITED)
 			buf_format(&soft, "%s%s", buf_len(&soft) ? ", " : "", limit_name(limit));
 	if (buf_len(&soft) > 0)
 		log_line("with no cgroup to use, a watchdog keeps these limits, softly: %s",
-			 buf_string(&soft));
+		         buf_string(&soft));
 }
 
 static int announce(const struct server *server, struct error *err)
@@ -108,7 +109,7 @@ static int announce(const struct server *server, struct error *err)
 		return r;
 	log_line("sandboxes see this host's system folders, read-only, and have no network");
 	log_line("listening on http://%s; point the SDKs here with: eval \"$(hutch env)\"",
-		 server->listener.authority);
+	         server->listener.authority);
 	return 0;
 }
 
@@ -120,10 +121,11 @@ static int listen_on(struct server *server, const char *address, struct error *e
 	if (r < 0)
 		return r;
 	if (!server->listener.on_loopback && (!policy->isolation_named || !policy->allow_named))
-		return error_set(err, -EINVAL,
-				 "the defaults are for one person on loopback; to listen on %s, give "
-				 "--isolation and --allow",
-				 address);
+		return error_set(
+			err, -EINVAL,
+			"the defaults are for one person on loopback; to listen on %s, give "
+			"--isolation and --allow",
+			address);
 	server->domain = client_domain(server->listener.authority);
 	server->front = (struct e2b_front){
 		.api_key = server->state.api_key,
@@ -167,7 +169,8 @@ int main(int argc, char **argv)
 	static const struct syntax syntax = {
 		POLICY_FOR_SERVE,
 		"hutch serve [POLICY FLAGS] [--listen ADDR] [-- CMD [ARG...]]",
-		"Serves sandboxes through the E2B API. With CMD, runs it on the host with the E2B_*\n"
+		"Serves sandboxes through the E2B API. With CMD, runs it on the host with the "
+		"E2B_*\n"
 		"variables set, and stops when it does. The limits are those of each sandbox.",
 		options,
 	};

@@ -57,7 +57,7 @@ static int tree_of(const struct cgroup_home *home, enum limit limit)
 static int set(const struct cgroup *group, enum limit limit, const char *file, uint64_t value)
 {
 	return file_write(tree_of(group->home, limit), control_path(group->name, file).text,
-			  "%" PRIu64, value);
+	                  "%" PRIu64, value);
 }
 
 static int set_memory(const struct cgroup *group, uint64_t bytes)
@@ -67,7 +67,8 @@ static int set_memory(const struct cgroup *group, uint64_t bytes)
 
 	if (r < 0)
 		return r;
-	/* Swap must not stretch the limit. A kernel that does not account for it lacks these files. */
+	/* Swap must not stretch the limit. A kernel that does not account for it lacks these files.
+	 */
 	r = v2 ? set(group, LIMIT_MEMORY, "memory.swap.max", 0)
 	       : set(group, LIMIT_MEMORY, "memory.memsw.limit_in_bytes", bytes);
 	if (r == -ENOENT)
@@ -96,7 +97,7 @@ static int set_limit(const struct cgroup *group, enum limit limit, uint64_t valu
 }
 
 int cgroup_create(const struct cgroup_home *home, const char *name, const struct limits *limits,
-		  struct cgroup *out, struct error *err)
+                  struct cgroup *out, struct error *err)
 {
 	int r = 0;
 
@@ -108,14 +109,14 @@ int cgroup_create(const struct cgroup_home *home, const char *name, const struct
 	for (enum limit limit = 0; r == 0 && limits && limit < LIMIT_COUNT; limit++)
 		if ((r = set_limit(out, limit, limits->of[limit])) < 0)
 			error_format(err, r, true, "cannot set a limit of the %s controller",
-				     cgroup_controller_name(limit));
+			             cgroup_controller_name(limit));
 	if (r < 0)
 		cgroup_remove(out);
 	return r;
 }
 
 int cgroup_claim(const struct cgroup_home *home, const struct limits *limits, struct cgroup *out,
-		 struct cgroup_home *held, struct error *err)
+                 struct cgroup_home *held, struct error *err)
 {
 	char name[sizeof(out->name)], unique[9];
 
@@ -129,7 +130,8 @@ int cgroup_claim(const struct cgroup_home *home, const struct limits *limits, st
 
 		if (fd < 0)
 			return error_sys(err, fd, "cannot open the cgroup %s", name);
-		held->trees[held->tree_count++] = (struct cgroup_tree){ fd, home->trees[i].controllers };
+		held->trees[held->tree_count++] =
+			(struct cgroup_tree){ fd, home->trees[i].controllers };
 		if (flock(fd, LOCK_SH) < 0)
 			return error_errno(err, "cannot lock the cgroup %s", name);
 	}
@@ -139,8 +141,8 @@ int cgroup_claim(const struct cgroup_home *home, const struct limits *limits, st
 int cgroup_allow_children(const struct cgroup_home *held, struct error *err)
 {
 	int r = held->version == 2
-			? cgroup_switch_controllers(held->trees[0].fd, held->controllers, '+')
-			: 0;
+	                ? cgroup_switch_controllers(held->trees[0].fd, held->controllers, '+')
+	                : 0;
 
 	return r < 0 ? error_sys(err, r, "cannot enable the cgroup controllers") : 0;
 }
@@ -227,7 +229,8 @@ int cgroup_door_open(const struct cgroup *group, struct cgroup_door *out, struct
 	for (size_t i = 0; home && i < home->tree_count; i++) {
 		/* A thread that moves itself through `tasks` takes no machine-wide lock. */
 		const char *file = home->version == 2 ? "cgroup.procs" : "tasks";
-		int fd = fd_open(home->trees[i].fd, control_path(group->name, file).text, O_WRONLY, 0);
+		int fd = fd_open(home->trees[i].fd, control_path(group->name, file).text, O_WRONLY,
+		                 0);
 
 		if (fd < 0)
 			return error_sys(err, fd, "cannot open the cgroup %s", group->name);

@@ -14,7 +14,7 @@
 
 /* A cgroup in which we may create others: one folder under v2, one for each controller under v1. */
 struct cgroup_home {
-	int version;	      /* 0 where there is none */
+	int version;          /* 0 where there is none */
 	unsigned controllers; /* those that its children get */
 	size_t tree_count;
 	struct cgroup_tree {
@@ -48,10 +48,10 @@ void cgroup_home_sweep(const struct cgroup_home *home);
 
 /* A limit that is UNLIMITED, or whose controller the home lacks, is not set. */
 int cgroup_create(const struct cgroup_home *home, const char *name, const struct limits *limits,
-		  struct cgroup *out, struct error *err);
+                  struct cgroup *out, struct error *err);
 /* Creates this process's own cgroup, which is safe from sweeps for as long as `held` is open. */
 int cgroup_claim(const struct cgroup_home *home, const struct limits *limits, struct cgroup *out,
-		 struct cgroup_home *held, struct error *err);
+                 struct cgroup_home *held, struct error *err);
 /* Lets cgroups be created in a claimed one. */
 int cgroup_allow_children(const struct cgroup_home *held, struct error *err);
 /* Under v2, lets another user start processes directly in `name` ("." for the home itself). */

@@ -58,8 +58,8 @@ static unsigned read_controllers(int dir_fd, const char *file)
 static int open_writable(const char *path)
 {
 	return faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) < 0
-		       ? -EACCES
-		       : fd_open(AT_FDCWD, path, O_PATH | O_DIRECTORY, 0);
+	               ? -EACCES
+	               : fd_open(AT_FDCWD, path, O_PATH | O_DIRECTORY, 0);
 }
 
 static void add_tree(struct cgroup_home *home, int version, int fd, unsigned controllers)
@@ -82,7 +82,7 @@ static void find_v1(struct cgroup_home *home, unsigned wanted)
 		if (!controllers)
 			continue;
 		AUTO_FREE char *path = xformat(MOUNT_POINT "/%.*s%.*s", (int)names.len, names.data,
-					       (int)line.len, line.data);
+		                               (int)line.len, line.data);
 		int fd = open_writable(path);
 		if (fd >= 0)
 			add_tree(home, 1, fd, controllers);

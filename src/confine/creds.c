@@ -38,7 +38,8 @@ struct creds creds_builder(bool set_groups)
 
 static int narrow_bounding_set(uint64_t kept)
 {
-	/* The kernel may know capabilities that our headers do not, so ask until it knows no more. */
+	/* The kernel may know capabilities that our headers do not, so ask until it knows no more.
+	 */
 	for (unsigned capability = 0; capability < 64; capability++) {
 		int present = prctl(PR_CAPBSET_READ, capability, 0, 0, 0);
 

@@ -5,8 +5,9 @@ enum filter {
 	FILTER_NONE,
 	FILTER_PLAIN, /* the allow list; no setuid or setgid bit can be set */
 	/*
-	 * For a server's sandboxes and their warm process: the allow list and setns, with or without
-	 * setuid bits. Whatever is inside a sandbox also has the seal, which takes setns away.
+	 * For a server's sandboxes and their warm process: the allow list and setns, with or
+	 * without setuid bits. Whatever is inside a sandbox also has the seal, which takes setns
+	 * away.
 	 */
 	FILTER_JOINING,
 	FILTER_JOINING_SETID,

@@ -119,7 +119,7 @@ static void list_call(char *name, enum verdict verdict)
 {
 	char *given = strchr(name, '=');
 	int number = given ? (int)strtol(given + 1, NULL, 10)
-			   : seccomp_syscall_resolve_name_arch(arch, name);
+	                   : seccomp_syscall_resolve_name_arch(arch, name);
 
 	if (number == __NR_SCMP_ERROR || number >= NUMBERS)
 		fail("unknown system call", name);

@@ -87,9 +87,10 @@ int ids_find(bool want_range, struct ids *out, struct error *err)
 		return error_errno(err, "/proc must be mounted");
 	/* Files of another namespace's users all show as `nobody`'s, which proves nothing. */
 	if (of_kernel.st_uid == out->uid && out->uid != 65534)
-		return error_set(err, -EPERM,
-				 "this is the host's root, in a user namespace with no id to spare "
-				 "for a sandbox; run hutch outside that namespace, or as another user");
+		return error_set(
+			err, -EPERM,
+			"this is the host's root, in a user namespace with no id to spare "
+			"for a sandbox; run hutch outside that namespace, or as another user");
 	if (want_range && has_subordinate_range(out))
 		out->kind = IDS_SUBORDINATE;
 	else
@@ -101,7 +102,7 @@ int ids_find(bool want_range, struct ids *out, struct error *err)
 static void format_range(char out[128], unsigned below, unsigned user, unsigned above)
 {
 	snprintf(out, 128, "0 %u %u\n%u %u 1\n%u %u %u\n", below, GUEST_ID, GUEST_ID, user,
-		 GUEST_ID + 1, above, IDS_PER_RANGE - GUEST_ID - 1);
+	         GUEST_ID + 1, above, IDS_PER_RANGE - GUEST_ID - 1);
 }
 
 static struct id_map map_one(unsigned uid, unsigned host_uid, unsigned gid, unsigned host_gid)
@@ -134,13 +135,13 @@ struct id_map id_map_outer(const struct ids *ids)
 struct id_map id_map_as_caller(const struct ids *ids)
 {
 	return ids->kind == IDS_RESERVED ? id_map_outer(ids)
-					 : map_one(ids->uid, ids->uid, ids->gid, ids->gid);
+	                                 : map_one(ids->uid, ids->uid, ids->gid, ids->gid);
 }
 
 struct id_map id_map_inner(bool has_range)
 {
 	return has_range ? id_map_outer(&(struct ids){ .kind = IDS_RESERVED })
-			 : map_one(GUEST_ID, 0, GUEST_ID, 0);
+	                 : map_one(GUEST_ID, 0, GUEST_ID, 0);
 }
 
 static int write_with_helper(const char *helper, pid_t pid, const char *map, struct error *err)
@@ -155,9 +156,9 @@ static int write_with_helper(const char *helper, pid_t pid, const char *map, str
 			strv_push(&argv, span_dup(number));
 	if (program_run(argv.items, false) != 0)
 		return error_set(err, -EPERM,
-				 "%s refused this user's subordinate ids; check /etc/subuid and "
-				 "/etc/subgid",
-				 helper);
+		                 "%s refused this user's subordinate ids; check /etc/subuid and "
+		                 "/etc/subgid",
+		                 helper);
 	return 0;
 }
 
@@ -190,7 +191,7 @@ static void format_mount_map(char out[128], unsigned owner, unsigned base, unsig
 	if (guest > 0)
 		len += snprintf(out + len, 128 - (size_t)len, "%u %u %u\n", base, base, guest);
 	snprintf(out + len, 128 - (size_t)len, "%u %u %u\n", base + guest + 1, base + guest + 1,
-		 IDS_PER_RANGE - guest - 1);
+	         IDS_PER_RANGE - guest - 1);
 }
 
 static int wait_to_be_killed(void *unused)
@@ -201,7 +202,7 @@ static int wait_to_be_killed(void *unused)
 }
 
 int ids_open_mount_mapping(const struct ids *ids, uid_t owner, gid_t group, unsigned guest,
-			   struct error *err)
+                           struct error *err)
 {
 	static char stack[32 * KIB] __attribute__((aligned(16)));
 	struct id_map map = { .kind = IDS_RESERVED };
@@ -212,7 +213,7 @@ int ids_open_mount_mapping(const struct ids *ids, uid_t owner, gid_t group, unsi
 
 	/* A namespace is born only with a process. Sharing our memory makes that one cheap. */
 	pid_t pid = clone_on_stack(wait_to_be_killed, stack, sizeof(stack),
-				   CLONE_NEWUSER | CLONE_VM | CLONE_FILES | SIGCHLD, NULL);
+	                           CLONE_NEWUSER | CLONE_VM | CLONE_FILES | SIGCHLD, NULL);
 	if (pid < 0)
 		return error_errno(err, "cannot create a user namespace");
 	snprintf(path, sizeof(path), "/proc/%d/ns/user", pid);

@@ -10,8 +10,8 @@
 #define GUEST_ID 1000
 
 enum ids_kind {
-	IDS_SINGLE,	 /* only the caller's own */
-	IDS_RESERVED,	 /* under root: a range that no account uses */
+	IDS_SINGLE,      /* only the caller's own */
+	IDS_RESERVED,    /* under root: a range that no account uses */
 	IDS_SUBORDINATE, /* from /etc/subuid and /etc/subgid; `user` is the caller */
 };
 
@@ -43,4 +43,4 @@ int id_map_write(const struct id_map *map, pid_t pid, struct error *err);
  * belong to the sandbox's id `guest`. No other id of the host can be read or written as its own.
  */
 int ids_open_mount_mapping(const struct ids *ids, uid_t owner, gid_t group, unsigned guest,
-			   struct error *err);
+                           struct error *err);

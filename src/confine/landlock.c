@@ -17,7 +17,8 @@ static int grant(int ruleset_fd, const char *path, uint64_t access)
 	AUTO_CLOSE int fd = fd_open(AT_FDCWD, path, O_PATH, 0);
 	struct landlock_path_beneath_attr rule = { access, fd };
 
-	return fd < 0 ? fd : SYS(landlock_add_rule, ruleset_fd, LANDLOCK_RULE_PATH_BENEATH, &rule, 0);
+	return fd < 0 ? fd
+	              : SYS(landlock_add_rule, ruleset_fd, LANDLOCK_RULE_PATH_BENEATH, &rule, 0);
 }
 
 int landlock_fence_sockets(const struct view *view)

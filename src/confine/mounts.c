@@ -57,14 +57,14 @@ static int check_source(int fd, const struct view_entry *entry, struct error *er
 		return error_errno(err, "cannot show %s", entry->source);
 	if (st.st_dev != entry->device || st.st_ino != entry->inode)
 		return error_set(err, -ESTALE, "%s was replaced while the sandbox was starting",
-				 entry->source);
+		                 entry->source);
 	if (fs.f_type == PROC_SUPER_MAGIC ||
 	    (entry->flags & VIEW_WRITABLE &&
 	     (fs.f_type == CGROUP_SUPER_MAGIC || fs.f_type == CGROUP2_SUPER_MAGIC ||
 	      fs.f_type == SYSFS_MAGIC)))
 		return error_set(err, -EPERM,
-				 "cannot show %s: it would give the sandbox control of the host",
-				 entry->source);
+		                 "cannot show %s: it would give the sandbox control of the host",
+		                 entry->source);
 	return 0;
 }
 
@@ -74,10 +74,11 @@ int mounts_clone_source(const struct view_entry *entry, int mapping_fd, struct e
 	AUTO_CLOSE int fd = clone_tree(AT_FDCWD, entry->source, AT_RECURSIVE);
 
 	if (fd == -EPERM && mapping_fd >= 0)
-		return error_set(err, fd,
-				 "cannot show %s: under root, hutch needs CAP_SYS_ADMIN; grant it, or "
-				 "run hutch as an ordinary user",
-				 entry->source);
+		return error_set(
+			err, fd,
+			"cannot show %s: under root, hutch needs CAP_SYS_ADMIN; grant it, or "
+			"run hutch as an ordinary user",
+			entry->source);
 	if (fd < 0)
 		return error_sys(err, fd, "cannot show %s", entry->source);
 	int r = check_source(fd, entry, err);
@@ -89,11 +90,12 @@ int mounts_clone_source(const struct view_entry *entry, int mapping_fd, struct e
 	r = set_attributes(fd, AT_RECURSIVE, attributes, mapping_fd);
 	if (r < 0 && mapping_fd >= 0) {
 		if (entry->flags & VIEW_WRITABLE)
-			return error_sys(err, r,
-					 "under root, a writable path needs a file system with "
-					 "idmapped mounts (ext4, XFS, Btrfs); move %s to one, or run "
-					 "hutch as an ordinary user",
-					 entry->source);
+			return error_sys(
+				err, r,
+				"under root, a writable path needs a file system with "
+				"idmapped mounts (ext4, XFS, Btrfs); move %s to one, or run "
+				"hutch as an ordinary user",
+				entry->source);
 		/* The guest then reads only what everyone may. */
 		r = set_attributes(fd, AT_RECURSIVE, attributes, -1);
 	}
@@ -107,7 +109,7 @@ static int new_file_system(const char *type, const struct option *options, unsig
 
 	for (; r == 0 && options->name; options++)
 		r = SYS(fsconfig, fd, options->value ? FSCONFIG_SET_STRING : FSCONFIG_SET_FLAG,
-			options->name, options->value, 0);
+		        options->name, options->value, 0);
 	if (r == 0)
 		r = SYS(fsconfig, fd, FSCONFIG_CMD_CREATE, NULL, NULL, 0);
 	return r < 0 ? r : SYS(fsmount, fd, FSMOUNT_CLOEXEC, attributes);
@@ -122,7 +124,8 @@ static int new_tmpfs(uint64_t bytes, const char *mode)
 	snprintf(inodes, sizeof(inodes), "%" PRIu64, bytes == UNLIMITED ? 0 : bytes / 4096 + 1024);
 	return new_file_system(
 		"tmpfs",
-		(struct option[]){ { "size", size }, { "nr_inodes", inodes }, { "mode", mode }, { 0 } },
+		(struct option[]){
+			{ "size", size }, { "nr_inodes", inodes }, { "mode", mode }, { 0 } },
 		INERT);
 }
 
@@ -136,19 +139,19 @@ static int new_overlay(const struct view *view)
 		return last_errno();
 	/* Without `volatile`, unmounting would sync the host's whole file system. */
 	return new_file_system("overlay",
-			       (struct option[]){ { "lowerdir", view->lower },
-						  { "upperdir", upper },
-						  { "workdir", work },
-						  { "userxattr", NULL },
-						  { "volatile", NULL },
-						  { 0 } },
-			       MOUNT_ATTR_NODEV);
+	                       (struct option[]){ { "lowerdir", view->lower },
+	                                          { "upperdir", upper },
+	                                          { "workdir", work },
+	                                          { "userxattr", NULL },
+	                                          { "volatile", NULL },
+	                                          { 0 } },
+	                       MOUNT_ATTR_NODEV);
 }
 
 static int attach(int tree_fd, int dir_fd, const char *name)
 {
 	return SYS(move_mount, tree_fd, "", dir_fd, name,
-		   MOVE_MOUNT_F_EMPTY_PATH | (*name ? 0 : MOVE_MOUNT_T_EMPTY_PATH));
+	           MOVE_MOUNT_F_EMPTY_PATH | (*name ? 0 : MOVE_MOUNT_T_EMPTY_PATH));
 }
 
 static bool is_own(int dir_fd, const void *context)
@@ -179,7 +182,7 @@ static int create(int parent_fd, const char *name, const struct view_entry *entr
 }
 
 static int open_mount_point(const struct site *site, int parent_fd, const char *name,
-			    const struct view_entry *entry)
+                            const struct view_entry *entry)
 {
 	AUTO_CLOSE int fd = fd_open(parent_fd, name, O_PATH | O_NOFOLLOW, 0);
 	struct stat st;
@@ -212,7 +215,8 @@ static int cover(int dir_fd, const char *name, int source_dir_fd, const char *so
 /* Works through the new file system's own descriptor, before anything is mounted beneath it. */
 static int seal_proc(const struct site *site, int proc_fd)
 {
-	/* These count against the host's user, so one sandbox could use up its neighbours' share. */
+	/* These count against the host's user, so one sandbox could use up its neighbours' share.
+	 */
 	static const struct option budgets[] = {
 		{ "sys/user/max_user_namespaces", "0" },
 		{ "sys/user/max_inotify_instances", "32" },
@@ -241,20 +245,21 @@ static int new_tree(const struct site *site, const struct view_entry *entry, int
 		return new_tmpfs(entry->bytes, "1777");
 	case VIEW_PROC:
 		return new_file_system("proc", (struct option[]){ { 0 } },
-				       INERT | MOUNT_ATTR_NOEXEC);
+		                       INERT | MOUNT_ATTR_NOEXEC);
 	case VIEW_DEVPTS:
-		return new_file_system(
-			"devpts",
-			(struct option[]){
-				{ "ptmxmode", "0666" }, { "mode", "0620" }, { "max", "128" }, { 0 } },
-			MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC);
+		return new_file_system("devpts",
+		                       (struct option[]){ { "ptmxmode", "0666" },
+		                                          { "mode", "0620" },
+		                                          { "max", "128" },
+		                                          { 0 } },
+		                       MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC);
 	default:
 		return -EINVAL;
 	}
 }
 
 static int place_in(const struct site *site, int parent_fd, const struct view_entry *entry,
-		    int tree_fd)
+                    int tree_fd)
 {
 	const char *name = path_name(entry->path);
 
@@ -275,32 +280,35 @@ static int place_in(const struct site *site, int parent_fd, const struct view_en
 }
 
 static int place(const struct site *site, const struct view_entry *entry, int tree_fd,
-		 struct error *err)
+                 struct error *err)
 {
 	const struct path_maker maker = { 0755, is_own, site };
 	struct span parent = { entry->path, (size_t)(path_name(entry->path) - entry->path) };
-	AUTO_CLOSE int parent_fd = parent.len > 1 ? path_open_folder(site->root_fd, parent, &maker)
-						  : -1;
+	AUTO_CLOSE int parent_fd =
+		parent.len > 1 ? path_open_folder(site->root_fd, parent, &maker) : -1;
 	int r = parent.len > 1 && parent_fd < 0
-			? parent_fd
-			: place_in(site, parent.len > 1 ? parent_fd : site->root_fd, entry, tree_fd);
+	                ? parent_fd
+	                : place_in(site, parent.len > 1 ? parent_fd : site->root_fd, entry,
+	                           tree_fd);
 
 	if (r == 0)
 		return 0;
 	if (r == -ELOOP)
-		return error_set(err, r,
-				 "cannot mount at %s: a part of that path is a link in the sandbox; "
-				 "name the real path",
-				 entry->path);
+		return error_set(
+			err, r,
+			"cannot mount at %s: a part of that path is a link in the sandbox; "
+			"name the real path",
+			entry->path);
 	if (r == -ENOENT)
 		return error_set(err, r,
-				 "cannot mount at %s: it lies in a folder of the host, where hutch "
-				 "creates nothing; create it first, or choose another destination",
-				 entry->path);
+		                 "cannot mount at %s: it lies in a folder of the host, where hutch "
+		                 "creates nothing; create it first, or choose another destination",
+		                 entry->path);
 	if (r == -EPERM && entry->kind == VIEW_PROC)
-		return error_set(err, r,
-				 "cannot mount /proc, as parts of the host's are covered; in Docker, "
-				 "add --security-opt systempaths=unconfined");
+		return error_set(
+			err, r,
+			"cannot mount /proc, as parts of the host's are covered; in Docker, "
+			"add --security-opt systempaths=unconfined");
 	return error_sys(err, r, "cannot set up %s in the sandbox", entry->path);
 }
 
@@ -322,7 +330,8 @@ static int new_root(const struct view *view)
 {
 	if (view->layer)
 		return new_overlay(view);
-	return view->lower ? clone_tree(AT_FDCWD, view->lower, 0) : new_tmpfs(view->root_bytes, "755");
+	return view->lower ? clone_tree(AT_FDCWD, view->lower, 0)
+	                   : new_tmpfs(view->root_bytes, "755");
 }
 
 int mounts_enter(const struct view *view, const int *trees, struct error *err)
@@ -332,8 +341,8 @@ int mounts_enter(const struct view *view, const int *trees, struct error *err)
 
 	if (root_fd == -EINVAL && view->layer)
 		return error_set(err, root_fd,
-				 "the state folder cannot hold an overlay's writable layer; set "
-				 "HUTCH_HOME to a folder on ext4, XFS or Btrfs");
+		                 "the state folder cannot hold an overlay's writable layer; set "
+		                 "HUTCH_HOME to a folder on ext4, XFS or Btrfs");
 	if (root_fd < 0)
 		return error_sys(err, root_fd, "cannot create the sandbox's root");
 	int r = attach(root_fd, AT_FDCWD, "/");

@@ -56,7 +56,8 @@ static int reset_signals(struct setup *setup)
 static int make_network(struct setup *setup)
 {
 	struct ifreq loopback = { .ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK };
-	int r = SYS(unshare, setup->plan->namespaces & (CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS));
+	int r = SYS(unshare,
+	            setup->plan->namespaces & (CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS));
 
 	if (r < 0)
 		return r;
@@ -87,7 +88,8 @@ static int await_parent(struct setup *setup)
 	for (;;) {
 		struct fds fds = { 0 };
 		size_t index;
-		ssize_t len = socket_receive(setup->status_fd, &index, sizeof(index), &fds, NULL, 0);
+		ssize_t len =
+			socket_receive(setup->status_fd, &index, sizeof(index), &fds, NULL, 0);
 
 		if (len != sizeof(index))
 			return len < 0 ? (int)len : -EPIPE;
@@ -106,7 +108,8 @@ static int enter_cgroup(struct setup *setup)
 
 static int mark_expendable(struct setup *setup)
 {
-	return setup->plan->expendable ? file_write(AT_FDCWD, "/proc/self/oom_score_adj", "1000") : 0;
+	return setup->plan->expendable ? file_write(AT_FDCWD, "/proc/self/oom_score_adj", "1000")
+	                               : 0;
 }
 
 static int take_ids(struct setup *setup)
@@ -228,8 +231,8 @@ static _Noreturn void run_child(struct setup *setup)
 			error_format(&setup->err, r, true, "cannot %s", step->what);
 		break;
 	}
-	socket_send(setup->status_fd, (struct span){ (char *)&setup->err, sizeof(setup->err) }, NULL,
-		    0);
+	socket_send(setup->status_fd, (struct span){ (char *)&setup->err, sizeof(setup->err) },
+	            NULL, 0);
 	_exit(125);
 }
 
@@ -241,12 +244,12 @@ static void suggest_cure(struct error *err)
 	if (err->code != -EPERM && err->code != -EACCES && err->code != -ENOSPC)
 		return;
 	if (file_read_number(AT_FDCWD, "/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "",
-			     &value) &&
+	                     &value) &&
 	    value == 1 && geteuid() != 0)
 		error_append(err, "; AppArmor restricts user namespaces here, so hutch needs a "
-				  "profile that grants `userns`");
+		                  "profile that grants `userns`");
 	else if (file_read_number(AT_FDCWD, "/proc/sys/user/max_user_namespaces", "", &value) &&
-		 value == 0)
+	         value == 0)
 		error_append(err, "; the sysctl user.max_user_namespaces is 0, and must be raised");
 }
 
@@ -293,7 +296,7 @@ static int send_callers_trees(const struct plan *plan, int status_fd, struct err
 		if (mapping_fd < 0 || st.st_uid != mapped.st_uid || st.st_gid != mapped.st_gid) {
 			fd_close(&mapping_fd);
 			mapping_fd = ids_open_mount_mapping(plan->ids, st.st_uid, st.st_gid,
-							    plan->guest_id, err);
+			                                    plan->guest_id, err);
 			if (mapping_fd < 0)
 				return mapping_fd;
 			mapped = st;
@@ -351,9 +354,10 @@ int spawn_read_status(int status_fd, struct handles *handles, struct error *err)
 		AUTO_FDS struct fds fds = { 0 };
 		struct error report = { 0 };
 		ssize_t len = socket_receive(status_fd, &report, sizeof(report), &fds, NULL,
-					     MSG_DONTWAIT);
+		                             MSG_DONTWAIT);
 
-		/* A child that left messages unread resets the connection; its own come after that. */
+		/* A child that left messages unread resets the connection; its own come after that.
+		 */
 		if (len == -ECONNRESET)
 			continue;
 		if (len == 0 || len == -EAGAIN)

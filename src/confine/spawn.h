@@ -1,4 +1,5 @@
-/* Starts a program behind walls. The parent makes a plan; the child applies it, or reports why not. */
+/* Starts a program behind walls. The parent makes a plan; the child applies it, or reports why not.
+ */
 #pragma once
 
 #include "base/socket.h"
@@ -27,9 +28,9 @@ struct plan {
 	bool sealed;
 	struct creds creds; /* whose ids also own what the view creates */
 	bool dies_with_parent, keeps_stderr;
-	bool expendable; /* the first to be killed when memory runs out */
+	bool expendable;                 /* the first to be killed when memory runs out */
 	char *const *argv, *const *envp; /* argv[0] is a path in the view */
-	struct fds passed;		 /* borrowed; they become descriptors 3, 4... */
+	struct fds passed;               /* borrowed; they become descriptors 3, 4... */
 };
 
 struct child {

@@ -4,13 +4,13 @@
 enum verdict {
 	DENY, /* ENOSYS, which is also the answer to all that is not listed */
 	ALLOW,
-	ALLOW_TO_JOIN,	   /* only in the warm process, until its fork has entered a sandbox */
+	ALLOW_TO_JOIN,     /* only in the warm process, until its fork has entered a sandbox */
 	ALLOW_WITH_SETID,  /* only where setuid bits may be set, since its mode cannot be checked */
 	CHECK_NAMESPACES,  /* no new namespace */
-	CHECK_SOCKET,	   /* Unix, IP and routing sockets */
-	CHECK_IOCTL,	   /* nothing that types into a terminal */
+	CHECK_SOCKET,      /* Unix, IP and routing sockets */
+	CHECK_IOCTL,       /* nothing that types into a terminal */
 	CHECK_PERSONALITY, /* the ordinary ones */
-	CHECK_MODE_1,	   /* no setuid or setgid bit in that argument */
+	CHECK_MODE_1,      /* no setuid or setgid bit in that argument */
 	CHECK_MODE_2,
 	CHECK_OPEN_MODE_2, /* the same, if the flags before it create a file */
 	CHECK_OPEN_MODE_3,

@@ -18,7 +18,7 @@ void view_done(struct view *view)
 }
 
 struct view_entry *view_add(struct view *view, enum view_kind kind, const char *path,
-			    const char *source)
+                            const char *source)
 {
 	struct view_entry *entry = &APPEND(view->entries, view->count);
 
@@ -37,7 +37,7 @@ void view_add_folder(struct view *view, enum view_kind kind, const char *path, m
 }
 
 int view_add_bind(struct view *view, const char *path, const char *source, unsigned flags,
-		  struct error *err)
+                  struct error *err)
 {
 	struct stat st;
 
@@ -46,7 +46,7 @@ int view_add_bind(struct view *view, const char *path, const char *source, unsig
 	bool is_device = S_ISCHR(st.st_mode) || S_ISBLK(st.st_mode);
 	if (is_device != !!(flags & VIEW_DEVICE))
 		return error_set(err, -EINVAL, "cannot show %s: it is %sa device", source,
-				 is_device ? "" : "not ");
+		                 is_device ? "" : "not ");
 
 	struct view_entry *entry = view_add(view, VIEW_BIND, path, source);
 	entry->flags = flags;

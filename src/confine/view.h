@@ -22,7 +22,7 @@ enum view_flag {
 	VIEW_DEVICE = 1 << 1,
 	/* Under root, these are shown through an idmapped mount, as the guest's own. */
 	VIEW_CALLERS = 1 << 2,
-	VIEW_OF_USER = 1 << 3, /* a folder that belongs to `user`, not root */
+	VIEW_OF_USER = 1 << 3,  /* a folder that belongs to `user`, not root */
 	VIEW_UNSEALED = 1 << 4, /* a /proc for the keeper, whose children must mount their own */
 };
 
@@ -41,8 +41,8 @@ struct view {
 	struct view_entry *entries;
 	size_t count;
 	/*
-	 * The root is a tmpfs of `root_bytes`, or else the folder `lower`. It ends up read-only, unless
-	 * there is a `layer`: a folder in which the writable half of an overlay is created.
+	 * The root is a tmpfs of `root_bytes`, or else the folder `lower`. It ends up read-only,
+	 * unless there is a `layer`: a folder in which the writable half of an overlay is created.
 	 */
 	uint64_t root_bytes;
 	char *lower, *layer;
@@ -53,8 +53,8 @@ void view_done(struct view *view);
 
 /* Entries are applied in order, and missing parents are created. The result is short-lived. */
 struct view_entry *view_add(struct view *view, enum view_kind kind, const char *path,
-			    const char *source);
+                            const char *source);
 void view_add_folder(struct view *view, enum view_kind kind, const char *path, mode_t mode);
 /* Checks the source now, following links. */
 int view_add_bind(struct view *view, const char *path, const char *source, unsigned flags,
-		  struct error *err);
+                  struct error *err);

@@ -29,7 +29,8 @@ static struct span take_host(struct span *text)
 
 static bool parse_ip(struct span host, union address *out)
 {
-	AUTO_FREE char *text = span_is_nocase(host, "localhost") ? xstrdup("127.0.0.1") : span_dup(host);
+	AUTO_FREE char *text =
+		span_is_nocase(host, "localhost") ? xstrdup("127.0.0.1") : span_dup(host);
 
 	*out = (union address){ .v6 = { 0 } };
 	if (inet_pton(AF_INET, text, &out->v4.sin_addr) == 1)
@@ -54,7 +55,8 @@ bool host_is_loopback(struct span host)
 
 	if (host.len > 0 && !span_to_u64(host, &port))
 		return false;
-	return span_ends_with(name, ".localhost") || (parse_ip(name, &address) && is_loopback(&address));
+	return span_ends_with(name, ".localhost") ||
+	       (parse_ip(name, &address) && is_loopback(&address));
 }
 
 static void describe(struct listener *out, const union address *address)
@@ -63,13 +65,13 @@ static void describe(struct listener *out, const union address *address)
 	char ip[INET6_ADDRSTRLEN];
 
 	inet_ntop(address->any.sa_family,
-		  v4 ? (const void *)&address->v4.sin_addr : (const void *)&address->v6.sin6_addr, ip,
-		  sizeof(ip));
+	          v4 ? (const void *)&address->v4.sin_addr : (const void *)&address->v6.sin6_addr,
+	          ip, sizeof(ip));
 	if (strcmp(ip, "0.0.0.0") == 0 || strcmp(ip, "::") == 0)
 		snprintf(ip, sizeof(ip), "%s", v4 ? "127.0.0.1" : "::1");
 	/* Both kinds keep their port in the same place. */
 	snprintf(out->authority, sizeof(out->authority), v4 ? "%s:%u" : "[%s]:%u", ip,
-		 ntohs(address->v4.sin_port));
+	         ntohs(address->v4.sin_port));
 	out->on_loopback = is_loopback(address);
 }
 
@@ -82,19 +84,21 @@ int listener_open(struct listener *out, const char *text, struct error *err)
 	uint64_t port;
 
 	if (!parse_ip(host, &address) || !span_to_u64(digits, &port) || port > UINT16_MAX)
-		return error_set(err, -EINVAL,
-				 "'%s' is not an address to listen on, such as 127.0.0.1:7480 or 7480",
-				 text);
+		return error_set(
+			err, -EINVAL,
+			"'%s' is not an address to listen on, such as 127.0.0.1:7480 or 7480",
+			text);
 	address.v4.sin_port = htons((uint16_t)port);
 
-	AUTO_CLOSE int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	AUTO_CLOSE int fd =
+		socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	/* Connections inherit TCP_NODELAY: each event of a stream should leave at once. */
 	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) < 0 ||
 	    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)) < 0 ||
 	    bind(fd, &address.any, size) < 0 || listen(fd, SOMAXCONN) < 0 ||
 	    getsockname(fd, &address.any, &size) < 0)
 		return error_errno(err, "choose another address with --listen; cannot listen on %s",
-				   text);
+		                   text);
 	describe(out, &address);
 	out->fd = TAKE_FD(fd);
 	return 0;

@@ -12,10 +12,10 @@ int multipart_init(struct multipart *parser, struct span content_type, struct er
 
 	if (boundary.len == 0 || boundary.len > MULTIPART_BOUNDARY_MAX)
 		return error_set(err, -EBADMSG,
-				 "multipart/form-data needs a boundary of 1 to 70 characters");
+		                 "multipart/form-data needs a boundary of 1 to 70 characters");
 	*parser = (struct multipart){ .state = MULTIPART_AT_START };
 	snprintf(parser->delimiter, sizeof(parser->delimiter), "\r\n--%.*s", (int)boundary.len,
-		 boundary.data);
+	         boundary.data);
 	return 0;
 }
 
@@ -25,14 +25,15 @@ static struct span find_disposition(struct span head)
 
 	while (span_take_item(&head, '\n', &line)) {
 		line.len -= span_ends_with(line, "\r");
-		if (span_take_until(&line, ':', &name) && span_is_nocase(name, "Content-Disposition"))
+		if (span_take_until(&line, ':', &name) &&
+		    span_is_nocase(name, "Content-Disposition"))
 			return span_trim(line);
 	}
 	return SPAN("");
 }
 
 static int after_delimiter(struct multipart *parser, struct span *in, struct span *out,
-			   struct error *err)
+                           struct error *err)
 {
 	if (in->len < 2)
 		return MULTIPART_NEED_MORE;
@@ -42,7 +43,8 @@ static int after_delimiter(struct multipart *parser, struct span *in, struct spa
 	}
 	size_t end = span_find(span_head(*in, PART_HEAD_MAX), SPAN("\r\n\r\n"));
 	if (!span_is(span_head(*in, 2), "\r\n") || (end == SIZE_MAX && in->len >= PART_HEAD_MAX))
-		return error_set(err, -EBADMSG, "malformed multipart body: a part has no proper head");
+		return error_set(err, -EBADMSG,
+		                 "malformed multipart body: a part has no proper head");
 	if (end == SIZE_MAX)
 		return MULTIPART_NEED_MORE;
 	*out = find_disposition(span_head(*in, end));
@@ -75,8 +77,9 @@ int multipart_next(struct multipart *parser, struct span *in, struct span *out, 
 
 		if (at == SIZE_MAX)
 			return in->len < PART_HEAD_MAX
-				       ? MULTIPART_NEED_MORE
-				       : error_set(err, -EBADMSG, "malformed multipart body: no boundary");
+			               ? MULTIPART_NEED_MORE
+			               : error_set(err, -EBADMSG,
+			                           "malformed multipart body: no boundary");
 		*in = span_after(*in, at + first.len);
 		parser->state = MULTIPART_AFTER_DELIMITER;
 	}

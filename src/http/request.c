@@ -39,7 +39,8 @@ static int on_header_value(llhttp_t *llhttp, const char *at, size_t len)
 	struct http_request *request = &parser_of(llhttp)->request;
 
 	if (!parser_of(llhttp)->in_body && request->header_count > 0)
-		request->headers[request->header_count - 1].value = span_trim((struct span){ at, len });
+		request->headers[request->header_count - 1].value =
+			span_trim((struct span){ at, len });
 	return 0;
 }
 
@@ -130,7 +131,8 @@ static const char *check_head(const struct http_parser *parser)
 		return "a target that is not a path";
 	if (count_headers(request, "Host") != 1)
 		return "no Host header, or two";
-	if (count_headers(request, "Content-Length") + count_headers(request, "Transfer-Encoding") > 1)
+	if (count_headers(request, "Content-Length") + count_headers(request, "Transfer-Encoding") >
+	    1)
 		return "more than one way to find the body's end";
 	if (encoding.data && !span_is_nocase(encoding, "chunked"))
 		return "a transfer encoding other than chunked";
@@ -146,18 +148,19 @@ int http_parse_head(struct http_parser *parser, struct span *in, struct error *e
 	const char *problem = scan_head(span_head(rest, HTTP_HEAD_MAX), &len);
 	if (!problem && len == 0)
 		return rest.len < HTTP_HEAD_MAX
-			       ? -EAGAIN
-			       : error_set(err, -E2BIG, "the request's head is larger than 32K");
+		               ? -EAGAIN
+		               : error_set(err, -E2BIG, "the request's head is larger than 32K");
 	if (!problem) {
 		http_parser_done(parser);
 		http_parser_init(parser);
 		span_take(&rest, len, &head);
 		buf_add(&parser->head, head);
-		llhttp_errno_t result = llhttp_execute(&parser->llhttp, buf_span(&parser->head).data, len);
+		llhttp_errno_t result =
+			llhttp_execute(&parser->llhttp, buf_span(&parser->head).data, len);
 
 		problem = result == HPE_OK || parser->complete
-				  ? check_head(parser)
-				  : llhttp_get_error_reason(&parser->llhttp);
+		                  ? check_head(parser)
+		                  : llhttp_get_error_reason(&parser->llhttp);
 	}
 	if (problem)
 		return error_set(err, -EBADMSG, "malformed HTTP request: %s", problem);
@@ -175,7 +178,7 @@ int http_parse_body(struct http_parser *parser, struct span *in, struct buf *out
 	parser->body = out;
 	if (llhttp_execute(&parser->llhttp, in->data, in->len) != HPE_OK && !parser->complete)
 		return error_set(err, -EBADMSG, "malformed HTTP body: %s",
-				 llhttp_get_error_reason(&parser->llhttp));
+		                 llhttp_get_error_reason(&parser->llhttp));
 	if (parser->complete) {
 		*in = span_after(*in, (size_t)(llhttp_get_error_pos(&parser->llhttp) - in->data));
 		return 0;

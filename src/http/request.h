@@ -36,8 +36,10 @@ void http_parser_done(struct http_parser *parser);
 
 /* Consumes a whole head or nothing: -EAGAIN, -E2BIG, or -EBADMSG. */
 int http_parse_head(struct http_parser *parser, struct span *in, struct error *err);
-/* Consumes what there is of the body, adding it to `out`. 0 at its end, else -EAGAIN or -EBADMSG. */
-int http_parse_body(struct http_parser *parser, struct span *in, struct buf *out, struct error *err);
+/* Consumes what there is of the body, adding it to `out`. 0 at its end, else -EAGAIN or -EBADMSG.
+ */
+int http_parse_body(struct http_parser *parser, struct span *in, struct buf *out,
+                    struct error *err);
 
 /* Its data is NULL if the header is absent. */
 struct span http_header(const struct http_request *request, const char *name);

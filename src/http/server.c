@@ -306,15 +306,15 @@ static void consume_input(struct http_exchange *exchange)
 	if (r < 0 && r != -EAGAIN)
 		refuse(exchange, &err);
 	buf_consume(&exchange->in, exchange->reading == READING_NO_MORE
-					   ? SIZE_MAX
-					   : buf_len(&exchange->in) - in.len);
+	                                   ? SIZE_MAX
+	                                   : buf_len(&exchange->in) - in.len);
 }
 
 static void send_output(struct http_exchange *exchange)
 {
 	ssize_t sent = buf_len(&exchange->out) == 0
-			       ? 0
-			       : socket_send(exchange->watch.fd, buf_span(&exchange->out), NULL, 0);
+	                       ? 0
+	                       : socket_send(exchange->watch.fd, buf_span(&exchange->out), NULL, 0);
 
 	exchange->broken |= sent < 0 && sent != -EAGAIN;
 	buf_consume(&exchange->out, (size_t)MAX(sent, 0));
@@ -357,9 +357,9 @@ static void advance(struct http_exchange *exchange)
 
 	/* While it is not read from, a client that leaves is still noticed. */
 	bool wants_input = exchange->reading == READING_PAUSED ? buf_len(&exchange->in) == 0
-							       : !exchange->body_paused;
+	                                                       : !exchange->body_paused;
 	watch_set(&exchange->watch, (wants_input ? EPOLLIN : EPOLLRDHUP) |
-					    (buf_len(&exchange->out) > 0 ? EPOLLOUT : 0));
+	                                    (buf_len(&exchange->out) > 0 ? EPOLLOUT : 0));
 }
 
 static void on_socket(struct watch *watch, uint32_t events)
@@ -387,7 +387,8 @@ static void on_connection(struct watch *watch, uint32_t events)
 	int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 
 	if (fd < 0) {
-		/* The listener would stay readable, and the loop spin, until a descriptor is free. */
+		/* The listener would stay readable, and the loop spin, until a descriptor is free.
+		 */
 		if (errno == EMFILE || errno == ENFILE) {
 			watch_set(watch, 0);
 			timer_start(&server->accept_again, ACCEPT_AGAIN_MS, on_accept_again);
@@ -404,7 +405,7 @@ static void on_connection(struct watch *watch, uint32_t events)
 		return;
 	exchange->reading = READING_NO_MORE;
 	http_respond_error(exchange, 503, "the server has %d connections, which is the most",
-			   HTTP_CONNECTIONS_MAX);
+	                   HTTP_CONNECTIONS_MAX);
 	timer_start(&exchange->deadline, ACCEPT_AGAIN_MS, on_deadline);
 }
 

@@ -9,7 +9,7 @@ int isolation_open_for_run(const struct policy *policy, struct isolation **out, 
 }
 
 int isolation_open_for_server(const struct policy *policy, int state_fd, const char *folder,
-			      struct isolation **out, struct error *err)
+                              struct isolation **out, struct error *err)
 {
 	return process_open_kept(policy, state_fd, folder, out, err);
 }

@@ -12,7 +12,7 @@ struct machine;
 
 /* How one limit is kept. */
 struct enforcement {
-	bool hard;	   /* the kernel refuses; a soft limit is noticed, and then acted on */
+	bool hard;         /* the kernel refuses; a soft limit is noticed, and then acted on */
 	const char *means; /* for people */
 };
 
@@ -20,7 +20,7 @@ struct enforcement {
 struct protections {
 	const char *level;
 	const char *ids; /* "reserved", "subordinate" or "single" */
-	bool multiuser;	 /* root and setuid programs are real */
+	bool multiuser;  /* root and setuid programs are real */
 	bool sockets_fenced;
 	struct enforcement limits[LIMIT_COUNT];
 };
@@ -53,13 +53,13 @@ struct machine_spec {
 struct isolation {
 	const struct isolation_ops *ops;
 	struct protections protections;
-	struct strv env;	 /* what a command there starts with, unless told otherwise */
+	struct strv env;         /* what a command there starts with, unless told otherwise */
 	struct strv python_argv; /* starts a kernel; empty if the template has no Python */
 };
 
 struct isolation_ops {
 	int (*start)(struct isolation *isolation, const struct machine_spec *spec,
-		     struct machine **out, struct error *err);
+	             struct machine **out, struct error *err);
 	void (*stop)(struct machine *machine);
 	void (*measure)(struct machine *machine);
 	/* Optional. Takes over the socket; if no kernel comes, it is just closed. */
@@ -79,13 +79,13 @@ int isolation_open_for_run(const struct policy *policy, struct isolation **out, 
  * `state_fd` is the state folder, in which the level records what must not change under it.
  */
 int isolation_open_for_server(const struct policy *policy, int state_fd, const char *folder,
-			      struct isolation **out, struct error *err);
+                              struct isolation **out, struct error *err);
 
 /* The limit that has stopped something since `before` was measured, or LIMIT_COUNT. */
 enum limit usage_new_hit(const struct usage *before, const struct usage *after);
 
 static inline int machine_start(struct isolation *isolation, const struct machine_spec *spec,
-				struct machine **out, struct error *err)
+                                struct machine **out, struct error *err)
 {
 	return isolation->ops->start(isolation, spec, out, err);
 }

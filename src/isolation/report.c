@@ -9,9 +9,9 @@ static json_t *limit_to_json(enum limit limit, uint64_t value, const struct enfo
 	if (value == UNLIMITED)
 		return json_null();
 	return json_pack("{s:o, s:s, s:s}", "value",
-			 in_thousandths ? json_real((double)value / 1000)
-					: json_integer((json_int_t)value),
-			 "enforcement", kept->hard ? "hard" : "soft", "means", kept->means);
+	                 in_thousandths ? json_real((double)value / 1000)
+	                                : json_integer((json_int_t)value),
+	                 "enforcement", kept->hard ? "hard" : "soft", "means", kept->means);
 }
 
 json_t *protections_to_json(const struct protections *protections, const struct limits *limits)
@@ -23,8 +23,8 @@ json_t *protections_to_json(const struct protections *protections, const struct 
 			by_name, limit_name(limit),
 			limit_to_json(limit, limits->of[limit], &protections->limits[limit]));
 	return json_pack("{s:s, s:s, s:[s,s,s,s,s,s,s], s:b, s:b, s:s, s:s, s:b, s:o}", "isolation",
-			 protections->level, "kernel", "shared", "namespaces", "user", "mount", "pid",
-			 "net", "ipc", "uts", "cgroup", "seccomp", true, "no_new_privs",
-			 !protections->multiuser, "ids", protections->ids, "network", "none",
-			 "sockets_fenced", protections->sockets_fenced, "limits", by_name);
+	                 protections->level, "kernel", "shared", "namespaces", "user", "mount",
+	                 "pid", "net", "ipc", "uts", "cgroup", "seccomp", true, "no_new_privs",
+	                 !protections->multiuser, "ids", protections->ids, "network", "none",
+	                 "sockets_fenced", protections->sockets_fenced, "limits", by_name);
 }

@@ -14,13 +14,27 @@ static const char *const system_folders[] = {
 
 /* What ordinary programs need of /etc. Nothing here is a place where credentials are kept. */
 static const char *const etc_paths[] = {
-	"/etc/alternatives",	"/etc/crypto-policies", "/etc/debian_version",
-	"/etc/fonts",		"/etc/inputrc",		"/etc/ld.so.cache",
-	"/etc/localtime",	"/etc/matplotlibrc",	"/etc/maven/logging",
-	"/etc/maven/m2.conf",	"/etc/mime.types",	"/etc/os-release",
-	"/etc/pki/ca-trust",	"/etc/pki/tls/cert.pem", "/etc/pki/tls/certs",
-	"/etc/protocols",	"/etc/R",		"/etc/services",
-	"/etc/ssl/cert.pem",	"/etc/ssl/certs",	"/etc/ssl/openssl.cnf",
+	"/etc/alternatives",
+	"/etc/crypto-policies",
+	"/etc/debian_version",
+	"/etc/fonts",
+	"/etc/inputrc",
+	"/etc/ld.so.cache",
+	"/etc/localtime",
+	"/etc/matplotlibrc",
+	"/etc/maven/logging",
+	"/etc/maven/m2.conf",
+	"/etc/mime.types",
+	"/etc/os-release",
+	"/etc/pki/ca-trust",
+	"/etc/pki/tls/cert.pem",
+	"/etc/pki/tls/certs",
+	"/etc/protocols",
+	"/etc/R",
+	"/etc/services",
+	"/etc/ssl/cert.pem",
+	"/etc/ssl/certs",
+	"/etc/ssl/openssl.cnf",
 	"/etc/ca-certificates/extracted",
 };
 static const char *const etc_patterns[] = { "python3.*", "java-*-openjdk" };
@@ -89,7 +103,8 @@ static int mirror_matches(struct view *view, struct error *err)
 
 	for (struct dirent *entry; r == 0 && (entry = dir_next(etc));) {
 		ARRAY_EACH(pattern, etc_patterns) {
-			if (entry->d_name[0] != **pattern || fnmatch(*pattern, entry->d_name, 0) != 0)
+			if (entry->d_name[0] != **pattern ||
+			    fnmatch(*pattern, entry->d_name, 0) != 0)
 				continue;
 			AUTO_FREE char *path = path_resolve("/etc", entry->d_name);
 			r = mirror(view, path, err);
@@ -103,7 +118,7 @@ static void add_accounts(struct view *view, const struct account *account)
 	AUTO_BUF struct buf users = { 0 }, groups = { 0 };
 
 	buf_format(&users, "%s:x:%u:%u::%s:/bin/bash\n", account->name, account->uid, account->gid,
-		   account->home);
+	           account->home);
 	if (account->uid != 0)
 		buf_add(&users, SPAN("root:x:0:0::/root:/bin/bash\n"));
 	buf_add(&users, SPAN("nobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n"));

@@ -24,7 +24,7 @@ static const struct manager {
 	{ ".deno", "bin" },
 	/* Not all of share/, which is where applications keep their data. */
 	{ ".local", "bin lib share/uv/python share/uv/tools share/pipx/venvs pipx/venvs "
-		    "share/claude/versions" },
+	            "share/claude/versions" },
 };
 
 /* An installation prefix, a venv or a conda environment. Not etc/, nor the files at its top. */
@@ -73,8 +73,8 @@ static void show(struct search *search, const char *path)
 		bool is_program_folder = target && strcmp(path_name(target), "bin") == 0;
 
 		if (!target || !real_parent || is_too_broad(search, target) ||
-		    (!is_program_folder && (!path_within(target, real_parent) ||
-					    is_too_broad(search, real_parent))))
+		    (!is_program_folder &&
+		     (!path_within(target, real_parent) || is_too_broad(search, real_parent))))
 			return;
 	}
 	for (size_t i = 0; i < shown->count; i++) {
@@ -118,7 +118,8 @@ static void mask_pip_configs(struct search *search, const char *root)
 		AUTO_FREE char *config = xformat("%s/pip.conf", entry->d_name);
 
 		if (entry->d_type != DT_LNK &&
-		    fstatat(dirfd(dir), config, &st, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(st.st_mode))
+		    fstatat(dirfd(dir), config, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
+		    S_ISREG(st.st_mode))
 			strv_push(&search->found->masked, path_resolve(versions, config));
 	}
 }
@@ -149,8 +150,8 @@ static bool add_managed(struct search *search, const char *folder)
 		ARRAY_EACH(manager, managers) {
 			if (!span_is(name, manager->folder))
 				continue;
-			AUTO_FREE char *root = span_dup(
-				span_head(span_of(folder), (size_t)(name.data - folder) + name.len));
+			AUTO_FREE char *root = span_dup(span_head(
+				span_of(folder), (size_t)(name.data - folder) + name.len));
 			if (is_new_root(search, root)) {
 				show_parts(search, root, manager->parts);
 				mask_pip_configs(search, root);
@@ -195,7 +196,7 @@ static char *add_folder(struct search *search, const char *folder)
 		return NULL;
 
 	bool is_prefix = (strcmp(name, "bin") == 0 || strcmp(name, "condabin") == 0) &&
-			 !is_too_broad(search, root);
+	                 !is_too_broad(search, root);
 	if (add_managed(search, folder) || !is_prefix || !is_new_root(search, root)) {
 		show(search, folder);
 		return NULL;

@@ -8,7 +8,7 @@
 #define POLICY_FORMAT 1
 
 static int set_scalar(struct policy *policy, const struct policy_field *field, json_t *value,
-		      struct error *err)
+                      struct error *err)
 {
 	char number[64];
 
@@ -16,14 +16,14 @@ static int set_scalar(struct policy *policy, const struct policy_field *field, j
 		return policy_set(policy, field, json_string_value(value), err);
 	if (!json_is_number(value) || field->shape != FIELD_SINGLE)
 		return error_set(err, -EINVAL, "must be %s of the form \"%s\"",
-				 field->shape == FIELD_LIST ? "a list of strings" : "a string",
-				 field->value_name);
+		                 field->shape == FIELD_LIST ? "a list of strings" : "a string",
+		                 field->value_name);
 	snprintf(number, sizeof(number), "%.15g", json_number_value(value));
 	return policy_set(policy, field, number, err);
 }
 
 static int set_variables(struct policy *policy, const struct policy_field *field, json_t *object,
-			 struct error *err)
+                         struct error *err)
 {
 	const char *name;
 	json_t *value;
@@ -31,7 +31,7 @@ static int set_variables(struct policy *policy, const struct policy_field *field
 	json_object_foreach(object, name, value) {
 		if (!json_is_string(value) || strchr(name, '='))
 			return error_set(err, -EINVAL,
-					 "'%s' must be a name without '=', set to a string", name);
+			                 "'%s' must be a name without '=', set to a string", name);
 		AUTO_FREE char *assignment = xformat("%s=%s", name, json_string_value(value));
 		int r = policy_set(policy, field, assignment, err);
 		if (r < 0)
@@ -41,7 +41,7 @@ static int set_variables(struct policy *policy, const struct policy_field *field
 }
 
 static int set_value(struct policy *policy, const struct policy_field *field, json_t *value,
-		     struct error *err)
+                     struct error *err)
 {
 	if (json_is_object(value) && strcmp(field->name, "env") == 0)
 		return set_variables(policy, field, value, err);
@@ -63,16 +63,17 @@ static int set_key(struct policy *policy, const char *key, json_t *value, struct
 		if (json_integer_value(value) == POLICY_FORMAT)
 			return 0;
 		return error_set(err, -ENOTSUP, "\"version\" must be %d for this version of hutch",
-				 POLICY_FORMAT);
+		                 POLICY_FORMAT);
 	}
 	const struct policy_field *field = policy_find_field(span_of(key));
 	if (!field) {
 		field = policy_guess_field(span_of(key));
 		if (field)
 			return error_set(err, -EINVAL, "unknown key \"%s\"; did you mean \"%s\"?",
-					 key, field->name);
+			                 key, field->name);
 		return error_set(err, -EINVAL,
-				 "unknown key \"%s\"; the keys are the policy flags of --help", key);
+		                 "unknown key \"%s\"; the keys are the policy flags of --help",
+		                 key);
 	}
 	int r = set_value(policy, field, value, err);
 	if (r < 0)

@@ -67,13 +67,14 @@ static int check_guest_path(const char *path, struct error *err)
 	ARRAY_EACH(top, reserved) {
 		if (path_within(path, *top))
 			return error_set(err, -EINVAL,
-					 "%s belongs to the sandbox; choose a path outside it", *top);
+			                 "%s belongs to the sandbox; choose a path outside it",
+			                 *top);
 	}
 	return 0;
 }
 
 int policy_add_mount(struct policy *policy, const char *source, const char *dest, bool writable,
-		     struct error *err)
+                     struct error *err)
 {
 	int r = check_guest_path(dest, err);
 	if (r < 0)
@@ -88,11 +89,11 @@ int policy_add_mount(struct policy *policy, const char *source, const char *dest
 		free(policy->mounts[at].dest);
 	} else if (policy->mount_count == POLICY_MOUNTS_MAX) {
 		return error_set(err, -E2BIG, "more than %d paths; show a folder that holds them",
-				 POLICY_MOUNTS_MAX);
+		                 POLICY_MOUNTS_MAX);
 	} else {
 		APPEND(policy->mounts, policy->mount_count) = (struct policy_mount){ 0 };
 		memmove(&policy->mounts[at + 1], &policy->mounts[at],
-			(policy->mount_count - 1 - at) * sizeof(*policy->mounts));
+		        (policy->mount_count - 1 - at) * sizeof(*policy->mounts));
 	}
 	policy->mounts[at] = (struct policy_mount){ xstrdup(source), xstrdup(dest), writable };
 	return 0;
@@ -135,7 +136,7 @@ static int set_output(struct policy *policy, int variant, const char *value, str
 
 	if (!span_take_until(&host_dir, ':', &path) || path.len == 0 || host_dir.len == 0)
 		return error_set(err, -EINVAL, "'%s' is not PATH:HOSTDIR, such as /out:results",
-				 value);
+		                 value);
 	if (policy->output_count == POLICY_MOUNTS_MAX)
 		return error_set(err, -E2BIG, "more than %d folders", POLICY_MOUNTS_MAX);
 
@@ -161,7 +162,7 @@ static int set_env(struct policy *policy, int variant, const char *value, struct
 	const char *inherited = env_get(policy->context->env, value);
 	if (!inherited)
 		return error_set(err, -ENOENT, "%s is not set here; export it, or write %s=VALUE",
-				 value, value);
+		                 value, value);
 	env_set(&policy->env, value, inherited);
 	return 0;
 }
@@ -175,7 +176,7 @@ static int set_isolation(struct policy *policy, int variant, const char *value, 
 {
 	if (strcmp(value, "process") != 0)
 		return error_set(err, -ENOTSUP, "this version has no level '%s', only 'process'",
-				 value);
+		                 value);
 	policy->isolation_named = true;
 	return 0;
 }
@@ -184,7 +185,7 @@ static int set_template(struct policy *policy, int variant, const char *value, s
 {
 	if (strcmp(value, "host") != 0)
 		return error_set(err, -ENOENT, "this version has no template '%s', only 'host'",
-				 value);
+		                 value);
 	policy->template_named = true;
 	return 0;
 }
@@ -193,9 +194,9 @@ static int set_allow(struct policy *policy, int variant, const char *value, stru
 {
 	if (strcmp(value, "none") != 0)
 		return error_set(err, -ENOTSUP,
-				 "this version cannot let connections out, so '%s' cannot be "
-				 "allowed; only 'none' is accepted",
-				 value);
+		                 "this version cannot let connections out, so '%s' cannot be "
+		                 "allowed; only 'none' is accepted",
+		                 value);
 	policy->allow_named = true;
 	return 0;
 }
@@ -251,10 +252,10 @@ const struct policy_field *policy_guess_field(struct span name)
 }
 
 int policy_set(struct policy *policy, const struct policy_field *field, const char *value,
-	       struct error *err)
+               struct error *err)
 {
 	if (!(field->users & policy->context->user))
 		return error_set(err, -EINVAL, "applies to `hutch %s` only",
-				 field->users == POLICY_FOR_RUN ? "run" : "serve");
+		                 field->users == POLICY_FOR_RUN ? "run" : "serve");
 	return field->set(policy, field->variant, value, err);
 }

@@ -71,13 +71,13 @@ const struct policy_field *policy_find_field(struct span name);
 /* The field that a mistyped name was probably meant to be, or NULL. */
 const struct policy_field *policy_guess_field(struct span name);
 int policy_set(struct policy *policy, const struct policy_field *field, const char *value,
-	       struct error *err);
+               struct error *err);
 /* Applies the text of a policy file. */
 int policy_apply_json(struct policy *policy, struct span text, struct error *err);
 
 /* Adds a mount, in place of any other at its destination. Both paths are absolute and clean. */
 int policy_add_mount(struct policy *policy, const char *source, const char *dest, bool writable,
-		     struct error *err);
+                     struct error *err);
 /* The innermost mount that holds a path of the sandbox, or NULL. */
 const struct policy_mount *policy_mount_at(const struct policy *policy, const char *path);
 bool policy_writes_to_host(const struct policy *policy);

@@ -16,8 +16,8 @@ static const struct unit size_units[] = {
 	{ "T", 1024 * GIB }, { "G", GIB }, { "M", MIB }, { "K", KIB }, { "", 1 },
 };
 static const struct unit time_units[] = {
-	{ "d", DAY },	 { "h", 3600 * SECOND }, { "m", 60 * SECOND },
-	{ "s", SECOND }, { "ms", 1 },		 { "", SECOND },
+	{ "d", DAY }, { "h", 3600 * SECOND }, { "m", 60 * SECOND }, { "s", SECOND },
+	{ "ms", 1 },  { "", SECOND },
 };
 static const struct unit core_units[] = { { "", 1000 } };
 static const struct unit plain_units[] = { { "", 1 } };
@@ -57,7 +57,7 @@ static const struct unit *find_unit(const struct unit *units, struct span name)
 		if (span_is_nocase(name, "b"))
 			name.len = 0;
 		else if (span_is_nocase(rest, "b") || span_is_nocase(rest, "ib") ||
-			 span_is_nocase(rest, "i"))
+		         span_is_nocase(rest, "i"))
 			name.len = 1;
 	}
 	for (;; units++) {
@@ -75,7 +75,7 @@ static bool parse_amount(const struct unit *units, struct span text, uint64_t *o
 
 	bool has_whole = take_digits(&text, &whole);
 	if (units != plain_units && span_take_prefix(&text, ".") ? !take_digits(&text, &decimals)
-								 : !has_whole)
+	                                                         : !has_whole)
 		return false;
 	const struct unit *unit = find_unit(units, span_trim(text));
 	if (!unit)
@@ -105,11 +105,11 @@ int limit_parse(enum limit limit, struct span text, uint64_t *out, struct error 
 	}
 	if (!parse_amount(kind->units, text, &value))
 		return error_set(err, -EINVAL, "'%.*s' is not %s, or none", SPAN_SHOWN(text),
-				 kind->example);
+		                 kind->example);
 	if (value < kind->least || value > kind->most)
 		return error_set(err, -ERANGE, "'%.*s' is not between %s and %s; give %s, or none",
-				 SPAN_SHOWN(text), limit_format(limit, kind->least).text,
-				 limit_format(limit, kind->most).text, kind->example);
+		                 SPAN_SHOWN(text), limit_format(limit, kind->least).text,
+		                 limit_format(limit, kind->most).text, kind->example);
 	*out = value;
 	return 0;
 }
@@ -125,7 +125,7 @@ struct quantity_text limit_format(enum limit limit, uint64_t value)
 		unit++;
 	if (value % unit->scale == 0)
 		snprintf(out.text, sizeof(out.text), "%" PRIu64 "%s", value / unit->scale,
-			 unit->name);
+		         unit->name);
 	else
 		snprintf(out.text, sizeof(out.text), "%.7g", (double)value / (double)unit->scale);
 	return out;

@@ -43,13 +43,14 @@ static void call_free(struct call *call)
 static char *describe_limit(const struct sandbox *sandbox, enum limit limit)
 {
 	return xformat("stopped by the sandbox's %s limit (%s); raise it with `hutch serve --%s`",
-		       limit_name(limit), limit_format(limit, sandbox->info.limits.of[limit]).text,
-		       limit_name(limit));
+	               limit_name(limit), limit_format(limit, sandbox->info.limits.of[limit]).text,
+	               limit_name(limit));
 }
 
 static void conclude(struct call *call, enum limit limit)
 {
-	AUTO_FREE char *limit_hit = limit == LIMIT_COUNT ? NULL : describe_limit(call->sandbox, limit);
+	AUTO_FREE char *limit_hit =
+		limit == LIMIT_COUNT ? NULL : describe_limit(call->sandbox, limit);
 	AUTO_FREE char *path = TAKE_PTR(call->path);
 	const struct call_ops *ops = call->ops;
 	struct call_end end = call->end;
@@ -63,7 +64,7 @@ static void conclude(struct call *call, enum limit limit)
 }
 
 static void on_measured(struct sandbox_waiter *waiter, struct sandbox *sandbox,
-			const struct error *err)
+                        const struct error *err)
 {
 	struct call *call = CONTAINER_OF(waiter, struct call, measuring);
 
@@ -100,8 +101,9 @@ static int on_done(struct call *call, struct span fields)
 
 	if (call->timed_out) {
 		end->failure = CALL_TIMED_OUT;
-		error_format(&end->error, -ETIMEDOUT, false,
-			     "the command ran past its timeout, and was ended with all that it started");
+		error_format(
+			&end->error, -ETIMEDOUT, false,
+			"the command ran past its timeout, and was ended with all that it started");
 	} else if (runs_code && (end->status != 0 || end->failure == CALL_FAILED)) {
 		/* Whether a limit did it is for the host to say, not the agent. */
 		call->measuring.done = on_measured;
@@ -109,7 +111,8 @@ static int on_done(struct call *call, struct span fields)
 		return 0;
 	}
 	if (runs_code)
-		sandbox_measure(call->sandbox, NULL); /* so that the next is not blamed for this one */
+		sandbox_measure(call->sandbox,
+		                NULL); /* so that the next is not blamed for this one */
 	conclude(call, end->error.code == -EFBIG ? LIMIT_DISK : LIMIT_COUNT);
 	return 0;
 }
@@ -149,17 +152,17 @@ static int on_entry(struct call *call, struct span fields)
 static int on_output(struct call *call, const struct frame *frame)
 {
 	bool allowed = call->request == FRAME_EXECUTE ||
-		       (call->request == FRAME_READ_FILE && frame->type == FRAME_DATA) ||
-		       (call->request == FRAME_SPAWN && call->pid && frame->type != FRAME_EVENT);
+	               (call->request == FRAME_READ_FILE && frame->type == FRAME_DATA) ||
+	               (call->request == FRAME_SPAWN && call->pid && frame->type != FRAME_EVENT);
 
 	if (!allowed)
 		return -EPROTO;
 	if (call->ops && !call->timed_out)
 		call->ops->output(call->owner,
-				  frame->type == FRAME_DATA	? CALL_STDOUT
-				  : frame->type == FRAME_STDERR ? CALL_STDERR
-								: CALL_EVENTS,
-				  frame->body);
+		                  frame->type == FRAME_DATA     ? CALL_STDOUT
+		                  : frame->type == FRAME_STDERR ? CALL_STDERR
+		                                                : CALL_EVENTS,
+		                  frame->body);
 	return 0;
 }
 
@@ -215,18 +218,18 @@ static void on_lost(void *owner)
 	call->stream = NULL;
 	call->end = (struct call_end){ .failure = CALL_SANDBOX_GONE };
 	error_format(&call->end.error, -ESHUTDOWN, false, "%s",
-		     failure->code ? failure->text : "it was killed, or reached its timeout");
+	             failure->code ? failure->text : "it was killed, or reached its timeout");
 	conclude(call, LIMIT_COUNT);
 }
 
 static void on_no_answer(struct timer *timer)
 {
 	sandbox_abort(CONTAINER_OF(timer, struct call, answer_due)->sandbox,
-		      "its agent stopped answering");
+	              "its agent stopped answering");
 }
 
 static int begin(const struct call_target *target, uint8_t request, struct buf *fields,
-		 struct error *err)
+                 struct error *err)
 {
 	static const struct stream_ops ops = { on_frame, on_drained, on_lost };
 	struct sandbox *sandbox = target->sandbox;
@@ -238,12 +241,14 @@ static int begin(const struct call_target *target, uint8_t request, struct buf *
 	AUTO_FREE struct call *call = NEW(struct call);
 	/* The calls that we make for ourselves have no owner, and get the streams that are left. */
 	if (sandbox->call_count < CALLS_MAX || !target->ops)
-		call->stream = stream_open(sandbox->channel, request, buf_span(fields), NULL, &ops, call);
+		call->stream =
+			stream_open(sandbox->channel, request, buf_span(fields), NULL, &ops, call);
 	if (!call->stream)
-		return error_set(err, -EBUSY,
-				 "%d calls are under way in this sandbox, which is the most; wait for "
-				 "some to end",
-				 CALLS_MAX);
+		return error_set(
+			err, -EBUSY,
+			"%d calls are under way in this sandbox, which is the most; wait for "
+			"some to end",
+			CALLS_MAX);
 	sandbox->call_count++;
 	call->sandbox = sandbox;
 	call->request = request;
@@ -257,7 +262,7 @@ static int begin(const struct call_target *target, uint8_t request, struct buf *
 }
 
 int call_signal(const struct call_target *target, const char *tag, uint32_t pid, int signal,
-		struct error *err)
+                struct error *err)
 {
 	AUTO_BUF struct buf fields = { 0 };
 
@@ -283,7 +288,7 @@ static void on_timeout(struct timer *timer)
 }
 
 int call_command(const struct call_target *target, const struct command_spec *spec,
-		 struct error *err)
+                 struct error *err)
 {
 	AUTO_BUF struct buf fields = { 0 };
 
@@ -333,9 +338,10 @@ int call_python(const struct call_target *target, struct span request, struct er
 	AUTO_BUF struct buf fields = { 0 };
 
 	if (isolation->python_argv.count == 0)
-		return error_set(err, -ENOENT,
-				 "the host has no /usr/bin/python3; install python3, and restart the "
-				 "server");
+		return error_set(
+			err, -ENOENT,
+			"the host has no /usr/bin/python3; install python3, and restart the "
+			"server");
 	field_add_text(&fields, FIELD_ID, DEFAULT_CONTEXT);
 	field_add_list(&fields, FIELD_ARG, &isolation->python_argv);
 	field_add_list(&fields, FIELD_ENV, &target->sandbox->env);

@@ -18,7 +18,7 @@ enum call_stream {
 
 enum call_failure {
 	CALL_SUCCEEDED,
-	CALL_FAILED,	   /* see the error's code */
+	CALL_FAILED,       /* see the error's code */
 	CALL_NO_SUCH_USER, /* for these too the error has the words */
 	CALL_BAD_CWD,
 	CALL_TIMED_OUT,
@@ -65,10 +65,10 @@ struct command_spec {
 
 /* Each fails at once with -EBUSY past CALLS_MAX, or with -E2BIG. */
 int call_command(const struct call_target *target, const struct command_spec *spec,
-		 struct error *err);
+                 struct error *err);
 /* By tag, or else by pid. */
 int call_signal(const struct call_target *target, const char *tag, uint32_t pid, int signal,
-		struct error *err);
+                struct error *err);
 int call_list_commands(const struct call_target *target, struct error *err);
 int call_read_file(const struct call_target *target, const char *path, struct error *err);
 /* Follow with call_send() and call_send_end(). */

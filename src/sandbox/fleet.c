@@ -14,7 +14,7 @@ struct trial {
 };
 
 static void on_trial_done(struct sandbox_waiter *waiter, struct sandbox *sandbox,
-			  const struct error *err)
+                          const struct error *err)
 {
 	struct trial *trial = CONTAINER_OF(waiter, struct trial, waiter);
 
@@ -40,7 +40,7 @@ static int try_a_sandbox(struct fleet *fleet, struct error *err)
 }
 
 int fleet_open(const struct policy *policy, const struct state *state, struct fleet **out,
-	       struct error *err)
+               struct error *err)
 {
 	AUTO_FREE char *layers = state_layers_path(state);
 	struct fleet *fleet = NEW(struct fleet);
@@ -54,7 +54,7 @@ int fleet_open(const struct policy *policy, const struct state *state, struct fl
 	int r = store_open(state->store_path, &fleet->store, &forgotten, err);
 	if (forgotten > 0)
 		log_line("removing what is left of %zu sandboxes of a server that was killed",
-			 forgotten);
+		         forgotten);
 	if (r == 0)
 		r = isolation_open_for_server(policy, state->fd, layers, &fleet->isolation, err);
 	if (r == 0)

@@ -31,8 +31,8 @@ struct sandbox *fleet_find(struct fleet *fleet, const char *id)
 
 struct sandbox *fleet_next(struct fleet *fleet, struct sandbox *previous)
 {
-	for (struct list *link = previous ? previous->link.prev : fleet->all.prev; link != &fleet->all;
-	     link = link->prev) {
+	for (struct list *link = previous ? previous->link.prev : fleet->all.prev;
+	     link != &fleet->all; link = link->prev) {
 		struct sandbox *sandbox = CONTAINER_OF(link, struct sandbox, link);
 
 		if (sandbox->state == SANDBOX_RUNNING)
@@ -135,9 +135,9 @@ static void record(struct sandbox *sandbox, store_done_fn *done)
 	const struct sandbox_info *info = &sandbox->info;
 
 	store_put(sandbox->fleet->store,
-		  &(struct sandbox_record){ info->id, info->template_name, info->metadata,
-					    info->started_ms, info->ends_ms },
-		  done, sandbox);
+	          &(struct sandbox_record){ info->id, info->template_name, info->metadata,
+	                                    info->started_ms, info->ends_ms },
+	          done, sandbox);
 }
 
 static void end_at(struct sandbox *sandbox, uint64_t ends_ms)
@@ -158,11 +158,12 @@ static uint64_t latest_end_ms(const struct sandbox *sandbox)
 
 static int refuse_excess(const struct fleet *fleet, enum limit limit, struct error *err)
 {
-	return error_set(err, -ERANGE,
-			 "that is above this server's %s limit (%s) for a sandbox; ask for less, or "
-			 "raise it with `hutch serve --%s`",
-			 limit_name(limit), limit_format(limit, fleet_ceiling(fleet)->of[limit]).text,
-			 limit_name(limit));
+	return error_set(
+		err, -ERANGE,
+		"that is above this server's %s limit (%s) for a sandbox; ask for less, or "
+		"raise it with `hutch serve --%s`",
+		limit_name(limit), limit_format(limit, fleet_ceiling(fleet)->of[limit]).text,
+		limit_name(limit));
 }
 
 int sandbox_set_lifetime(struct sandbox *sandbox, uint64_t lifetime_ms, struct error *err)
@@ -220,7 +221,8 @@ static void on_channel_failed(void *owner, const struct error *err)
 
 static void on_connected(void *owner, int channel_fd)
 {
-	static const struct channel_ops ops = { .ready = on_agent_ready, .failed = on_channel_failed };
+	static const struct channel_ops ops = { .ready = on_agent_ready,
+		                                .failed = on_channel_failed };
 	struct sandbox *sandbox = owner;
 
 	sandbox->channel = channel_new(channel_fd, &ops, sandbox);
@@ -229,9 +231,10 @@ static void on_connected(void *owner, int channel_fd)
 static void on_recorded(void *owner, const struct error *store_err)
 {
 	static const struct machine_events events = { on_connected, on_measured, on_stopped,
-						      on_removed };
+		                                      on_removed };
 	struct sandbox *sandbox = owner;
-	const struct machine_spec spec = { sandbox->info.id, sandbox->info.limits, &events, sandbox };
+	const struct machine_spec spec = { sandbox->info.id, sandbox->info.limits, &events,
+		                           sandbox };
 	struct error err = { 0 };
 
 	if (!store_err && sandbox->state == SANDBOX_RECORDING) {
@@ -243,7 +246,8 @@ static void on_recorded(void *owner, const struct error *store_err)
 	on_removed(sandbox);
 }
 
-static int admit(const struct fleet *fleet, const struct sandbox_request *request, struct error *err)
+static int admit(const struct fleet *fleet, const struct sandbox_request *request,
+                 struct error *err)
 {
 	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
 		if (request->limits.of[limit] > fleet_ceiling(fleet)->of[limit])
@@ -251,14 +255,15 @@ static int admit(const struct fleet *fleet, const struct sandbox_request *reques
 	if (fleet->closing)
 		return error_set(err, -EAGAIN, "the server is shutting down");
 	if (fleet->count == SANDBOXES_MAX)
-		return error_set(err, -EAGAIN,
-				 "the server has %d sandboxes, which is the most; kill some, or wait",
-				 SANDBOXES_MAX);
+		return error_set(
+			err, -EAGAIN,
+			"the server has %d sandboxes, which is the most; kill some, or wait",
+			SANDBOXES_MAX);
 	return 0;
 }
 
 int sandbox_create(struct fleet *fleet, const struct sandbox_request *request,
-		   struct sandbox_waiter *waiter, struct error *err)
+                   struct sandbox_waiter *waiter, struct error *err)
 {
 	int r = admit(fleet, request, err);
 	if (r < 0)

@@ -24,19 +24,20 @@ struct sandbox_info {
 	char *template_name, *metadata;
 	struct limits limits;
 	uint64_t started_ms, ends_ms; /* Unix time */
-	uint64_t serial;	      /* rises with each sandbox */
+	uint64_t serial;              /* rises with each sandbox */
 };
 
 /* Lives inside whoever waits. To stop waiting, remove the link. */
 struct sandbox_waiter {
 	struct list link;
 	/* `err` is NULL on success. */
-	void (*done)(struct sandbox_waiter *waiter, struct sandbox *sandbox, const struct error *err);
+	void (*done)(struct sandbox_waiter *waiter, struct sandbox *sandbox,
+	             const struct error *err);
 };
 
 /* Tries a sandbox, so that a wall that cannot be built stops the start. Runs the loop meanwhile. */
 int fleet_open(const struct policy *policy, const struct state *state, struct fleet **out,
-	       struct error *err);
+               struct error *err);
 /* Ends every sandbox, and runs the loop until nothing of them is left. Accepts NULL. */
 void fleet_close(struct fleet *fleet);
 const struct protections *fleet_protections(const struct fleet *fleet);
@@ -50,7 +51,7 @@ struct sandbox *fleet_next(struct fleet *fleet, struct sandbox *previous);
 
 /* -ERANGE above the ceiling, -EAGAIN if the server is full. Else the waiter hears how it went. */
 int sandbox_create(struct fleet *fleet, const struct sandbox_request *request,
-		   struct sandbox_waiter *waiter, struct error *err);
+                   struct sandbox_waiter *waiter, struct error *err);
 /* It cannot be found from now on. The waiter, if any, hears when its last process has ended. */
 void sandbox_kill(struct sandbox *sandbox, struct sandbox_waiter *waiter);
 /* Counted from now. -ERANGE above the ceiling, which also bounds its whole life. */

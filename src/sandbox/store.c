@@ -35,7 +35,7 @@ struct change {
 static int fail(const struct store *store, struct error *err)
 {
 	return error_set(err, sqlite3_errcode(store->db) == SQLITE_FULL ? -ENOSPC : -EIO,
-			 "the store failed: %s", sqlite3_errmsg(store->db));
+	                 "the store failed: %s", sqlite3_errmsg(store->db));
 }
 
 static bool run(const struct store *store, const char *sql)
@@ -55,12 +55,12 @@ static int migrate(struct store *store, struct error *err)
 	sqlite3_finalize(query);
 	if (version > (int)ARRAY_LEN(migrations))
 		return error_set(err, -ENOTSUP,
-				 "a newer hutch wrote this store (schema %d); upgrade, or set "
-				 "HUTCH_HOME to another folder",
-				 version);
+		                 "a newer hutch wrote this store (schema %d); upgrade, or set "
+		                 "HUTCH_HOME to another folder",
+		                 version);
 	for (; r == 0 && version < (int)ARRAY_LEN(migrations); version++) {
 		AUTO_FREE char *step = xformat("BEGIN; %s; PRAGMA user_version = %d; COMMIT",
-					       migrations[version], version + 1);
+		                               migrations[version], version + 1);
 
 		r = run(store, step) ? 0 : fail(store, err);
 	}
@@ -80,9 +80,9 @@ static int prepare(struct store *store, const char *path, size_t *forgotten, str
 		return fail(store, err);
 	*forgotten = (size_t)sqlite3_changes(store->db);
 	if (sqlite3_prepare_v2(store->db, "REPLACE INTO sandboxes VALUES (?, ?, ?, ?, ?)", -1,
-			       &store->put, NULL) != SQLITE_OK ||
+	                       &store->put, NULL) != SQLITE_OK ||
 	    sqlite3_prepare_v2(store->db, "DELETE FROM sandboxes WHERE id = ?", -1, &store->delete,
-			       NULL) != SQLITE_OK)
+	                       NULL) != SQLITE_OK)
 		return fail(store, err);
 	r = worker_new(&store->worker);
 	return r < 0 ? error_sys(err, r, "cannot start a thread") : 0;
@@ -157,7 +157,7 @@ static struct change *change_new(struct store *store, const char *id)
 }
 
 void store_put(struct store *store, const struct sandbox_record *record, store_done_fn *done,
-	       void *owner)
+               void *owner)
 {
 	struct change *change = change_new(store, record->id);
 

@@ -1,4 +1,5 @@
-/* The record of which sandboxes exist. It is written before a sandbox is made, off the event loop. */
+/* The record of which sandboxes exist. It is written before a sandbox is made, off the event loop.
+ */
 #pragma once
 
 #include "base/error.h"
@@ -20,5 +21,5 @@ void store_close(struct store *store);
 
 /* These take effect in the order called. Without `done`, a failure is logged. */
 void store_put(struct store *store, const struct sandbox_record *record, store_done_fn *done,
-	       void *owner);
+               void *owner);
 void store_delete(struct store *store, const char *id);

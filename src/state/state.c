@@ -28,15 +28,16 @@ char *state_locate(const struct strv *env, const char *cwd, const char *home)
 	if (named && *named)
 		return path_resolve(cwd, named);
 	return xdg && xdg[0] == '/' ? path_resolve(xdg, "hutch")
-				    : path_resolve(home, ".local/state/hutch");
+	                            : path_resolve(home, ".local/state/hutch");
 }
 
 static bool is_network_file_system(int fd)
 {
 	/* NFS, SMB in three versions, Ceph, AFS in two, 9P, Lustre, GPFS, BeeGFS, and FUSE. */
 	static const uint32_t types[] = {
-		NFS_SUPER_MAGIC, SMB_SUPER_MAGIC, 0xff534d42, 0xfe534d42, 0x00c36400, AFS_SUPER_MAGIC,
-		AFS_FS_MAGIC,	 V9FS_MAGIC,	  0x0bd00bd0, 0x47504653, 0x19830326, 0x65735546,
+		NFS_SUPER_MAGIC, SMB_SUPER_MAGIC, 0xff534d42,   0xfe534d42,
+		0x00c36400,      AFS_SUPER_MAGIC, AFS_FS_MAGIC, V9FS_MAGIC,
+		0x0bd00bd0,      0x47504653,      0x19830326,   0x65735546,
 	};
 	struct statfs fs = { 0 };
 
@@ -59,10 +60,11 @@ static int check_format(int fd, const char *path, bool create, struct error *err
 		return r < 0 ? error_sys(err, r, "cannot write to the state folder %s", path) : 0;
 	}
 	if (!file_read_number(fd, "format", "", &format) || format != STATE_FORMAT)
-		return error_set(err, -ENOTSUP,
-				 "the state folder %s is not in format %d; use the version of hutch "
-				 "that wrote it, or set HUTCH_HOME to another folder",
-				 path, STATE_FORMAT);
+		return error_set(
+			err, -ENOTSUP,
+			"the state folder %s is not in format %d; use the version of hutch "
+			"that wrote it, or set HUTCH_HOME to another folder",
+			path, STATE_FORMAT);
 	return 0;
 }
 
@@ -75,16 +77,18 @@ static int open_folder(struct state *state, struct error *err)
 		r = state->fd = fd_open(AT_FDCWD, state->path, O_RDONLY | O_DIRECTORY, 0);
 	if (r < 0)
 		return error_sys(err, r, "set HUTCH_HOME to a folder of your own; cannot use %s",
-				 state->path);
+		                 state->path);
 	if (fstat(state->fd, &st) < 0 || st.st_uid != geteuid())
-		return error_set(err, -EPERM,
-				 "the state folder %s is another user's; set HUTCH_HOME to your own",
-				 state->path);
+		return error_set(
+			err, -EPERM,
+			"the state folder %s is another user's; set HUTCH_HOME to your own",
+			state->path);
 	if (is_network_file_system(state->fd))
-		return error_set(err, -ENOTSUP,
-				 "the state folder %s is on a network or FUSE file system, where locks "
-				 "and overlays cannot be relied on; set HUTCH_HOME to a local folder",
-				 state->path);
+		return error_set(
+			err, -ENOTSUP,
+			"the state folder %s is on a network or FUSE file system, where locks "
+			"and overlays cannot be relied on; set HUTCH_HOME to a local folder",
+			state->path);
 	return 0;
 }
 
@@ -105,9 +109,9 @@ static int read_key(int fd, const char *path, char key[API_KEY_SIZE], struct err
 		return error_sys(err, r, "cannot read %s/" KEY_FILE, path);
 	const char *line = buf_string(&text);
 	if (strncmp(line, "e2b_", 4) != 0 || strspn(line + 4, ALPHABET_HEX) != API_KEY_SIZE - 5)
-		return error_set(err, -EINVAL,
-				 "%s/" KEY_FILE " is damaged; remove it, and a new key will be made",
-				 path);
+		return error_set(
+			err, -EINVAL,
+			"%s/" KEY_FILE " is damaged; remove it, and a new key will be made", path);
 	snprintf(key, API_KEY_SIZE, "%.*s", (int)API_KEY_SIZE - 1, line);
 	return 0;
 }
@@ -144,7 +148,8 @@ static void inherit_abandoned(const struct state *state, int stores_fd)
 		AUTO_CLOSE int fd = lock_store(stores_fd, entry->d_name);
 		AUTO_FREE char *heir = xformat(LAYERS "/%s", entry->d_name);
 
-		if (fd >= 0 && (renameat(fd, LAYERS, state->store_fd, heir) == 0 || errno == ENOENT))
+		if (fd >= 0 &&
+		    (renameat(fd, LAYERS, state->store_fd, heir) == 0 || errno == ENOENT))
 			tree_remove(stores_fd, entry->d_name);
 	}
 }
@@ -154,8 +159,8 @@ static int open_store(struct state *state, struct error *err)
 	char unique[13];
 
 	text_random(unique, sizeof(unique), ALPHABET_ID);
-	AUTO_FREE char *name = state->private ? xformat(PRIVATE_PREFIX "%s", unique)
-					      : xstrdup(MAIN_STORE);
+	AUTO_FREE char *name =
+		state->private ? xformat(PRIVATE_PREFIX "%s", unique) : xstrdup(MAIN_STORE);
 	state->store_path = xformat("%s/" STORES "/%s", state->path, name);
 
 	int r = path_make_folders(state->store_path, 0700);
@@ -164,9 +169,9 @@ static int open_store(struct state *state, struct error *err)
 		r = state->store_fd = lock_store(stores_fd, name);
 	if (r == -EWOULDBLOCK)
 		return error_set(err, r,
-				 "another server is using the state folder %s; stop it, or set "
-				 "HUTCH_HOME to another folder",
-				 state->path);
+		                 "another server is using the state folder %s; stop it, or set "
+		                 "HUTCH_HOME to another folder",
+		                 state->path);
 	if (r >= 0 && mkdirat(state->store_fd, LAYERS, 0700) < 0 && errno != EEXIST)
 		r = last_errno();
 	if (r < 0)
@@ -178,7 +183,9 @@ static int open_store(struct state *state, struct error *err)
 
 int state_open(struct state *state, const char *path, bool private, struct error *err)
 {
-	*state = (struct state){ .path = xstrdup(path), .fd = -1, .store_fd = -1, .private = private };
+	*state = (struct state){
+		.path = xstrdup(path), .fd = -1, .store_fd = -1, .private = private
+	};
 
 	int r = open_folder(state, err);
 	if (r < 0)
@@ -234,9 +241,9 @@ int state_find_server(const char *path, char **authority, char key[API_KEY_SIZE]
 	if (probe_fd != -EWOULDBLOCK ||
 	    file_read(fd, STORES "/" MAIN_STORE "/" ADDRESS, &address, KIB) < 0)
 		return error_set(err, -ENOENT,
-				 "no server is running with the state folder %s; start one with "
-				 "`hutch serve`",
-				 path);
+		                 "no server is running with the state folder %s; start one with "
+		                 "`hutch serve`",
+		                 path);
 	int r = check_format(fd, path, false, err);
 	if (r == 0 && (r = read_key(fd, path, key, err)) == 0)
 		*authority = span_dup(buf_span(&address));

@@ -30,4 +30,5 @@ char *state_layers_path(const struct state *state);
 /* Tells `hutch env` where the server listens. */
 int state_announce(const struct state *state, const char *authority, struct error *err);
 /* The other side of that. `authority` is HOST:PORT, on the heap. */
-int state_find_server(const char *path, char **authority, char key[API_KEY_SIZE], struct error *err);
+int state_find_server(const char *path, char **authority, char key[API_KEY_SIZE],
+                      struct error *err);

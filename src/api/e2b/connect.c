@@ -46,7 +46,7 @@ json_t *connect_error(int status, const char *message)
 		{ 403, "permission_denied" },  { 404, "not_found" },
 		{ 413, "invalid_argument" },   { 415, "invalid_argument" },
 		{ 429, "resource_exhausted" }, { 501, "unimplemented" },
-		{ 502, "unavailable" },	       { 503, "unavailable" },
+		{ 502, "unavailable" },        { 503, "unavailable" },
 		{ 504, "deadline_exceeded" },  { 507, "resource_exhausted" },
 	};
 	const char *code = "internal";

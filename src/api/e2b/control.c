@@ -16,9 +16,9 @@ static json_t *describe(const struct e2b_front *front, const struct sandbox *san
 	const struct sandbox_info *info = sandbox_info(sandbox);
 
 	return json_pack("{s:s, s:s, s:s, s:s, s:s, s:o}", "sandboxID", info->id, "templateID",
-			 info->template_name, "alias", info->template_name, "clientID", "hutch",
-			 "envdVersion", ENVD_VERSION, "hutch",
-			 protections_to_json(fleet_protections(front->fleet), &info->limits));
+	                 info->template_name, "alias", info->template_name, "clientID", "hutch",
+	                 "envdVersion", ENVD_VERSION, "hutch",
+	                 protections_to_json(fleet_protections(front->fleet), &info->limits));
 }
 
 json_t *e2b_describe_access(const struct e2b_front *front, const struct sandbox *sandbox)
@@ -50,7 +50,7 @@ static json_t *with_details(json_t *object, const struct sandbox *sandbox)
 
 	/* clang-format off */
 	json_object_update_new(object, json_pack(
-		"{s:s, s:s, s:s, s:I, s:I, s:I, s:o?, s:b}",
+		"{s:s, s:s, s:s, s:I, s:I, s:I, s:o?, s:b, s:n, s:n}",
 		"state", "running",
 		"startedAt", clock_format(info->started_ms).text,
 		"endAt", clock_format(info->ends_ms).text,
@@ -58,7 +58,9 @@ static json_t *with_details(json_t *object, const struct sandbox *sandbox)
 		"memoryMB", in_units(info, LIMIT_MEMORY, MIB),
 		"diskSizeMB", in_units(info, LIMIT_DISK, MIB),
 		"metadata", metadata_of(sandbox),
-		"allowInternetAccess", false));
+		"allowInternetAccess", false,
+		"pausedRetentionSeconds",
+		"expiresAt"));
 	/* clang-format on */
 	return object;
 }
@@ -68,7 +70,8 @@ void e2b_get(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 	job_reply(job, 200, with_details(e2b_describe_access(job->front, sandbox), sandbox));
 }
 
-static void on_killed(struct sandbox_waiter *waiter, struct sandbox *sandbox, const struct error *err)
+static void on_killed(struct sandbox_waiter *waiter, struct sandbox *sandbox,
+                      const struct error *err)
 {
 	job_reply(CONTAINER_OF(waiter, struct e2b_job, waiter), 204, NULL);
 }
@@ -130,15 +133,17 @@ static int read_page(struct span query, struct page *page, struct error *err)
 	*page = (struct page){ PAGE_MAX, UINT64_MAX };
 	while (span_take_item(&query, '&', &pair)) {
 		span_take_item(&pair, '=', &name);
-		bool valid = (span_is(name, "limit") && span_to_u64(pair, &page->size) &&
-			      page->size >= 1 && page->size <= PAGE_MAX) ||
-			     (span_is(name, "nextToken") && span_to_u64(pair, &page->before)) ||
-			     (span_is(name, "state") && span_find(pair, SPAN("running")) != SIZE_MAX);
+		bool valid =
+			(span_is(name, "limit") && span_to_u64(pair, &page->size) &&
+		         page->size >= 1 && page->size <= PAGE_MAX) ||
+			(span_is(name, "nextToken") && span_to_u64(pair, &page->before)) ||
+			(span_is(name, "state") && span_find(pair, SPAN("running")) != SIZE_MAX);
 		if (!valid && pair.len > 0)
-			return error_set(err, -EINVAL,
-					 "cannot list by `%.*s` as given; this version of hutch takes "
-					 "limit (1 to 100), nextToken and state=running",
-					 SPAN_SHOWN(name));
+			return error_set(
+				err, -EINVAL,
+				"cannot list by `%.*s` as given; this version of hutch takes "
+				"limit (1 to 100), nextToken and state=running",
+				SPAN_SHOWN(name));
 	}
 	return 0;
 }

@@ -21,9 +21,10 @@ static int read_template(struct order *order, json_t *value, struct error *err)
 	struct span name = json_span(value);
 
 	if (!order->front->offers_host_template)
-		return error_set(err, -ENOENT,
-				 "a server that listens beyond loopback offers its host's files only "
-				 "if started with --template host");
+		return error_set(
+			err, -ENOENT,
+			"a server that listens beyond loopback offers its host's files only "
+			"if started with --template host");
 	ARRAY_EACH(known, names) {
 		if (span_is(name, *known)) {
 			order->request.template_name = *known;
@@ -31,8 +32,8 @@ static int read_template(struct order *order, json_t *value, struct error *err)
 		}
 	}
 	return error_set(err, -ENOENT,
-			 "template '%.*s' not found; there are host, base and code-interpreter-v1",
-			 SPAN_SHOWN(name));
+	                 "template '%.*s' not found; there are host, base and code-interpreter-v1",
+	                 SPAN_SHOWN(name));
 }
 
 static int read_metadata(struct order *order, json_t *object, struct error *err)
@@ -48,12 +49,14 @@ static int read_metadata(struct order *order, json_t *object, struct error *err)
 		if (strncmp(key, RESERVED_PREFIX, strlen(RESERVED_PREFIX)) != 0)
 			continue;
 		if (strcmp(key, RESERVED_PREFIX "isolation") != 0)
-			return error_set(err, -EINVAL, "'%s' is reserved, and means nothing here", key);
+			return error_set(err, -EINVAL, "'%s' is reserved, and means nothing here",
+			                 key);
 		if (!span_is(json_span(value), level))
-			return error_set(err, -EINVAL,
-					 "this server cannot isolate at the level '%s'; it has '%s', "
-					 "which shares the host's kernel",
-					 json_string_value(value), level);
+			return error_set(
+				err, -EINVAL,
+				"this server cannot isolate at the level '%s'; it has '%s', "
+				"which shares the host's kernel",
+				json_string_value(value), level);
 	}
 	buf_done(&order->metadata);
 	json_add(&order->metadata, object);
@@ -66,7 +69,7 @@ static int read_variables(struct order *order, json_t *value, struct error *err)
 }
 
 static int read_limit(struct order *order, enum limit limit, json_t *value, const char *unit,
-		      struct error *err)
+                      struct error *err)
 {
 	AUTO_FREE char *text = xformat("%lld%s", json_integer_value(value), unit);
 
@@ -129,7 +132,7 @@ static int read_field(struct order *order, const char *name, json_t *value, stru
 	if (is_off(value))
 		return 0;
 	return error_set(err, -EINVAL, "this version of hutch does not support `%s`; leave it out",
-			 name);
+	                 name);
 }
 
 static int read_order(struct order *order, json_t *body, struct error *err)
@@ -152,7 +155,7 @@ static int read_order(struct order *order, json_t *body, struct error *err)
 }
 
 static void on_created(struct sandbox_waiter *waiter, struct sandbox *sandbox,
-		       const struct error *err)
+                       const struct error *err)
 {
 	struct e2b_job *job = CONTAINER_OF(waiter, struct e2b_job, waiter);
 	const struct sandbox_info *info = sandbox_info(sandbox);

@@ -71,9 +71,9 @@ static void on_file_written(void *owner, const struct call_end *end)
 		job_fail(job, 500, "the sandbox answered before it had the whole file");
 	} else {
 		json_array_append_new(upload->written,
-				      json_pack("{s:o, s:s, s:o}", "name",
-						json_text(span_of(path_name(end->path))), "type",
-						"file", "path", json_text(span_of(end->path))));
+		                      json_pack("{s:o, s:s, s:o}", "name",
+		                                json_text(span_of(path_name(end->path))), "type",
+		                                "file", "path", json_text(span_of(end->path))));
 		upload->awaiting_result = false;
 		continue_upload(job);
 	}
@@ -99,7 +99,10 @@ static int begin_file(struct e2b_job *job, const char *path, struct error *err)
 static char *decode_filename(struct span name)
 {
 	static const char *const escapes[][2] = {
-		{ "%22", "\"" }, { "%0D", "\r" }, { "%0A", "\n" }, { "\\\\", "\\" },
+		{ "%22", "\"" },
+		{ "%0D", "\r" },
+		{ "%0A", "\n" },
+		{ "\\\\", "\\" },
 	};
 	AUTO_BUF struct buf plain = { 0 };
 	struct span piece;
@@ -134,7 +137,7 @@ static int begin_part(struct e2b_job *job, struct span disposition, struct error
 
 /* A raw body is like a form with one part, which has begun. */
 static int next_event(struct upload *upload, bool in_file, struct span *in, struct span *out,
-		      struct error *err)
+                      struct error *err)
 {
 	if (upload->is_form)
 		return multipart_next(&upload->form, in, out, err);
@@ -176,8 +179,8 @@ static void continue_upload(void *owner)
 	else if (r < 0)
 		job_fail_with(job, &err);
 	else if (!upload->body_ended || upload->awaiting_result)
-		http_pause_body(job->exchange,
-				upload->awaiting_result || (job->call && call_congested(job->call)));
+		http_pause_body(job->exchange, upload->awaiting_result ||
+		                                       (job->call && call_congested(job->call)));
 	else if (upload->is_form && upload->form.state != MULTIPART_ENDED)
 		job_fail(job, 400, "malformed multipart body: it ends before its last boundary");
 	else
@@ -205,10 +208,12 @@ static int refuse_extras(const struct http_request *request, struct error *err)
 	struct span encoding = http_header(request, "Content-Encoding");
 
 	if (encoding.data && !span_is_nocase(encoding, "identity"))
-		return error_set(err, -ENOTSUP, "this version of hutch takes no compressed uploads");
+		return error_set(err, -ENOTSUP,
+		                 "this version of hutch takes no compressed uploads");
 	for (size_t i = 0; i < request->header_count; i++)
 		if (span_is_nocase(span_head(request->headers[i].name, 11), "X-Metadata-"))
-			return error_set(err, -ENOTSUP, "this version of hutch keeps no file metadata");
+			return error_set(err, -ENOTSUP,
+			                 "this version of hutch keeps no file metadata");
 	return 0;
 }
 
@@ -225,7 +230,8 @@ static int begin_upload(struct e2b_job *job, struct upload *upload, struct error
 	if (upload->is_form)
 		return multipart_init(&upload->form, http_header(request, "Content-Type"), err);
 	if (!span_is_nocase(http_media_type(request), BINARY))
-		return error_set(err, -EINVAL, "the Content-Type must be multipart/form-data or " BINARY);
+		return error_set(err, -EINVAL,
+		                 "the Content-Type must be multipart/form-data or " BINARY);
 	return begin_file(job, upload->path, err);
 }
 

@@ -42,8 +42,9 @@ static void send_text(struct e2b_job *job, enum call_stream stream, bool is_last
 	text.len -= is_last ? 0 : text_unfinished_tail(text);
 	if (text.len == 0)
 		return;
-	send_event(job, json_pack("{s:s, s:o, s:I}", "type", stream == CALL_STDERR ? "stderr" : "stdout",
-				  "text", json_text(text), "timestamp", (json_int_t)clock_unix_ns()));
+	send_event(job,
+	           json_pack("{s:s, s:o, s:I}", "type", stream == CALL_STDERR ? "stderr" : "stdout",
+	                     "text", json_text(text), "timestamp", (json_int_t)clock_unix_ns()));
 	buf_consume(pending, text.len);
 }
 
@@ -52,8 +53,9 @@ static void finish(struct e2b_job *job, const char *error_name, const char *erro
 	send_text(job, CALL_STDOUT, true);
 	send_text(job, CALL_STDERR, true);
 	if (error_name)
-		send_event(job, json_pack("{s:s, s:s, s:o, s:s}", "type", "error", "name", error_name,
-					  "value", json_text(span_of(error_text)), "traceback", ""));
+		send_event(job,
+		           json_pack("{s:s, s:s, s:o, s:s}", "type", "error", "name", error_name,
+		                     "value", json_text(span_of(error_text)), "traceback", ""));
 	send_event(job, json_pack("{s:s}", "type", "end_of_execution"));
 	job_end_stream(job);
 }
@@ -74,15 +76,15 @@ static json_t *rebuild_event(struct span line)
 	if (strcmp(type, "number_of_executions") == 0 &&
 	    json_unpack(event, "{s:I}", "execution_count", &count) == 0)
 		return json_pack("{s:s, s:I}", "type", type, "execution_count", count);
-	if (strcmp(type, "result") == 0 &&
-	    json_unpack(event, "{s:s%, s:b}", "text", &text, &text_len, "is_main_result", &is_main) == 0)
+	if (strcmp(type, "result") == 0 && json_unpack(event, "{s:s%, s:b}", "text", &text,
+	                                               &text_len, "is_main_result", &is_main) == 0)
 		return json_pack("{s:s, s:s%, s:b}", "type", type, "text", text, text_len,
-				 "is_main_result", is_main);
+		                 "is_main_result", is_main);
 	if (strcmp(type, "error") == 0 &&
 	    json_unpack(event, "{s:s, s:s%, s:s%}", "name", &name, "value", &value, &value_len,
-			"traceback", &traceback, &traceback_len) == 0)
-		return json_pack("{s:s, s:s, s:s%, s:s%}", "type", type, "name", name, "value", value,
-				 value_len, "traceback", traceback, traceback_len);
+	                "traceback", &traceback, &traceback_len) == 0)
+		return json_pack("{s:s, s:s, s:s%, s:s%}", "type", type, "name", name, "value",
+		                 value, value_len, "traceback", traceback, traceback_len);
 	return NULL;
 }
 
@@ -102,7 +104,8 @@ static void on_events(struct e2b_job *job, struct buf *line, struct span bytes)
 	}
 	buf_add(line, bytes);
 	if (buf_len(line) > EVENT_MAX)
-		finish(job, "KernelError", "a result is larger than 32M; write it to a file instead");
+		finish(job, "KernelError",
+		       "a result is larger than 32M; write it to a file instead");
 }
 
 static void on_output(void *owner, enum call_stream stream, struct span bytes)
@@ -137,13 +140,14 @@ static void on_ended(void *owner, const struct call_end *end)
 			? xformat("the kernel exited with status %d", WEXITSTATUS(end->status))
 			: xformat("the kernel died (%s)", strsignal(WTERMSIG(end->status)));
 	AUTO_FREE char *text = xformat("%s%s%s. The next cell starts a fresh one.", what,
-				       end->limit_hit ? ": " : "", end->limit_hit ?: "");
+	                               end->limit_hit ? ": " : "", end->limit_hit ?: "");
 	finish(job, "KernelDied", text);
 }
 
 static int read_request(json_t *body, struct buf *out, struct error *err)
 {
-	json_t *code = json_object_get(body, "code"), *variables = json_object_get(body, "env_vars");
+	json_t *code = json_object_get(body, "code"),
+	       *variables = json_object_get(body, "env_vars");
 	const char *language, *context;
 	AUTO_STRV struct strv checked = { 0 };
 	int r;
@@ -157,8 +161,9 @@ static int read_request(json_t *body, struct buf *out, struct error *err)
 	if (context)
 		return error_set(err, -ENOENT, "context '%s' not found", context);
 	if (language && strcmp(language, "python") != 0)
-		return error_set(err, -EINVAL, "this version of hutch runs python cells only, not '%s'",
-				 language);
+		return error_set(err, -EINVAL,
+		                 "this version of hutch runs python cells only, not '%s'",
+		                 language);
 
 	AUTO_JSON json_t *request = json_pack("{s:O, s:O?}", "code", code, "env", variables);
 	json_add(out, request);
@@ -175,7 +180,8 @@ void e2b_execute(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 	target.user = NULL;
 	job->state = NEW(struct cell);
 	job->free_state = cell_free;
-	if (read_request(body, &request, &err) < 0 || call_python(&target, buf_span(&request), &err) < 0) {
+	if (read_request(body, &request, &err) < 0 ||
+	    call_python(&target, buf_span(&request), &err) < 0) {
 		job_fail_with(job, &err);
 		return;
 	}

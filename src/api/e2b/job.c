@@ -23,7 +23,7 @@ void job_free(void *owner)
 }
 
 struct call_target job_target(struct e2b_job *job, struct sandbox *sandbox,
-			      const struct call_ops *ops)
+                              const struct call_ops *ops)
 {
 	return (struct call_target){ sandbox, job->user, ops, job, &job->call };
 }
@@ -74,11 +74,11 @@ static int status_of(int code)
 	static const struct {
 		int code, status;
 	} statuses[] = {
-		{ ENOENT, 404 }, { ENOTDIR, 400 },	{ EISDIR, 400 }, { EINVAL, 400 },
-		{ ERANGE, 400 }, { EBADMSG, 400 },	{ ELOOP, 400 },	 { ENAMETOOLONG, 400 },
-		{ EACCES, 403 }, { EPERM, 403 },	{ EROFS, 403 },	 { E2BIG, 413 },
-		{ EBUSY, 429 },	 { EAGAIN, 429 },	{ EMFILE, 503 }, { ENFILE, 503 },
-		{ ENOTSUP, 501 }, { ETIMEDOUT, 504 },	{ ENOSPC, 507 }, { EDQUOT, 507 },
+		{ ENOENT, 404 },  { ENOTDIR, 400 },   { EISDIR, 400 }, { EINVAL, 400 },
+		{ ERANGE, 400 },  { EBADMSG, 400 },   { ELOOP, 400 },  { ENAMETOOLONG, 400 },
+		{ EACCES, 403 },  { EPERM, 403 },     { EROFS, 403 },  { E2BIG, 413 },
+		{ EBUSY, 429 },   { EAGAIN, 429 },    { EMFILE, 503 }, { ENFILE, 503 },
+		{ ENOTSUP, 501 }, { ETIMEDOUT, 504 }, { ENOSPC, 507 }, { EDQUOT, 507 },
 		{ EFBIG, 507 },
 	};
 
@@ -98,8 +98,8 @@ void job_fail_with(struct e2b_job *job, const struct error *err)
 void job_fail_sandbox_gone(struct e2b_job *job)
 {
 	job_reply(job, 502,
-		  json_pack("{s:i, s:s, s:o}", "code", 502, "message", "The sandbox was not found",
-			    "sandboxId", json_text(span_of(job->sandbox_id))));
+	          json_pack("{s:i, s:s, s:o}", "code", 502, "message", "The sandbox was not found",
+	                    "sandboxId", json_text(span_of(job->sandbox_id))));
 }
 
 void job_fail_call(struct e2b_job *job, const struct call_end *end)
@@ -162,14 +162,14 @@ int json_to_env(json_t *object, const char *what, struct strv *out, struct error
 		return 0;
 	if (!json_is_object(object) || json_object_size(object) > VARIABLES_MAX)
 		return error_set(err, -EINVAL, "%s must be an object of at most %d strings", what,
-				 VARIABLES_MAX);
+		                 VARIABLES_MAX);
 	json_object_foreach(object, name, value) {
 		if (!*name || strchr(name, '=') || !json_is_string(value) ||
 		    span_has(json_span(value), '\0'))
 			return error_set(err, -EINVAL,
-					 "%s: '%s' must be a name without '=', set to a string "
-					 "without NUL",
-					 what, name);
+			                 "%s: '%s' must be a name without '=', set to a string "
+			                 "without NUL",
+			                 what, name);
 		strv_push(out, xformat("%s=%s", name, json_string_value(value)));
 	}
 	return 0;

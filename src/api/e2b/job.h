@@ -9,7 +9,7 @@
 /* How a route's errors are written. */
 enum dialect {
 	DIALECT_REST,
-	DIALECT_RPC,	    /* Connect, unary */
+	DIALECT_RPC,        /* Connect, unary */
 	DIALECT_RPC_STREAM, /* Connect, with the error in a last frame */
 };
 
@@ -40,7 +40,7 @@ typedef void job_handler(struct e2b_job *job, struct sandbox *sandbox, json_t *b
 void job_free(void *job);
 /* Where a call's results go. Handlers' `ended` callbacks must set `call` to NULL first. */
 struct call_target job_target(struct e2b_job *job, struct sandbox *sandbox,
-			      const struct call_ops *ops);
+                              const struct call_ops *ops);
 
 /* These end the job. The first takes over `body`, which may be NULL. */
 void job_reply(struct e2b_job *job, int status, json_t *body);

@@ -43,7 +43,8 @@ static void on_output(void *owner, enum call_stream stream, struct span bytes)
 {
 	AUTO_BUF struct buf text = { 0 };
 
-	buf_format(&text, "{\"event\":{\"data\":{\"%s\":\"", stream == CALL_STDERR ? "stderr" : "stdout");
+	buf_format(&text, "{\"event\":{\"data\":{\"%s\":\"",
+	           stream == CALL_STDERR ? "stderr" : "stdout");
 	text_add_base64(&text, bytes);
 	buf_add(&text, SPAN("\"}}}"));
 	send_message(owner, buf_span(&text));
@@ -53,12 +54,13 @@ static json_t *describe_end(const struct call_end *end)
 {
 	bool exited = WIFEXITED(end->status);
 	AUTO_FREE char *status = exited ? xformat("exit status %d", WEXITSTATUS(end->status))
-					: xformat("signal: %s", strsignal(WTERMSIG(end->status)));
-	AUTO_FREE char *error = end->limit_hit ? xformat("%s: %s", status, end->limit_hit)
-					       : xstrdup(status);
+	                                : xformat("signal: %s", strsignal(WTERMSIG(end->status)));
+	AUTO_FREE char *error =
+		end->limit_hit ? xformat("%s: %s", status, end->limit_hit) : xstrdup(status);
 
-	return json_pack("{s:i, s:b, s:s, s:s*}", "exitCode", exited ? WEXITSTATUS(end->status) : -1,
-			 "exited", exited, "status", status, "error", end->status ? error : NULL);
+	return json_pack("{s:i, s:b, s:s, s:s*}", "exitCode",
+	                 exited ? WEXITSTATUS(end->status) : -1, "exited", exited, "status", status,
+	                 "error", end->status ? error : NULL);
 }
 
 static void on_ended(void *owner, const struct call_end *end)
@@ -97,20 +99,23 @@ static int read_argv(json_t *process, struct strv *argv, struct error *err)
 }
 
 static int read_spec(const struct http_request *request, json_t *body, struct command_spec *spec,
-		     struct error *err)
+                     struct error *err)
 {
 	struct span timeout = http_header(request, "Connect-Timeout-Ms");
 	json_t *process = json_object_get(body, "process");
 	int r;
 
-	if (json_is_object(json_object_get(body, "pty")) || json_is_true(json_object_get(body, "stdin")))
-		return error_set(err, -ENOTSUP,
-				 "this version of hutch gives commands no terminal and no stdin; write "
-				 "the input to a file");
+	if (json_is_object(json_object_get(body, "pty")) ||
+	    json_is_true(json_object_get(body, "stdin")))
+		return error_set(
+			err, -ENOTSUP,
+			"this version of hutch gives commands no terminal and no stdin; write "
+			"the input to a file");
 	if (timeout.data && !span_to_u64(timeout, &spec->timeout_ms))
 		return error_set(err, -EINVAL, "Connect-Timeout-Ms must be a whole number");
 	if ((r = read_argv(process, &spec->argv, err)) < 0 ||
-	    (r = json_to_env(json_object_get(process, "envs"), "process.envs", &spec->env, err)) < 0 ||
+	    (r = json_to_env(json_object_get(process, "envs"), "process.envs", &spec->env, err)) <
+	            0 ||
 	    (r = json_optional_string(process, "cwd", &spec->cwd, err)) < 0 ||
 	    (r = json_optional_string(body, "tag", &spec->tag, err)) < 0)
 		return r;
@@ -152,10 +157,11 @@ void e2b_signal_process(struct e2b_job *job, struct sandbox *sandbox, json_t *bo
 	json_t *selector = json_object_get(body, "process");
 	json_int_t pid = json_integer_value(json_object_get(selector, "pid"));
 	struct span name = json_span(json_object_get(body, "signal"));
-	int signal = span_is(name, "SIGNAL_SIGKILL") ? SIGKILL
-		     : span_is(name, "SIGNAL_SIGTERM") ? SIGTERM
-						       : 0;
-	struct error err = { -EINVAL, "a pid or tag is required, and SIGNAL_SIGKILL or SIGNAL_SIGTERM" };
+	int signal = span_is(name, "SIGNAL_SIGKILL")   ? SIGKILL
+	             : span_is(name, "SIGNAL_SIGTERM") ? SIGTERM
+	                                               : 0;
+	struct error err = { -EINVAL,
+		             "a pid or tag is required, and SIGNAL_SIGKILL or SIGNAL_SIGTERM" };
 	const char *tag;
 
 	if (json_optional_string(selector, "tag", &tag, &err) < 0 || !signal ||
@@ -176,11 +182,12 @@ static void on_listed(void *owner, const struct process_entry *entry)
 
 	for (size_t i = 1; i < entry->argv.count; i++)
 		json_array_append_new(args, optional_text(entry->argv.items[i]));
-	json_array_append_new(job->state,
-			      json_pack("{s:i, s:o*, s:{s:o*, s:o, s:o*}}", "pid", (int)entry->pid, "tag",
-					optional_text(entry->tag), "config", "cmd",
-					optional_text(entry->argv.count ? entry->argv.items[0] : NULL),
-					"args", args, "cwd", optional_text(entry->cwd)));
+	json_array_append_new(
+		job->state,
+		json_pack("{s:i, s:o*, s:{s:o*, s:o, s:o*}}", "pid", (int)entry->pid, "tag",
+	                  optional_text(entry->tag), "config", "cmd",
+	                  optional_text(entry->argv.count ? entry->argv.items[0] : NULL), "args",
+	                  args, "cwd", optional_text(entry->cwd)));
 }
 
 static void free_json(void *state)

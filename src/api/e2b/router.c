@@ -63,7 +63,7 @@ static bool path_matches(struct span path, const char *pattern, struct span *id)
 }
 
 static const struct route *find_route(const struct http_request *request, enum plane plane,
-				      struct span *id)
+                                      struct span *id)
 {
 	ARRAY_EACH(route, routes) {
 		struct span found = *id;
@@ -104,7 +104,7 @@ static void dispatch(struct e2b_job *job, json_t *body)
 static void refuse_large_body(struct e2b_job *job)
 {
 	job_fail(job, 413, "the request's body is larger than %lluM; put large data in a file",
-		 job->route->json_max / MIB);
+	         job->route->json_max / MIB);
 }
 
 static void on_json_piece(void *owner, struct span bytes)
@@ -136,7 +136,7 @@ static void on_json_end(void *owner)
 static void await_json(struct e2b_job *job, const struct http_request *request)
 {
 	static const struct http_exchange_ops ops = { on_json_piece, on_json_end, job_on_drained,
-						      job_free };
+		                                      job_free };
 	const char *wanted =
 		job->dialect == DIALECT_RPC_STREAM ? CONNECT_STREAM_TYPE : "application/json";
 	uint64_t len = UINT64_MAX;
@@ -178,14 +178,15 @@ static bool admit(struct e2b_job *job, const struct http_request *request, enum 
 	struct sandbox *sandbox = fleet_find(job->front->fleet, job->sandbox_id);
 
 	if (plane == CONTROL) {
-		if (span_equal_secret(http_header(request, "X-API-Key"), span_of(job->front->api_key)))
+		if (span_equal_secret(http_header(request, "X-API-Key"),
+		                      span_of(job->front->api_key)))
 			return true;
 		job_fail(job, 401, "the API key is missing or wrong; `hutch env` prints it");
 	} else if (!sandbox) {
 		refuse_missing_sandbox(job, plane);
 	} else if (job->route && job->route->handle != report_health &&
-		   !span_equal_secret(http_header(request, "X-Access-Token"),
-				      span_of(sandbox_info(sandbox)->token))) {
+	           !span_equal_secret(http_header(request, "X-Access-Token"),
+	                              span_of(sandbox_info(sandbox)->token))) {
 		job->dialect = MIN(job->dialect, DIALECT_RPC);
 		job_fail(job, 401, "the sandbox's access token is missing or wrong");
 	} else if (!read_user(job, request)) {
@@ -196,7 +197,8 @@ static bool admit(struct e2b_job *job, const struct http_request *request, enum 
 	return false;
 }
 
-/* A page in the operator's browser can reach loopback, directly or through a name that it rebinds. */
+/* A page in the operator's browser can reach loopback, directly or through a name that it rebinds.
+ */
 static const char *objection_to(const struct e2b_front *front, const struct http_request *request)
 {
 	if (http_header(request, "Origin").data)
@@ -215,11 +217,14 @@ static enum dialect guess_dialect(const struct http_request *request)
 
 void e2b_handle(void *context, struct http_exchange *exchange)
 {
-	static const struct http_exchange_ops ops = { .drained = job_on_drained, .closed = job_free };
+	static const struct http_exchange_ops ops = { .drained = job_on_drained,
+		                                      .closed = job_free };
 	const struct http_request *request = http_request(exchange);
 	struct span id = http_header(request, "E2b-Sandbox-Id");
 	struct span port = http_header(request, "E2b-Sandbox-Port");
-	enum plane plane = !id.data ? CONTROL : span_is(port, INTERPRETER_PORT) ? INTERPRETER : ENVD;
+	enum plane plane = !id.data                          ? CONTROL
+	                   : span_is(port, INTERPRETER_PORT) ? INTERPRETER
+	                                                     : ENVD;
 	const char *objection = objection_to(context, request);
 
 	if (objection) {
@@ -240,8 +245,8 @@ void e2b_handle(void *context, struct http_exchange *exchange)
 		return;
 	/* Not 404, which the SDKs would take to mean that the sandbox or the file is gone. */
 	if (!job->route)
-		job_fail(job, 501, "this version of hutch does not implement %s %.*s", request->method,
-			 SPAN_SHOWN(request->path));
+		job_fail(job, 501, "this version of hutch does not implement %s %.*s",
+		         request->method, SPAN_SHOWN(request->path));
 	else if (job->route->json_max > 0)
 		await_json(job, request);
 	else

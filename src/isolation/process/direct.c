@@ -55,7 +55,7 @@ static int add_toolchains(struct direct *direct, const struct policy *policy, st
 	for (size_t i = 0; r == 0 && i < found.masked.count; i++)
 		if (!policy_mount_at(policy, found.masked.items[i]))
 			r = view_add_bind(&direct->view, found.masked.items[i], "/dev/null",
-					  VIEW_DEVICE, err);
+			                  VIEW_DEVICE, err);
 	env_merge(&direct->base.env, &found.env);
 	toolchains_done(&found);
 	return r;
@@ -69,19 +69,19 @@ static int add_outputs(struct view *view, const struct policy *policy, struct er
 
 		if (mount && !mount->writable)
 			return error_set(err, -EROFS,
-					 "--out %s lies in %s, which is read-only; name a path "
-					 "outside it, such as /out",
-					 path, mount->dest);
+			                 "--out %s lies in %s, which is read-only; name a path "
+			                 "outside it, such as /out",
+			                 path, mount->dest);
 		/* Within /tmp it need not be a mount, so it can be renamed or removed. */
 		if (!mount && strcmp(path, "/tmp") != 0)
 			view_add(view, path_within(path, "/tmp") ? VIEW_FOLDER : VIEW_SCRATCH, path,
-				 NULL);
+			         NULL);
 	}
 	return 0;
 }
 
 static int build_view(struct direct *direct, const struct policy *policy,
-		      const struct account *caller, struct error *err)
+                      const struct account *caller, struct error *err)
 {
 	struct view *view = &direct->view;
 	uint64_t disk = policy->limits.of[LIMIT_DISK];
@@ -108,7 +108,7 @@ static int build_view(struct direct *direct, const struct policy *policy,
 		const struct policy_mount *mount = &policy->mounts[i];
 
 		r = view_add_bind(view, mount->dest, mount->source,
-				  VIEW_CALLERS | (mount->writable ? VIEW_WRITABLE : 0), err);
+		                  VIEW_CALLERS | (mount->writable ? VIEW_WRITABLE : 0), err);
 	}
 	return r;
 }
@@ -136,7 +136,8 @@ static int spawn(struct direct *direct, int channel_fd, struct child *child, str
 		.rlimits = monitor_rlimits(&direct->machine.monitor),
 		.fence_sockets = direct->base.protections.sockets_fenced,
 		.filter = FILTER_PLAIN,
-		.creds = creds_powerless(direct->ids.uid, under_root ? 0 : direct->ids.gid, under_root),
+		.creds = creds_powerless(direct->ids.uid, under_root ? 0 : direct->ids.gid,
+		                         under_root),
 		.dies_with_parent = true,
 		.argv = (char *[]){ GUEST_PROGRAMS "/hutch-agent", "channel", NULL },
 		.envp = (char *[]){ NULL },
@@ -147,7 +148,7 @@ static int spawn(struct direct *direct, int channel_fd, struct child *child, str
 }
 
 static int direct_start(struct isolation *isolation, const struct machine_spec *spec,
-			struct machine **out, struct error *err)
+                        struct machine **out, struct error *err)
 {
 	struct direct *direct = CONTAINER_OF(isolation, struct direct, base);
 	struct process_machine *machine = &direct->machine;

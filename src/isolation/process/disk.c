@@ -17,7 +17,7 @@
 #define OFFENCES_MAX 5
 
 static void on_weighed(struct keeper_call *call, struct span reply, struct fds *fds,
-		       const struct error *err)
+                       const struct error *err)
 {
 	struct kept_machine *machine = CONTAINER_OF(call, struct kept_machine, weighing);
 	struct monitor *monitor = &machine->base.monitor;

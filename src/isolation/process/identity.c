@@ -13,15 +13,18 @@ int identity_establish(int state_fd, struct ids *out, struct error *err)
 	if (r < 0)
 		return r;
 	buf_format(&current, "format %d\nuid_base %u\ngid_base %u\n", RECORD_FORMAT, out->uid_base,
-		   out->gid_base);
+	           out->gid_base);
 	r = file_read(state_fd, RECORD, &recorded, 4 * KIB);
-	/* With one id all files are the caller's, which they are under any range gained later too. */
+	/* With one id all files are the caller's, which they are under any range gained later too.
+	 */
 	if (r == -ENOENT)
-		r = out->kind == IDS_SINGLE ? 0 : file_replace(state_fd, RECORD, buf_span(&current));
+		r = out->kind == IDS_SINGLE ? 0
+		                            : file_replace(state_fd, RECORD, buf_span(&current));
 	else if (r == 0 && !span_equal(buf_span(&recorded), buf_span(&current)))
-		return error_set(err, -ESTALE,
-				 "the state folder's files belong to other user ids than hutch has "
-				 "now (see its file '" RECORD "'); restore this user's entries in "
-				 "/etc/subuid and /etc/subgid, or set HUTCH_HOME to another folder");
+		return error_set(
+			err, -ESTALE,
+			"the state folder's files belong to other user ids than hutch has "
+			"now (see its file '" RECORD "'); restore this user's entries in "
+			"/etc/subuid and /etc/subgid, or set HUTCH_HOME to another folder");
 	return r < 0 ? error_sys(err, r, "cannot record the id range in the state folder") : 0;
 }

@@ -38,19 +38,22 @@ static int await_start(int status_fd, struct error *err)
 	int r;
 
 	while ((r = spawn_read_status(status_fd, NULL, err)) == -EAGAIN)
-		if (poll(&(struct pollfd){ .fd = status_fd, .events = POLLIN }, 1, START_WAIT_MS) == 0)
+		if (poll(&(struct pollfd){ .fd = status_fd, .events = POLLIN }, 1, START_WAIT_MS) ==
+		    0)
 			return error_set(err, -ETIMEDOUT, "the keeper did not start in time");
 	return r;
 }
 
 static int configure(struct keeper *keeper, int fd, struct error *err)
 {
-	char reply[256];
+	char reply[2 * sizeof(*err)];
 	ssize_t len = socket_send(fd, buf_span(&keeper->configuration), NULL, 0);
 
 	if (len > 0)
 		len = socket_receive(fd, reply, sizeof(reply), NULL, NULL, 0);
-	return len > 0 ? 0 : error_sys(err, len ? (int)len : -EPIPE, "cannot configure the keeper");
+	if (len <= 0)
+		return error_sys(err, len ? (int)len : -EPIPE, "cannot configure the keeper");
+	return field_error((struct span){ reply, (size_t)len }, err);
 }
 
 static void end_process(struct keeper *keeper)
@@ -87,7 +90,7 @@ static int start_process(struct keeper *keeper, struct error *err)
 	int r = cgroup_door_open(&keeper->cgroup, &door, err);
 
 	if (r == 0 && (socket_pair(SOCK_SEQPACKET, &control_fd, &plan.passed.items[0]) < 0 ||
-		       socket_pair(SOCK_SEQPACKET, &janitor_fd, &plan.passed.items[1]) < 0))
+	               socket_pair(SOCK_SEQPACKET, &janitor_fd, &plan.passed.items[1]) < 0))
 		r = error_errno(err, "cannot start the keeper");
 	if (r == 0)
 		r = spawn_confined(&plan, &child, err);
@@ -109,7 +112,7 @@ static int start_process(struct keeper *keeper, struct error *err)
 }
 
 static void finish_first(struct line *line, struct span reply, struct fds *fds,
-			 const struct error *err)
+                         const struct error *err)
 {
 	struct keeper_call *call = CONTAINER_OF(list_shift(&line->calls), struct keeper_call, link);
 
@@ -177,7 +180,7 @@ static void on_reply(struct watch *watch, uint32_t events)
 	}
 	struct span reply = { message, (size_t)MAX(len, 0) };
 	int r = len < 0 ? error_set(&err, -EMFILE, "the server is out of descriptors")
-			: field_error(reply, &err);
+	                : field_error(reply, &err);
 	finish_first(line, reply, &fds, r < 0 ? &err : NULL);
 	send_next(line);
 }
@@ -198,8 +201,8 @@ static void share_cgroup(const struct keeper *keeper, const char *name)
 }
 
 int keeper_call_add_limits(struct keeper *keeper, struct keeper_call *call,
-			   const struct cgroup *cgroup, const struct rlimits *rlimits,
-			   struct error *err)
+                           const struct cgroup *cgroup, const struct rlimits *rlimits,
+                           struct error *err)
 {
 	AUTO_DOOR struct cgroup_door door;
 	int r = cgroup_door_open(cgroup, &door, err);
@@ -218,8 +221,9 @@ int keeper_call_add_limits(struct keeper *keeper, struct keeper_call *call,
 	return 0;
 }
 
-int keeper_new(const struct policy *policy, const struct ids *ids, const struct cgroup_home *cgroups,
-	       const char *layers_folder, struct keeper **out, struct error *err)
+int keeper_new(const struct policy *policy, const struct ids *ids,
+               const struct cgroup_home *cgroups, const char *layers_folder, struct keeper **out,
+               struct error *err)
 {
 	struct keeper *keeper = NEW(struct keeper);
 
@@ -231,7 +235,7 @@ int keeper_new(const struct policy *policy, const struct ids *ids, const struct 
 	share_cgroup(keeper, ".");
 
 	int r = keeper_view_build(policy, ids->kind != IDS_SINGLE, layers_folder, &keeper->view,
-				  &keeper->configuration, err);
+	                          &keeper->configuration, err);
 	if (r == 0)
 		r = cgroup_create(cgroups, "keeper", NULL, &keeper->cgroup, err);
 	if (r == 0)

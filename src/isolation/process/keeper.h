@@ -16,12 +16,13 @@ struct keeper_call {
 	struct fds fds;
 	/* `err` is NULL on success. Descriptors that are not taken from `fds` are closed. */
 	void (*done)(struct keeper_call *call, struct span reply, struct fds *fds,
-		     const struct error *err);
+	             const struct error *err);
 };
 
 /* All arguments must outlive the keeper. `cgroups` is where its own and its sandboxes' are made. */
-int keeper_new(const struct policy *policy, const struct ids *ids, const struct cgroup_home *cgroups,
-	       const char *layers_folder, struct keeper **out, struct error *err);
+int keeper_new(const struct policy *policy, const struct ids *ids,
+               const struct cgroup_home *cgroups, const char *layers_folder, struct keeper **out,
+               struct error *err);
 /* Lets the janitor finish first. Accepts NULL. */
 void keeper_free(struct keeper *keeper);
 
@@ -29,5 +30,5 @@ void keeper_free(struct keeper *keeper);
 void keeper_submit(struct keeper *keeper, struct keeper_call *call);
 /* Adds a door to the cgroup, and the rlimits, to a call that starts a process. */
 int keeper_call_add_limits(struct keeper *keeper, struct keeper_call *call,
-			   const struct cgroup *cgroup, const struct rlimits *rlimits,
-			   struct error *err);
+                           const struct cgroup *cgroup, const struct rlimits *rlimits,
+                           struct error *err);

@@ -53,10 +53,11 @@ static void add_binds(struct view *view, struct span fields, bool of_template)
 			add_bind(view, bind);
 }
 
-static int configure(struct span fields)
+static int configure(struct span fields, struct error *err)
 {
 	has_range = field_number(fields, KEEPER_HAS_RANGE, 0);
-	filter = field_number(fields, KEEPER_ALLOWS_SETID, 0) ? FILTER_JOINING_SETID : FILTER_JOINING;
+	filter = field_number(fields, KEEPER_ALLOWS_SETID, 0) ? FILTER_JOINING_SETID
+	                                                      : FILTER_JOINING;
 	sandbox_view.lower = xstrdup(KEEPER_LOWER);
 	warm_view.lower = xstrdup(KEEPER_LOWER);
 
@@ -69,12 +70,19 @@ static int configure(struct span fields)
 	/* No /proc, in which it would see every sandbox, and none of the operator's paths. */
 	add_binds(&warm_view, fields, true);
 	view_add(&warm_view, VIEW_TMPFS, "/tmp", NULL)->bytes = WARM_TMP_BYTES;
+
+	/*
+	 * Under cgroup v1, a door that an ordinary user opened admits only a process whose real or
+	 * saved id is that user's, which here is `user`. Our children shed it once they are in.
+	 */
+	if (has_range && setresuid(0, 0, GUEST_ID) < 0)
+		return error_errno(err, "the keeper cannot set its ids");
 	return 0;
 }
 
 /* Completes the plan with the request's descriptors and limits, and starts it. */
 static int spawn(struct plan plan, struct span fields, struct fds *fds, struct reply *reply,
-		 struct error *err)
+                 struct error *err)
 {
 	AUTO_CLOSE int passed_fd = fds_shift(fds);
 	AUTO_CLOSE int dir_fd = field_number(fields, KEEPER_DOOR_HAS_DIR, 0) ? fds_shift(fds) : -1;
@@ -95,7 +103,7 @@ static int spawn(struct plan plan, struct span fields, struct fds *fds, struct r
 }
 
 static int create_sandbox(const char *id, struct span fields, struct fds *fds, struct reply *reply,
-			  struct error *err)
+                          struct error *err)
 {
 	const struct plan plan = {
 		.namespaces = SPAWN_ALL_NAMESPACES,
@@ -103,7 +111,7 @@ static int create_sandbox(const char *id, struct span fields, struct fds *fds, s
 		.view = &sandbox_view,
 		.sealed = true,
 		.creds = has_range ? creds_multiuser(0, 0)
-				   : creds_powerless(GUEST_ID, GUEST_ID, false),
+		                   : creds_powerless(GUEST_ID, GUEST_ID, false),
 		.argv = (char *[]){ GUEST_PROGRAMS "/hutch-agent", "listen", NULL },
 		.envp = (char *[]){ NULL },
 	};
@@ -143,7 +151,7 @@ static int handle(struct span fields, struct fds *fds, struct reply *reply, stru
 	int r;
 
 	if (request == KEEPER_CONFIGURE)
-		return configure(fields);
+		return configure(fields, err);
 	if (request == KEEPER_WARM)
 		return start_warm(fields, fds, reply, err);
 	if (!id || strchr(id, '/') || !path_is_plain(span_of(id)))

@@ -22,7 +22,8 @@
 enum keeper_request {
 	/* BIND..., HAS_RANGE, ALLOWS_SETID. Comes first. */
 	KEEPER_CONFIGURE = 1,
-	/* ID, SHM_BYTES, rlimits; carries a listener and a door. The reply carries pidfd and status. */
+	/* ID, SHM_BYTES, rlimits; carries a listener and a door. The reply carries pidfd and
+	 * status. */
 	KEEPER_CREATE,
 	/* ARG..., ENV...; carries the warm process's socket and a door. The reply is the same. */
 	KEEPER_WARM,
@@ -34,7 +35,8 @@ enum keeper_request {
 /* In addition to the tags of channel/protocol.h. */
 enum keeper_tag {
 	KEEPER_REQUEST = 128,
-	KEEPER_BIND, /* fields: PATH, SOURCE, FLAGS, MODE, and FOR_WARM if the warm process sees it */
+	KEEPER_BIND, /* fields: PATH, SOURCE, FLAGS, MODE, and FOR_WARM if the warm process sees it
+	              */
 	KEEPER_SOURCE,
 	KEEPER_FOR_WARM,
 	KEEPER_HAS_RANGE,

@@ -12,7 +12,7 @@
 #define TEMPLATE_BYTES MIB
 
 static void describe_bind(struct buf *out, const char *path, const char *source,
-			  const struct view_entry *like, bool for_warm)
+                          const struct view_entry *like, bool for_warm)
 {
 	AUTO_BUF struct buf bind = { 0 };
 
@@ -36,7 +36,7 @@ static void add_folders(struct view *view, bool has_range)
 }
 
 static int add_template(struct view *view, bool has_range, struct buf *configuration,
-			struct error *err)
+                        struct error *err)
 {
 	static const struct account user = { "user", GUEST_HOME, GUEST_ID, GUEST_ID };
 	int r = host_template_add(view, &user, err);
@@ -49,12 +49,12 @@ static int add_template(struct view *view, bool has_range, struct buf *configura
 			describe_bind(configuration, entry->path, entry->path, entry, true);
 	}
 	describe_bind(configuration, GUEST_PROGRAMS, KEEPER_PROGRAMS "/guest",
-		      &(struct view_entry){ .mode = S_IFDIR | 0755 }, true);
+	              &(struct view_entry){ .mode = S_IFDIR | 0755 }, true);
 	return r;
 }
 
 int keeper_view_build(const struct policy *policy, bool has_range, const char *layers_folder,
-		      struct view *view, struct buf *configuration, struct error *err)
+                      struct view *view, struct buf *configuration, struct error *err)
 {
 	AUTO_FREE char *libexec = NULL;
 	int r = program_find_libexec(&libexec, err);
@@ -77,8 +77,9 @@ int keeper_view_build(const struct policy *policy, bool has_range, const char *l
 		AUTO_FREE char *held = xformat(KEEPER_MOUNTS "/%zu", i);
 
 		r = view_add_bind(view, held, mount->source,
-				  VIEW_CALLERS | (mount->writable ? VIEW_WRITABLE : 0), err);
-		describe_bind(configuration, mount->dest, held, &view->entries[view->count - 1], false);
+		                  VIEW_CALLERS | (mount->writable ? VIEW_WRITABLE : 0), err);
+		describe_bind(configuration, mount->dest, held, &view->entries[view->count - 1],
+		              false);
 	}
 	if (r == 0 && buf_len(configuration) > KEEPER_MESSAGE_MAX)
 		return error_set(err, -E2BIG, "the paths to show are too long; show fewer");

@@ -10,4 +10,4 @@
 
 /* `configuration` becomes the fields of a KEEPER_CONFIGURE request. */
 int keeper_view_build(const struct policy *policy, bool has_range, const char *layers_folder,
-		      struct view *view, struct buf *configuration, struct error *err);
+                      struct view *view, struct buf *configuration, struct error *err);

@@ -30,7 +30,7 @@ static struct rlimits rlimits_of(const struct kept_machine *machine)
 }
 
 static void remove_layer(struct kept *kept, struct keeper_call *call, const char *id,
-			 __typeof__(call->done) done)
+                         __typeof__(call->done) done)
 {
 	*call = (struct keeper_call){ .request = KEEPER_REMOVE, .done = done };
 	field_add_text(&call->fields, FIELD_ID, id);
@@ -38,7 +38,7 @@ static void remove_layer(struct kept *kept, struct keeper_call *call, const char
 }
 
 static void on_removed(struct keeper_call *call, struct span reply, struct fds *fds,
-		       const struct error *err)
+                       const struct error *err)
 {
 	struct kept_machine *machine = CONTAINER_OF(call, struct kept_machine, call);
 
@@ -59,7 +59,7 @@ static void clean_up(struct process_machine *base)
 }
 
 static void on_created(struct keeper_call *call, struct span reply, struct fds *fds,
-		       const struct error *err)
+                       const struct error *err)
 {
 	struct kept_machine *machine = CONTAINER_OF(call, struct kept_machine, call);
 
@@ -98,7 +98,7 @@ static int prepare_folder(struct kept_machine *machine, struct error *err)
 }
 
 static void on_leftover_removed(struct keeper_call *call, struct span reply, struct fds *fds,
-				const struct error *err)
+                                const struct error *err)
 {
 	if (err)
 		log_line("%s", err->text);
@@ -106,7 +106,7 @@ static void on_leftover_removed(struct keeper_call *call, struct span reply, str
 }
 
 static int kept_start(struct isolation *isolation, const struct machine_spec *spec,
-		      struct machine **out, struct error *err)
+                      struct machine **out, struct error *err)
 {
 	struct kept *kept = CONTAINER_OF(isolation, struct kept, base);
 	AUTO_FREE struct kept_machine *machine = NEW(struct kept_machine);
@@ -125,7 +125,8 @@ static int kept_start(struct isolation *isolation, const struct machine_spec *sp
 	if (r == 0)
 		r = cgroup_create(&kept->held, spec->id, &limits, &machine->base.cgroup, err);
 	if (r == 0)
-		r = keeper_call_add_limits(kept->keeper, call, &machine->base.cgroup, &rlimits, err);
+		r = keeper_call_add_limits(kept->keeper, call, &machine->base.cgroup, &rlimits,
+		                           err);
 	if (r < 0) {
 		fds_done(&call->fds);
 		fd_close(&machine->base.channel_fd);
@@ -135,7 +136,8 @@ static int kept_start(struct isolation *isolation, const struct machine_spec *sp
 	}
 	field_add_text(&call->fields, FIELD_ID, spec->id);
 	/* Killing frees none of /dev/shm, so a full one must leave room for the next command. */
-	field_add_number(&call->fields, KEEPER_SHM_BYTES, memory == UNLIMITED ? memory : memory / 2);
+	field_add_number(&call->fields, KEEPER_SHM_BYTES,
+	                 memory == UNLIMITED ? memory : memory / 2);
 	keeper_submit(kept->keeper, call);
 	list_append(&kept->machines, &machine->link);
 	disk_watch(kept, machine);
@@ -153,14 +155,14 @@ static void kept_fork_kernel(struct machine *base, int kernel_fd)
 	struct kept_machine *machine = kept_machine_of(base);
 	const struct join_ticket ticket = {
 		.creds = base->isolation->protections.multiuser
-				 ? creds_multiuser(GUEST_ID, GUEST_ID)
-				 : creds_powerless(GUEST_ID, GUEST_ID, false),
+		                 ? creds_multiuser(GUEST_ID, GUEST_ID)
+		                 : creds_powerless(GUEST_ID, GUEST_ID, false),
 		.rlimits = rlimits_of(machine),
 	};
 
 	if (!machine->base.stop_wanted)
 		warm_fork(&machine->kept->warm, &ticket, kernel_fd, machine->base.exit.fd,
-			  &machine->base.cgroup);
+		          &machine->base.cgroup);
 	close(kernel_fd);
 }
 
@@ -188,7 +190,8 @@ static void describe(struct kept *kept, const struct policy *policy)
 	protections_init(&isolation->protections, &kept->ids, &kept->home);
 	isolation->protections.multiuser = kept->ids.kind != IDS_SINGLE;
 	isolation->protections.sockets_fenced = policy->mount_count == 0;
-	isolation->protections.limits[LIMIT_DISK] = (struct enforcement){ false, "rlimit and polling" };
+	isolation->protections.limits[LIMIT_DISK] =
+		(struct enforcement){ false, "rlimit and polling" };
 	env_set(&isolation->env, "PATH", GUEST_PATH);
 	env_set(&isolation->env, "LANG", "C.UTF-8");
 	env_set(&isolation->env, "NPM_CONFIG_PREFIX", GUEST_HOME "/.local");
@@ -233,7 +236,7 @@ static void remove_leftovers(struct kept *kept)
 }
 
 int process_open_kept(const struct policy *policy, int state_fd, const char *folder,
-		      struct isolation **out, struct error *err)
+                      struct isolation **out, struct error *err)
 {
 	static const struct isolation_ops ops = {
 		kept_start, process_machine_stop, kept_measure, kept_fork_kernel, kept_close,

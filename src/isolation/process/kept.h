@@ -16,7 +16,7 @@ struct kept {
 	struct list machines;
 
 	struct timer disk_poll;
-	uint64_t disk_used; /* on the whole file system */
+	uint64_t disk_used;   /* on the whole file system */
 	uint64_t disk_growth; /* the sum of every rise in that */
 };
 

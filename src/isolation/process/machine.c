@@ -4,7 +4,8 @@
 #include "base/linux.h"
 #include "policy/quantity.h"
 
-void protections_init(struct protections *out, const struct ids *ids, const struct cgroup_home *home)
+void protections_init(struct protections *out, const struct ids *ids,
+                      const struct cgroup_home *home)
 {
 	static const char *const id_names[] = {
 		[IDS_SINGLE] = "single",
@@ -24,7 +25,7 @@ static void report_usage(struct monitor *monitor)
 }
 
 void process_machine_init(struct process_machine *machine, struct isolation *isolation,
-			  const struct machine_spec *spec, const struct cgroup_home *home)
+                          const struct machine_spec *spec, const struct cgroup_home *home)
 {
 	*machine = (struct process_machine){
 		.base.isolation = isolation,
@@ -57,9 +58,10 @@ static void on_status(struct watch *watch, uint32_t events)
 void process_machine_conclude(struct process_machine *machine)
 {
 	if (!machine->connected && !machine->failure.code && !machine->stop_wanted)
-		error_format(&machine->failure, -ECHILD, false,
-			     "the sandbox was killed as it started; is --memory %s enough?",
-			     limit_format(LIMIT_MEMORY, machine->monitor.limits.of[LIMIT_MEMORY]).text);
+		error_format(
+			&machine->failure, -ECHILD, false,
+			"the sandbox was killed as it started; is --memory %s enough?",
+			limit_format(LIMIT_MEMORY, machine->monitor.limits.of[LIMIT_MEMORY]).text);
 	machine->stop_wanted = true;
 	watch_close(&machine->status);
 	watch_close(&machine->exit);

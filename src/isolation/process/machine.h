@@ -14,7 +14,8 @@ struct process_machine {
 	int channel_fd;
 	bool connected, stop_wanted;
 	struct error failure;
-	/* Called after `stopped`. It must remove the cgroup, send `removed` and free the machine. */
+	/* Called after `stopped`. It must remove the cgroup, send `removed` and free the machine.
+	 */
 	void (*clean_up)(struct process_machine *machine);
 };
 
@@ -24,7 +25,7 @@ static inline struct process_machine *process_machine_of(struct machine *machine
 }
 
 void process_machine_init(struct process_machine *machine, struct isolation *isolation,
-			  const struct machine_spec *spec, const struct cgroup_home *home);
+                          const struct machine_spec *spec, const struct cgroup_home *home);
 /* Takes over both descriptors. */
 void process_machine_attach(struct process_machine *machine, int pidfd, int status_fd);
 /* For a machine that never got a process: reports `failure`, and cleans up. */
@@ -33,4 +34,4 @@ void process_machine_stop(struct machine *base);
 void process_machine_measure(struct machine *base);
 
 void protections_init(struct protections *out, const struct ids *ids,
-		      const struct cgroup_home *home);
+                      const struct cgroup_home *home);

@@ -38,8 +38,8 @@ struct rlimits monitor_rlimits(const struct monitor *monitor)
 	/* No rlimit on memory: they count reservations, of which V8, Go and the JVM make many. */
 	return (struct rlimits){
 		.processes = is_soft(monitor, LIMIT_PIDS)
-				     ? monitor_kernel_limits(&monitor->limits).of[LIMIT_PIDS]
-				     : UNLIMITED,
+		                     ? monitor_kernel_limits(&monitor->limits).of[LIMIT_PIDS]
+		                     : UNLIMITED,
 		.file_bytes = monitor->scratch_is_disk ? UNLIMITED : monitor->limits.of[LIMIT_DISK],
 		.open_files = UNLIMITED,
 	};
@@ -57,19 +57,20 @@ unsigned monitor_wanted_controllers(const struct limits *limits)
 
 void monitor_describe(const struct cgroup_home *home, struct protections *out)
 {
-	const struct enforcement by_cgroup = { true, home->version == 2 ? "cgroup v2" : "cgroup v1" };
+	const struct enforcement by_cgroup = { true,
+		                               home->version == 2 ? "cgroup v2" : "cgroup v1" };
 
 	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
 		out->limits[limit] = home->controllers & CONTROLLER(limit)
-					     ? by_cgroup
-					     : (struct enforcement){ false, "watchdog" };
+		                             ? by_cgroup
+		                             : (struct enforcement){ false, "watchdog" };
 	if (!out->limits[LIMIT_PIDS].hard)
 		out->limits[LIMIT_PIDS].means = "rlimit and watchdog";
 	out->limits[LIMIT_TIMEOUT] = (struct enforcement){ true, "timer" };
 }
 
 void monitor_init(struct monitor *monitor, const struct limits *limits,
-		  const struct cgroup_home *home, const struct cgroup *cgroup)
+                  const struct cgroup_home *home, const struct cgroup *cgroup)
 {
 	*monitor = (struct monitor){
 		.limits = *limits,
@@ -113,7 +114,8 @@ static struct sample take_sample(const struct monitor *monitor, bool exact)
 /* As the kernel would: the largest process goes. */
 static void keep_memory(struct monitor *monitor, struct sample sample)
 {
-	/* Resident sizes count shared pages many times over, so an excess is checked the slow way. */
+	/* Resident sizes count shared pages many times over, so an excess is checked the slow way.
+	 */
 	if (sample.memory > monitor->limits.of[LIMIT_MEMORY])
 		sample = take_sample(monitor, true);
 	monitor->memory_now = sample.memory;
@@ -176,10 +178,11 @@ static void look(struct monitor *monitor, uint64_t tasks_just_gone)
 	/* An rlimit keeps no count of its refusals, so being at the limit has to stand for one. */
 	if (is_soft(monitor, LIMIT_PIDS))
 		note_pushing(monitor, LIMIT_PIDS,
-			     sample.tasks > 1 && sample.tasks + tasks_just_gone > pids);
+		             sample.tasks > 1 && sample.tasks + tasks_just_gone > pids);
 	else
 		note_pushing(monitor, LIMIT_PIDS,
-			     counted.refused_forks > monitor->refused_forks || counted.processes > pids);
+		             counted.refused_forks > monitor->refused_forks ||
+		                     counted.processes > pids);
 	monitor->refused_forks = counted.refused_forks;
 
 	if (monitor->scratch_is_disk && fstatfs(monitor->handles.scratch_fd, &scratch) == 0) {

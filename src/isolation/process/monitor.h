@@ -33,7 +33,7 @@ void monitor_describe(const struct cgroup_home *home, struct protections *out);
 unsigned monitor_wanted_controllers(const struct limits *limits);
 
 void monitor_init(struct monitor *monitor, const struct limits *limits,
-		  const struct cgroup_home *home, const struct cgroup *cgroup);
+                  const struct cgroup_home *home, const struct cgroup *cgroup);
 /* Once the handles are there. */
 void monitor_start(struct monitor *monitor);
 /* Brings `usage` up to date, just after a command has ended. */

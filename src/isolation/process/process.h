@@ -9,4 +9,4 @@
 
 int process_open_direct(const struct policy *policy, struct isolation **out, struct error *err);
 int process_open_kept(const struct policy *policy, int state_fd, const char *folder,
-		      struct isolation **out, struct error *err);
+                      struct isolation **out, struct error *err);

@@ -26,7 +26,7 @@ static void on_status(struct watch *watch, uint32_t events)
 }
 
 static void on_started(struct keeper_call *call, struct span reply, struct fds *fds,
-		       const struct error *err)
+                       const struct error *err)
 {
 	struct warm *warm = CONTAINER_OF(call, struct warm, call);
 
@@ -41,9 +41,10 @@ static void on_started(struct keeper_call *call, struct span reply, struct fds *
 
 static int start(struct warm *warm, struct error *err)
 {
-	/* A process that has threads cannot enter a user namespace, and BLAS starts them on import. */
+	/* A process that has threads cannot enter a user namespace, and BLAS starts them on import.
+	 */
 	static const char *const env[] = {
-		"PATH=" GUEST_PATH,	  "HOME=" GUEST_HOME,  "LANG=C.UTF-8",
+		"PATH=" GUEST_PATH,       "HOME=" GUEST_HOME,  "LANG=C.UTF-8",
 		"OPENBLAS_NUM_THREADS=1", "OMP_NUM_THREADS=1", "MKL_NUM_THREADS=1",
 	};
 	struct keeper_call *call = &warm->call;
@@ -56,7 +57,7 @@ static int start(struct warm *warm, struct error *err)
 	*call = (struct keeper_call){ .request = KEEPER_WARM, .fds = { { theirs }, 1 } };
 	call->done = on_started;
 	r = keeper_call_add_limits(warm->keeper, call, &warm->cgroup,
-				   &(struct rlimits){ UNLIMITED, UNLIMITED, UNLIMITED }, err);
+	                           &(struct rlimits){ UNLIMITED, UNLIMITED, UNLIMITED }, err);
 	if (r < 0) {
 		fds_done(&call->fds);
 		return r;
@@ -73,7 +74,7 @@ static int start(struct warm *warm, struct error *err)
 }
 
 int warm_init(struct warm *warm, struct keeper *keeper, const struct cgroup_home *cgroups,
-	      const struct strv *argv, struct error *err)
+              const struct strv *argv, struct error *err)
 {
 	static const struct limits limits = { {
 		[LIMIT_MEMORY] = 4 * GIB,
@@ -96,7 +97,7 @@ void warm_done(struct warm *warm)
 }
 
 void warm_fork(struct warm *warm, const struct join_ticket *ticket, int kernel_fd, int pidfd,
-	       const struct cgroup *cgroup)
+               const struct cgroup *cgroup)
 {
 	struct fds carried = { { kernel_fd, pidfd }, 2 };
 	AUTO_DOOR struct cgroup_door door = { .dir_fd = -1 };
@@ -111,6 +112,8 @@ void warm_fork(struct warm *warm, const struct join_ticket *ticket, int kernel_f
 		return;
 	for (size_t i = 0; i < door.entrances.count; i++)
 		carried.items[carried.count++] = door.entrances.items[i];
-	if (socket_send(ours, (struct span){ (const char *)ticket, sizeof(*ticket) }, &carried, 0) > 0)
-		socket_send(warm->socket.fd, SPAN("F"), &(struct fds){ { theirs }, 1 }, MSG_DONTWAIT);
+	if (socket_send(ours, (struct span){ (const char *)ticket, sizeof(*ticket) }, &carried, 0) >
+	    0)
+		socket_send(warm->socket.fd, SPAN("F"), &(struct fds){ { theirs }, 1 },
+		            MSG_DONTWAIT);
 }

@@ -17,9 +17,9 @@ struct warm {
 
 /* Starts it in the background. Kernels start cold whenever it is not there. */
 int warm_init(struct warm *warm, struct keeper *keeper, const struct cgroup_home *cgroups,
-	      const struct strv *argv, struct error *err);
+              const struct strv *argv, struct error *err);
 /* After its keeper has been freed. */
 void warm_done(struct warm *warm);
 /* Sends a copy of each descriptor. */
 void warm_fork(struct warm *warm, const struct join_ticket *ticket, int kernel_fd, int pidfd,
-	       const struct cgroup *cgroup);
+               const struct cgroup *cgroup);

@@ -1,0 +1,143 @@
+"""Fixtures. HUTCH_BUILD names the build folder to test, or HUTCH_PREFIX an installation."""
+
+import contextlib
+import os
+import pwd
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import harness
+import pytest
+from harness import Hutch, Identity
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+SINGLE_ID, RANGED_ID, SUBORDINATE_BASE = 61001, 61002, 1_500_000_000
+
+harness.cut_off()
+# Until a test points them at its own server, the SDKs reach a closed port.
+for variable in "E2B_API_URL", "E2B_SANDBOX_URL", "E2B_VOLUME_API_URL":
+    os.environ[variable] = "http://127.0.0.1:1"
+os.environ["E2B_DOMAIN"] = "localhost"
+for variable in list(os.environ):
+    if variable == "E2B_DEBUG" or variable.lower().endswith("_proxy"):
+        del os.environ[variable]
+
+
+def require(condition, what):
+    """Skips a test for want of a package, except in CI, which must have them all."""
+    if not condition:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+@pytest.fixture(scope="session")
+def workspace():
+    """A folder that every identity can reach, on a real disk."""
+    folder = Path(tempfile.mkdtemp(prefix="hutch-tests-", dir="/var/tmp"))
+    folder.chmod(0o755)
+    yield folder
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def build():
+    return Path(os.environ.get("HUTCH_BUILD", REPOSITORY / "build")).resolve()
+
+
+@pytest.fixture(scope="session")
+def prefix(workspace, build):
+    if "HUTCH_PREFIX" in os.environ:
+        return Path(os.environ["HUTCH_PREFIX"])
+    # Moved after installing, since it must not depend on where it was put.
+    install = ["cmake", "--install", build, "--prefix", workspace / "installed"]
+    subprocess.run(install, check=True, stdout=subprocess.DEVNULL, umask=0o022)
+    return (workspace / "installed").rename(workspace / "prefix")
+
+
+def add_ranged_account(workspace):
+    """In the tests' own mount namespace only."""
+    lines = {
+        "passwd": f"ranged:x:{RANGED_ID}:{RANGED_ID}::/nonexistent:/bin/sh\n",
+        "subuid": f"ranged:{SUBORDINATE_BASE}:65536\n",
+        "subgid": f"ranged:{SUBORDINATE_BASE}:65536\n",
+    }
+    for name, line in lines.items():
+        copy = workspace / name
+        copy.write_text(Path("/etc", name).read_text() + line)
+        copy.chmod(0o644)
+        subprocess.run(["mount", "--bind", copy, f"/etc/{name}"], check=True)
+
+
+@pytest.fixture(scope="session")
+def identities(workspace):
+    """Under root: root, a user with one id and no cgroup, and one with a range and v1 cgroups."""
+    if os.getuid() != 0:
+        name = pwd.getpwuid(os.getuid()).pw_name
+        whole = len(Path("/proc/self/uid_map").read_text().split()[2]) > 1
+        has_range = whole and f"{name}:" in Path("/etc/subuid").read_text()
+        yield {"caller": Identity(name, os.getuid(), os.getgid(), has_range)}
+        return
+    add_ranged_account(workspace)
+    delegated = [parent / f"tests-{os.getpid()}" for parent in harness.own_v1_cgroups()]
+    for folder in delegated:
+        folder.mkdir()
+        os.chown(folder, RANGED_ID, RANGED_ID)
+    yield {
+        "caller": Identity("root", 0, 0, True),
+        "single": Identity("single", SINGLE_ID, SINGLE_ID, False),
+        "ranged": Identity("ranged", RANGED_ID, RANGED_ID, True, delegated),
+    }
+    for folder in delegated:
+        for parent, _, _ in os.walk(folder, topdown=False):
+            os.rmdir(parent)
+
+
+@contextlib.contextmanager
+def fresh_hutch(prefix, identities, workspace, who):
+    if who not in identities:
+        pytest.skip("only root can act as other users")
+    identity = identities[who]
+    folder = Path(tempfile.mkdtemp(dir=workspace))
+    folder.chmod(0o755)
+    os.chown(folder, identity.uid, identity.gid)
+    yield Hutch(prefix, identity, folder)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture(params=["caller", "single", "ranged"])
+def hutch(request, prefix, identities, workspace):
+    """hutch, as each kind of user in turn."""
+    with fresh_hutch(prefix, identities, workspace, request.param) as made:
+        yield made
+
+
+@pytest.fixture
+def caller(prefix, identities, workspace):
+    """hutch as whoever runs the tests, for behaviour that does not depend on the user."""
+    with fresh_hutch(prefix, identities, workspace, "caller") as made:
+        yield made
+
+
+@pytest.fixture(scope="module", params=["caller", "single", "ranged"])
+def shared_server(request, prefix, identities, workspace):
+    with fresh_hutch(prefix, identities, workspace, request.param) as made, made.serve() as served:
+        yield served
+
+
+@pytest.fixture
+def point_sdk(monkeypatch):
+    """Call it with a server, and the SDKs talk to that."""
+
+    def point(server):
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        return server
+
+    return point
+
+
+@pytest.fixture
+def server(shared_server, point_sdk):
+    """A server with the default policy, as each kind of user in turn. The SDKs point at it."""
+    return point_sdk(shared_server)

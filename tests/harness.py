@@ -1,0 +1,218 @@
+"""Runs the real programs as different kinds of user, cut off from the network."""
+
+import contextlib
+import ctypes
+import dataclasses
+import fcntl
+import http.client
+import json
+import os
+import re
+import signal
+import socket
+import struct
+import subprocess
+import time
+from pathlib import Path
+
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+CGROUPS = Path("/sys/fs/cgroup")
+CLONE_NEWNS, CLONE_NEWUSER, CLONE_NEWNET = 0x20000, 0x10000000, 0x40000000
+SIOCSIFFLAGS, IFF_UP = 0x8914, 1
+
+
+def unshare(flags):
+    if ctypes.CDLL(None, use_errno=True).unshare(flags) != 0:
+        raise OSError(ctypes.get_errno(), "cannot create the tests' namespaces")
+
+
+def cut_off():
+    """Leaves this process with loopback alone and, under root, with mounts of its own."""
+    uid, gid = os.getuid(), os.getgid()
+    if uid == 0:
+        unshare(CLONE_NEWNET | CLONE_NEWNS)
+        subprocess.run(["mount", "--make-rprivate", "/"], check=True)
+    elif [name for _, name in socket.if_nameindex()] == ["lo"]:
+        return
+    else:
+        unshare(CLONE_NEWUSER | CLONE_NEWNET)
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"{uid} {uid} 1")
+        Path("/proc/self/gid_map").write_text(f"{gid} {gid} 1")
+    with socket.socket() as sock:
+        fcntl.ioctl(sock, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+
+
+def wait_until(condition, what, timeout=20):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.02)
+    return result
+
+
+def processes_with(marker):
+    """The host's live processes that have the marker among their arguments."""
+    found = []
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if marker.encode() in (entry / "cmdline").read_bytes():
+                found.append(int(entry.name))
+    return found
+
+
+def cgroups_of(pid):
+    """The cgroups that the hutch process with this pid has created."""
+    return [
+        Path(parent) / name
+        for parent, names, _ in os.walk(CGROUPS)
+        for name in names
+        if name.startswith(f"hutch-{pid}-")
+    ]
+
+
+def own_v1_cgroups():
+    lines = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
+    return [
+        CGROUPS / names / path.lstrip("/")
+        for _, names, path in lines
+        if {"memory", "pids", "cpu"} & set(names.split(","))
+    ]
+
+
+@dataclasses.dataclass
+class Identity:
+    """Who runs hutch."""
+
+    name: str
+    uid: int
+    gid: int
+    has_range: bool
+    cgroups: list = dataclasses.field(default_factory=list)
+
+    def wrap(self, argv):
+        if self.uid == os.getuid():
+            return argv
+        joins = "".join(f"echo 0 > {folder}/tasks; " for folder in self.cgroups)
+        ids = [f"--reuid={self.uid}", f"--regid={self.gid}", "--clear-groups"]
+        return ["/bin/sh", "-ec", joins + 'exec "$@"', "sh", "/usr/bin/setpriv", *ids, *argv]
+
+
+class Hutch:
+    """An installed hutch, with a home and a project folder that belong to one identity."""
+
+    def __init__(self, prefix, identity, folder):
+        self.prefix = prefix
+        self.program = str(prefix / "bin/hutch")
+        self.identity = identity
+        self.folder = folder
+        self.home = self.mkdir(folder / "home")
+        self.project = self.mkdir(folder / "project")
+        self.state = folder / "state"
+        self.env = {
+            "PATH": SYSTEM_PATH,
+            "HOME": str(self.home),
+            "LANG": "C.UTF-8",
+            "HUTCH_HOME": str(self.state),
+        }
+        if identity.uid == os.getuid():
+            for name in "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS":
+                if name in os.environ:
+                    self.env[name] = os.environ[name]
+
+    def own(self, path):
+        os.chown(path, self.identity.uid, self.identity.gid, follow_symlinks=False)
+        return path
+
+    def mkdir(self, path):
+        if not path.is_dir():
+            self.mkdir(path.parent)
+            path.mkdir()
+            self.own(path)
+        return path
+
+    def write(self, path, text, mode=0o644):
+        self.mkdir(path.parent)
+        path.write_text(text)
+        path.chmod(mode)
+        return self.own(path)
+
+    def _options(self, args, env, options):
+        argv = self.identity.wrap([self.program, *map(str, args)])
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        options.setdefault("stdout", subprocess.PIPE)
+        options.setdefault("stderr", subprocess.PIPE)
+        options.setdefault("cwd", self.project)
+        options.setdefault("text", True)
+        return {"args": argv, "env": self.env | (env or {}), **options}
+
+    def __call__(self, *args, env=None, timeout=120, **options):
+        done = subprocess.run(**self._options(args, env, options), timeout=timeout, check=False)
+        assert "Sanitizer" not in str(done.stderr), done.stderr
+        return done
+
+    @contextlib.contextmanager
+    def start(self, *args, env=None, **options):
+        with subprocess.Popen(**self._options(args, env, options)) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    def sh(self, script, *flags, **options):
+        return self("run", *flags, "--", "bash", "-c", script, **options)
+
+    def python(self, code, *flags, **options):
+        return self("run", *flags, "--", "/usr/bin/python3", "-c", code, **options)
+
+    def reported(self, *args, **options):
+        """Runs `hutch run` with these arguments, and returns its result and its report."""
+        path = self.folder / "report.json"
+        done = self("run", "--report", path, *args, **options)
+        return done, json.loads(path.read_text())
+
+    @contextlib.contextmanager
+    def serve(self, *flags):
+        """A server on a free port. Unless the test has ended it, it must stop cleanly."""
+        log = self.folder / f"server-{time.monotonic_ns()}.log"
+        with log.open("w") as out, self.start("serve", "--listen=0", *flags, stderr=out) as process:
+            server = Server(self, process, log)
+            try:
+                yield server
+            finally:
+                was_running = process.poll() is None
+                process.send_signal(signal.SIGTERM)
+                status = process.wait(60)
+            assert "Sanitizer" not in server.log, server.log
+            assert status == (0 if was_running else -signal.SIGKILL), server.log
+
+
+class Server:
+    def __init__(self, hutch, process, log):
+        self.hutch = hutch
+        self.process = process
+        self._log = log
+        wait_until(lambda: "listening on" in self.log or process.poll() is not None, "it starts", 60)
+        assert process.poll() is None, self.log
+        self.env = dict(re.findall(r"export (\w+)='(.*)'", hutch("env").stdout))
+        self.key = self.env["E2B_API_KEY"]
+        self.port = int(self.env["E2B_API_URL"].rpartition(":")[2])
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def request(self, method, path, body=None, headers=None):
+        """One request with the API key. A dict is sent as JSON; a header set to None is left out."""
+        sent = {"X-API-Key": self.key}
+        if isinstance(body, dict):
+            body = json.dumps(body).encode()
+            sent["Content-Type"] = "application/json"
+        sent = {name: value for name, value in (sent | (headers or {})).items() if value is not None}
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, 60)) as client:
+            client.request(method, path, body, sent)
+            response = client.getresponse()
+            data = response.read()
+        is_json = response.getheader("Content-Type") == "application/json"
+        return response.status, json.loads(data) if is_json else data
