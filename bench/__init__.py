@@ -1,0 +1,1 @@
+"""Times hutch beside bubblewrap. `bench/run --help` has the options."""

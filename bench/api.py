@@ -1,0 +1,101 @@
+"""A server of our own, and a plain HTTP client that keeps one connection to it."""
+
+import contextlib
+import http.client
+import json
+import re
+import struct
+import subprocess
+import time
+import urllib.parse
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from bench.launch import BenchError
+
+ENVD_PORT, INTERPRETER_PORT = "49983", "49999"
+TIMEOUT_S = 60
+Json = dict[str, Any]
+
+
+def connect_frames(data: bytes) -> Iterator[Json]:
+    while data:
+        end = 5 + struct.unpack(">xI", data[:5])[0]
+        yield json.loads(data[5:end])
+        data = data[end:]
+
+
+class Client:
+    def __init__(self, url: str, key: str) -> None:
+        address = urllib.parse.urlsplit(url).netloc
+        self._connection = http.client.HTTPConnection(address, timeout=TIMEOUT_S)
+        self._control = {"X-API-Key": key, "Content-Type": "application/json"}
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def create(self) -> Json:
+        body = b'{"templateID": "code-interpreter-v1", "timeout": 300}'
+        sandbox: Json = json.loads(self._request("POST", "/sandboxes", body, self._control))
+        return sandbox
+
+    def kill(self, sandbox: Json) -> None:
+        self._request("DELETE", f"/sandboxes/{sandbox['sandboxID']}", None, self._control)
+
+    def run_true(self, sandbox: Json) -> None:
+        message = b'{"process": {"cmd": "/bin/true"}}'
+        body = struct.pack(">xI", len(message)) + message
+        headers = self._to(sandbox, ENVD_PORT, "application/connect+json")
+        answer = self._request("POST", "/process.Process/Start", body, headers)
+        ends = [frame.get("event", {}).get("end", {}) for frame in connect_frames(answer)]
+        if not any(end.get("exited") and end.get("exitCode", 0) == 0 for end in ends):
+            raise BenchError(f"/bin/true did not succeed: {answer!r}")
+
+    def run_cell(self, sandbox: Json, code: str) -> str:
+        """The text of the last expression's value."""
+        headers = self._to(sandbox, INTERPRETER_PORT, "application/json")
+        answer = self._request("POST", "/execute", json.dumps({"code": code}).encode(), headers)
+        for event in map(json.loads, answer.splitlines()):
+            if event["type"] == "result":
+                return str(event["text"])
+        raise BenchError(f"the cell gave no result: {answer!r}")
+
+    @staticmethod
+    def _to(sandbox: Json, port: str, content_type: str) -> dict[str, str]:
+        return {
+            "E2b-Sandbox-Id": sandbox["sandboxID"],
+            "E2b-Sandbox-Port": port,
+            "X-Access-Token": sandbox["envdAccessToken"],
+            "Content-Type": content_type,
+        }
+
+    def _request(self, method: str, path: str, body: bytes | None, sent: dict[str, str]) -> bytes:
+        self._connection.request(method, path, body, sent)
+        response = self._connection.getresponse()
+        data = response.read()
+        if response.status >= http.HTTPStatus.MULTIPLE_CHOICES:
+            raise BenchError(f"{method} {path} was answered {response.status}: {data!r}")
+        return data
+
+
+@contextlib.contextmanager
+def serve(hutch: str, env: Mapping[str, str], log: Path) -> Iterator[Client]:
+    """`hutch serve` with its default policy, and its store on disk."""
+    argv = [hutch, "serve", "--listen=0"]
+    with (
+        log.open("w") as out,
+        subprocess.Popen(argv, env=env, stdin=subprocess.DEVNULL, stdout=out, stderr=out) as server,
+    ):
+        try:
+            deadline = time.monotonic() + TIMEOUT_S
+            while "listening on" not in log.read_text():
+                if server.poll() is not None or time.monotonic() > deadline:
+                    raise BenchError(f"the server did not start:\n{log.read_text()}")
+                time.sleep(0.02)
+            exports = subprocess.check_output([hutch, "env"], env=env, text=True)
+            found = dict(re.findall(r"export (\w+)='(.*)'", exports))
+            with contextlib.closing(Client(found["E2B_API_URL"], found["E2B_API_KEY"])) as client:
+                yield client
+        finally:
+            server.terminate()
