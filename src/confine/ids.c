@@ -201,12 +201,19 @@ static int wait_to_be_killed(void *unused)
 	return 0;
 }
 
+int ids_open_namespace(pid_t pid, struct error *err)
+{
+	AUTO_FREE char *path = xformat("/proc/%d/ns/user", pid);
+	int fd = fd_open(AT_FDCWD, path, O_RDONLY, 0);
+
+	return fd < 0 ? error_sys(err, fd, "cannot open %s", path) : fd;
+}
+
 int ids_open_mount_mapping(const struct ids *ids, uid_t owner, gid_t group, unsigned guest,
                            struct error *err)
 {
 	static char stack[32 * KIB] __attribute__((aligned(16)));
 	struct id_map map = { .kind = IDS_RESERVED };
-	char path[48];
 
 	format_mount_map(map.users, owner, ids->uid_base, guest);
 	format_mount_map(map.groups, group, ids->gid_base, guest);
@@ -216,10 +223,9 @@ int ids_open_mount_mapping(const struct ids *ids, uid_t owner, gid_t group, unsi
 	                           CLONE_NEWUSER | CLONE_VM | CLONE_FILES | SIGCHLD, NULL);
 	if (pid < 0)
 		return error_errno(err, "cannot create a user namespace");
-	snprintf(path, sizeof(path), "/proc/%d/ns/user", pid);
 	int fd = id_map_write(&map, pid, err);
-	if (fd == 0 && (fd = fd_open(AT_FDCWD, path, O_RDONLY, 0)) < 0)
-		error_format(err, fd, true, "cannot open %s", path);
+	if (fd == 0)
+		fd = ids_open_namespace(pid, err);
 	kill(pid, SIGKILL);
 	waitpid(pid, NULL, 0);
 	return fd;

@@ -38,6 +38,8 @@ struct id_map id_map_outer(const struct ids *ids);
 struct id_map id_map_inner(bool has_range);
 int id_map_write(const struct id_map *map, pid_t pid, struct error *err);
 
+/* The user namespace of a process. */
+int ids_open_namespace(pid_t pid, struct error *err);
 /*
  * Under root: a user namespace for an idmapped mount, on which the files of one host user and group
  * belong to the sandbox's id `guest`. No other id of the host can be read or written as its own.

@@ -281,7 +281,17 @@ static void tell_child(int status_fd, size_t index, const struct fds *fds)
 	socket_send(status_fd, (struct span){ (char *)&index, sizeof(index) }, fds, 0);
 }
 
-static int send_callers_trees(const struct plan *plan, int status_fd, struct error *err)
+/* Where root's files are to be root's, the child's own namespace is the mapping that we need. */
+static int open_mapping(const struct plan *plan, pid_t child, const struct stat *owner,
+                        struct error *err)
+{
+	if (plan->guest_id == 0 && owner->st_uid == 0 && owner->st_gid == 0)
+		return ids_open_namespace(child, err);
+	return ids_open_mount_mapping(plan->ids, owner->st_uid, owner->st_gid, plan->guest_id, err);
+}
+
+static int send_callers_trees(const struct plan *plan, pid_t child, int status_fd,
+                              struct error *err)
 {
 	AUTO_CLOSE int mapping_fd = -1;
 	struct stat st, mapped = { 0 };
@@ -295,8 +305,7 @@ static int send_callers_trees(const struct plan *plan, int status_fd, struct err
 			return error_errno(err, "cannot show %s", entry->source);
 		if (mapping_fd < 0 || st.st_uid != mapped.st_uid || st.st_gid != mapped.st_gid) {
 			fd_close(&mapping_fd);
-			mapping_fd = ids_open_mount_mapping(plan->ids, st.st_uid, st.st_gid,
-			                                    plan->guest_id, err);
+			mapping_fd = open_mapping(plan, child, &st, err);
 			if (mapping_fd < 0)
 				return mapping_fd;
 			mapped = st;
@@ -336,7 +345,7 @@ int spawn_confined(const struct plan *plan, struct child *out, struct error *err
 
 	r = plan->namespaces & CLONE_NEWUSER ? id_map_write(&plan->map, pid, err) : 0;
 	if (r == 0)
-		r = send_callers_trees(plan, ours, err);
+		r = send_callers_trees(plan, pid, ours, err);
 	if (r < 0) {
 		sys_pidfd_kill(pidfd, SIGKILL);
 		waitpid(pid, NULL, 0);
