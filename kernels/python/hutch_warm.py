@@ -27,6 +27,7 @@ import numpy, pandas
 frame = pandas.DataFrame({"a": numpy.arange(8.0), "b": list("abcdabcd")})
 repr(frame.groupby("b").a.mean()), repr(frame.describe()), frame.a.std()
 """
+JOIN_WITHIN_S = 20
 JOIN_LIBRARY = os.path.join(hutch_cells.KERNEL_FOLDER, "..", "..", "libhutch-join.so")
 # Variables that the loader, libc, Python or a preloaded library reads only as it starts.
 START_UP_PREFIXES = (
@@ -101,6 +102,8 @@ def become_kernel(
     join: Callable[[int], int], ticket: int, snapshot: Snapshot
 ) -> tuple[Link, Settings]:
     """Exiting at any point is safe: the agent then starts a kernel cold."""
+    # Until it has forked it is outside the pid namespace, and would outlive the sandbox.
+    signal.alarm(JOIN_WITHIN_S)
     if join(ticket) != 0:
         os._exit(1)
     link = Link()

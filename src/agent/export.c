@@ -16,6 +16,7 @@ struct export
 		char *prefix;
 	} levels[DEPTH_MAX];
 	size_t depth;
+	uint64_t bytes_left;
 	int file_fd;
 };
 
@@ -59,6 +60,8 @@ static void visit(struct export *export, const struct level *level, const char *
 
 	if (fstatat(parent_fd, name, &st, AT_SYMLINK_NOFOLLOW) < 0)
 		r = last_errno();
+	else if (S_ISREG(st.st_mode) && (uint64_t)st.st_size > export->bytes_left)
+		r = -EFBIG;
 	else if (S_ISREG(st.st_mode))
 		r = export->file_fd =
 			files_open_regular(parent_fd, name, O_RDONLY | O_NOFOLLOW, &st);
@@ -71,6 +74,7 @@ static void visit(struct export *export, const struct level *level, const char *
 	} else {
 		field_add_number(&fields, FIELD_MODE, st.st_mode);
 		field_add_number(&fields, FIELD_SIZE, (uint64_t)st.st_size);
+		export->bytes_left -= MIN((uint64_t)st.st_size, export->bytes_left);
 	}
 	stream_send(export->stream, FRAME_ENTRY, buf_span(&fields));
 }
@@ -116,6 +120,7 @@ void export_folder(struct stream *stream, struct frame *request)
 	kill(-1, SIGKILL);
 	export->stream = stream;
 	export->file_fd = -1;
+	export->bytes_left = field_number(request->body, FIELD_SIZE, UINT64_MAX);
 	int r = path ? enter_level(export, AT_FDCWD, path, "") : -EINVAL;
 	if (r < 0) {
 		error_format(&err, r, true, "cannot open the folder");

@@ -29,7 +29,8 @@ int user_from_request(struct span fields, struct user *out, struct error *err)
 		out->creds = creds_powerless(getuid(), getgid(), false);
 		return 0;
 	}
-	out->creds = creds_multiuser(out->account.uid, out->account.gid);
+	out->creds = creds_multiuser(out->account.uid, out->account.gid,
+	                             prctl(PR_CAPBSET_READ, CAP_SETFCAP, 0, 0, 0) == 1);
 	out->creds.group_count = account_groups(&out->account, out->creds.groups, CREDS_GROUPS_MAX);
 	return 0;
 }

@@ -4,9 +4,32 @@
 
 #define ONE_LINE (JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15))
 
+/* A parsed value takes a hundred times the room of the shortest text for it. */
+static bool has_too_many_values(struct span text)
+{
+	size_t count = 0;
+	bool in_string = false;
+
+	for (size_t i = 0; i < text.len; i++) {
+		char byte = text.data[i];
+
+		if (in_string && byte == '\\')
+			i++;
+		else if (byte == '"')
+			in_string = !in_string;
+		else if (!in_string)
+			count += byte == ',' || byte == '[' || byte == '{';
+	}
+	return count > JSON_VALUES_MAX;
+}
+
 int json_parse_object(struct span text, size_t flags, json_t **out, struct error *err)
 {
 	json_error_t problem;
+
+	if (has_too_many_values(text))
+		return error_set(err, -E2BIG, "the JSON has more than %d values", JSON_VALUES_MAX);
+
 	AUTO_JSON json_t *value = json_loadb(text.data ? text.data : "", text.len,
 	                                     flags | JSON_REJECT_DUPLICATES, &problem);
 

@@ -7,6 +7,7 @@
 #include "base/error.h"
 
 #define AUTO_JSON CLEANUP(json_decrefp)
+#define JSON_VALUES_MAX 50000
 
 /* Parses an object, refusing duplicate keys. The error gives line, column and cause. */
 int json_parse_object(struct span text, size_t flags, json_t **out, struct error *err);

@@ -129,6 +129,8 @@ static bool try_put(struct stream *stream, uint8_t type, struct span body)
 
 void stream_send(struct stream *stream, uint8_t type, struct span body)
 {
+	if (frame_is_data(type) && body.len == 0)
+		return;
 	do {
 		struct span piece = frame_is_data(type) ? span_head(body, FRAME_BODY_MAX) : body;
 
@@ -305,6 +307,8 @@ static int receive_on_stream(struct stream *stream, struct frame *frame, struct 
 		return 0;
 	}
 	if (frame_is_data(type)) {
+		if (frame->body.len == 0)
+			return error_set(err, -EPROTO, "an empty frame of data");
 		if (frame->body.len > WINDOW - stream->owed)
 			return error_set(err, -EPROTO, "more data than it had credit for");
 		stream->owed += frame->body.len;
@@ -318,6 +322,9 @@ static int receive_on_stream(struct stream *stream, struct frame *frame, struct 
 
 static int receive_frame(struct channel *channel, struct frame *frame, struct error *err)
 {
+	if (frame->fd_count > 0 && frame->type != FRAME_SPAWN && frame->type != FRAME_STARTED &&
+	    frame->type != FRAME_KERNEL_WANTED)
+		return error_set(err, -EPROTO, "descriptors that were not asked for");
 	if (frame->type == FRAME_HELLO)
 		return receive_hello(channel, frame, err);
 	if (!channel->greeted)
@@ -368,6 +375,10 @@ static int receive(struct channel *channel, struct error *err)
 	if (len <= 0)
 		return error_set(err, -EPIPE, "the channel to the sandbox was closed");
 	buf_commit(&channel->in, (size_t)len);
+	/* Closing a socket that lingers would hold up the loop. */
+	for (size_t i = 0; i < channel->in_fds.count; i++)
+		setsockopt(channel->in_fds.items[i], SOL_SOCKET, SO_LINGER, &(struct linger){ 0 },
+		           sizeof(struct linger));
 
 	int r = receive_frames(channel, err);
 	if (r < 0)

@@ -33,8 +33,9 @@ enum frame_type {
 	FRAME_LIST = 34,       /* answered with an ENTRY for each process */
 	FRAME_READ_FILE = 35,  /* PATH, USER */
 	FRAME_WRITE_FILE = 36, /* PATH, USER; then DATA and END */
-	FRAME_EXPORT = 37,     /* PATH: ends every process, then sends each regular file in it */
-	FRAME_EXECUTE = 38,    /* ID of a context, how to start its kernel; then DATA and END */
+	FRAME_EXPORT =
+		37, /* PATH, SIZE at most: ends every process, then sends each regular file */
+	FRAME_EXECUTE = 38, /* ID of a context, how to start its kernel; then DATA and END */
 };
 
 enum field_tag {

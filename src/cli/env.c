@@ -20,11 +20,11 @@ static void print_export(const char *assignment)
 
 static int print_variables(const struct invocation *invocation, struct error *err)
 {
-	AUTO_FREE char *path = state_locate(&invocation->env, invocation->cwd, invocation->home);
+
 	AUTO_STRV struct strv variables = { 0 };
 	AUTO_FREE char *authority = NULL;
 	char key[API_KEY_SIZE];
-	int r = state_find_server(path, &authority, key, err);
+	int r = state_find_server(invocation->state, &authority, key, err);
 
 	if (r < 0)
 		return r;

@@ -10,6 +10,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "state/state.h"
 
 #define POLICY_FILE_MAX MIB
 
@@ -147,36 +148,49 @@ static int gather_context(struct invocation *out, enum policy_user user, struct 
 	if (!out->cwd || out->cwd[0] != '/')
 		return error_errno(err,
 		                   "cannot find the current folder; change to one that exists");
+	out->state = state_locate(&out->env, out->cwd, out->home);
 	sysinfo(&host);
 	out->context = (struct policy_context){
-		user, out->cwd, out->home, &out->env, (uint64_t)host.totalram * host.mem_unit,
+		user,       out->cwd,  out->home,
+		out->state, &out->env, (uint64_t)host.totalram * host.mem_unit,
 	};
 	policy_init(&out->policy, &out->context);
+	return 0;
+}
+
+static int check_stays_within(const struct invocation *invocation, const char *path,
+                              const char *top, struct error *err)
+{
+	/* The links in the home folder, and above it, are the user's own. */
+	if (!path_within(path, top) || path_within(invocation->home, top))
+		return 0;
+
+	AUTO_FREE char *real_top = realpath(top, NULL), *existing = xstrdup(path);
+	AUTO_FREE char *real = NULL;
+	while (!(real = realpath(existing, NULL)) && strcmp(existing, top) != 0) {
+		char *parent = path_parent(existing);
+
+		free(existing);
+		existing = parent;
+	}
+	if (real && real_top && !path_within(real, real_top))
+		return error_set(err, -ELOOP,
+		                 "a link leads %s out of %s, to %s; name that path if you mean it",
+		                 existing, top == invocation->cwd ? "the current folder" : top,
+		                 real);
 	return 0;
 }
 
 int invocation_check_host_path(const struct invocation *invocation, const char *path,
                                struct error *err)
 {
-	const char *cwd = invocation->cwd;
-	AUTO_FREE char *existing = xstrdup(path);
-	AUTO_FREE char *real = NULL;
+	const struct policy *policy = &invocation->policy;
+	int r = check_stays_within(invocation, path, invocation->cwd, err);
 
-	/* The links in the home folder, and above it, are the user's own. */
-	if (!path_within(path, cwd) || path_within(invocation->home, cwd))
-		return 0;
-	while (!(real = realpath(existing, NULL)) && strcmp(existing, cwd) != 0) {
-		char *parent = path_parent(existing);
-
-		free(existing);
-		existing = parent;
-	}
-	if (real && !path_within(real, cwd))
-		return error_set(err, -ELOOP,
-		                 "a link leads %s out of the current folder, to %s; name that path "
-		                 "if you mean it",
-		                 existing, real);
-	return 0;
+	for (size_t i = 0; r == 0 && i < policy->mount_count; i++)
+		if (policy->mounts[i].writable)
+			r = check_stays_within(invocation, path, policy->mounts[i].source, err);
+	return r;
 }
 
 int invocation_parse(struct invocation *out, const struct syntax *syntax, char **args,
@@ -212,4 +226,5 @@ void invocation_done(struct invocation *invocation)
 	strv_done(&invocation->env);
 	free(invocation->cwd);
 	free(invocation->home);
+	free(invocation->state);
 }

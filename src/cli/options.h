@@ -23,7 +23,7 @@ struct invocation {
 	struct policy policy;
 	char **command; /* NULL-terminated, and perhaps empty */
 	struct strv env;
-	char *cwd, *home;
+	char *cwd, *home, *state;
 };
 
 /*
@@ -36,8 +36,8 @@ void invocation_done(struct invocation *invocation);
 #define AUTO_INVOCATION CLEANUP(invocation_done)
 
 /*
- * Refuses a host path beneath the current folder that a link leads out of. Code that once ran with
- * that folder writable, or whoever wrote the repository, may have planted it.
+ * Refuses a host path that a link leads out of the current folder, or out of a writable one. Code
+ * that once ran there, or whoever wrote the repository, may have planted it.
  */
 int invocation_check_host_path(const struct invocation *invocation, const char *path,
                                struct error *err);

@@ -134,6 +134,8 @@ static void on_channel_failed(void *owner, const struct error *err)
 {
 	struct run *run = owner;
 
+	if (run->state == RUN_COPYING && err->code != -EPIPE)
+		log_line("%s", err->text);
 	channel_free(TAKE_PTR(run->channel));
 	if (run->state == RUN_RUNNING)
 		run->result.failure = *err;
@@ -292,6 +294,8 @@ static int execute(struct run *run, int report_fd)
 	result->ended_by = LIMIT_COUNT;
 	result->started_unix_ms = clock_unix_ms();
 	signal(SIGPIPE, SIG_IGN);
+	/* Stopped, we would keep neither the timeout nor a soft limit, while the guest ran on. */
+	signal(SIGTSTP, SIG_IGN);
 	if (start(run, &err) < 0)
 		result->failure = err;
 	while (run->machine)

@@ -15,6 +15,8 @@
 #define SILENCE_MAX_MS 30000
 #define ENTRIES_MAX 1000000
 #define SKIPS_NAMED 10
+#define PARTS_MAX 65
+#define FOLDER_BYTES (4 * KIB)
 
 int run_out_init(struct run_out *out, const struct invocation *invocation, struct error *err)
 {
@@ -84,6 +86,11 @@ static void keep_file(struct run_out *out)
 {
 	if (out->file_fd < 0)
 		return;
+	if (out->file_left > 0) {
+		out->failed = true;
+		skip_file(out, "it did not arrive whole");
+		return;
+	}
 	if (renameat(out->parent_fd, out->draft, out->parent_fd, path_name(out->path)) < 0) {
 		fail_file(out, last_errno());
 		return;
@@ -92,13 +99,25 @@ static void keep_file(struct run_out *out)
 	drop_file(out);
 }
 
+static bool pay_for_folder(int parent_fd, const void *context)
+{
+	struct run_out *out = *(struct run_out *const *)context;
+
+	if (out->bytes_left < FOLDER_BYTES) {
+		out->hit_limit = true;
+		return false;
+	}
+	out->bytes_left -= FOLDER_BYTES;
+	return true;
+}
+
 static int create_file(struct run_out *out, uint64_t mode)
 {
 	struct span parent = { out->path, (size_t)(path_name(out->path) - out->path) };
 	char unique[17];
 
 	out->parent_fd = path_open_folder(out->dir_fds[out->current], parent,
-	                                  &(struct path_maker){ .mode = 0777 });
+	                                  &(struct path_maker){ 0777, pay_for_folder, &out });
 	if (out->parent_fd < 0)
 		return out->parent_fd;
 	text_random(unique, sizeof(unique), ALPHABET_ID);
@@ -115,38 +134,55 @@ static void refuse_for_size(struct run_out *out)
 	skip_file(out, "it would pass the disk limit");
 }
 
+static size_t count_parts(struct span path)
+{
+	struct span part;
+	size_t count = 0;
+
+	while (span_take_item(&path, '/', &part))
+		count++;
+	return count;
+}
+
 static int on_entry(struct run_out *out, struct span fields)
 {
 	struct error err;
 	struct span path;
 
 	keep_file(out);
-	if (!field_find(fields, FIELD_PATH, &path) || !path_is_plain(path))
+	if (!field_find(fields, FIELD_PATH, &path))
 		return -EPROTO;
+	if (!path_is_plain(path) || count_parts(path) > PARTS_MAX) {
+		log_line("--out refused the name '%.*s' from the sandbox", SPAN_SHOWN(path));
+		return -EPROTO;
+	}
 	out->path = span_dup(path);
+	out->file_left = field_number(fields, FIELD_SIZE, 0);
 
 	int r = field_error(fields, &err);
 	if (r == -EINVAL)
 		skip_file(out, "it is not a regular file");
-	else if (r == 0 && field_number(fields, FIELD_SIZE, 0) > out->bytes_left)
+	else if (r == -EFBIG || out->file_left > out->bytes_left)
 		refuse_for_size(out);
 	else if (r < 0 || (r = create_file(out, field_number(fields, FIELD_MODE, 0))) < 0)
 		fail_file(out, r);
 	return 0;
 }
 
-static void on_data(struct run_out *out, struct span bytes)
+static int on_data(struct run_out *out, struct span bytes)
 {
+	if (bytes.len > out->file_left || bytes.len > out->receivable)
+		return -EPROTO;
+	out->file_left -= bytes.len;
+	out->receivable -= bytes.len;
 	if (out->file_fd < 0)
-		return;
-	if (bytes.len > out->bytes_left) {
-		refuse_for_size(out);
-		return;
-	}
-	out->bytes_left -= bytes.len;
+		return 0;
+	out->bytes_left -= MIN(bytes.len, out->bytes_left);
+
 	int r = fd_write_all(out->file_fd, bytes);
 	if (r < 0)
 		fail_file(out, r);
+	return 0;
 }
 
 static void request_next(struct run_out *out);
@@ -176,9 +212,9 @@ static int on_frame(void *owner, struct frame *frame)
 	struct error err;
 
 	timer_start(&out->silence, SILENCE_MAX_MS, on_silence);
-	if (frame->type == FRAME_DATA) {
-		on_data(out, frame->body);
-	} else if (frame->type == FRAME_ENTRY && out->entries_left == 0) {
+	if (frame->type == FRAME_DATA)
+		return on_data(out, frame->body);
+	if (frame->type == FRAME_ENTRY && out->entries_left == 0) {
 		keep_file(out);
 		conclude(out, "it has more than a million files");
 	} else if (frame->type == FRAME_ENTRY) {
@@ -214,6 +250,8 @@ static void request_next(struct run_out *out)
 		AUTO_BUF struct buf fields = { 0 };
 
 		field_add_text(&fields, FIELD_PATH, path);
+		field_add_number(&fields, FIELD_SIZE, out->bytes_left);
+		out->receivable = out->bytes_left;
 		if (out->channel &&
 		    (out->stream = stream_open(out->channel, FRAME_EXPORT, buf_span(&fields), NULL,
 		                               &ops, out))) {

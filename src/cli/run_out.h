@@ -15,9 +15,11 @@ struct run_out {
 	void (*done)(struct run_out *out);
 
 	uint64_t bytes_left, entries_left, skipped;
+	uint64_t receivable; /* what the agent has been told it may still send */
 	bool failed, hit_limit;
 	/* The file being received. It gets its name only once it is whole. */
 	int file_fd, parent_fd;
+	uint64_t file_left;
 	char *path;
 	char draft[32];
 };

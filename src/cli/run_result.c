@@ -61,7 +61,7 @@ int run_report_open(const struct invocation *invocation, const char *path, struc
 	/* A link to nowhere passes that check, and would be created through. */
 	int flags = O_WRONLY | O_CREAT | (access(path, F_OK) < 0 ? O_NOFOLLOW : 0);
 	bool is_ours = path_within(absolute, "/dev") && !path_within(absolute, "/dev/shm");
-	int fd = fd_open(AT_FDCWD, path, flags | (is_ours ? O_APPEND : O_TRUNC), 0666);
+	int fd = fd_open(AT_FDCWD, path, flags | (is_ours ? O_APPEND : O_TRUNC | O_NONBLOCK), 0666);
 	return fd < 0 ? error_sys(err, fd, "cannot write the report %s", path) : fd;
 }
 

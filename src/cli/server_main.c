@@ -140,7 +140,7 @@ static int start(struct server *server, const char *address, struct error *err)
 {
 	static const int signals[] = { SIGINT, SIGTERM, SIGHUP, SIGCHLD, 0 };
 	const struct invocation *invocation = &server->invocation;
-	AUTO_FREE char *path = state_locate(&invocation->env, invocation->cwd, invocation->home);
+
 	bool has_command = invocation->command[0] != NULL;
 	int r;
 
@@ -150,7 +150,7 @@ static int start(struct server *server, const char *address, struct error *err)
 		return error_sys(err, r, "cannot start the event loop");
 	if (!address)
 		address = has_command ? "0" : DEFAULT_ADDRESS;
-	if ((r = state_open(&server->state, path, has_command, err)) < 0 ||
+	if ((r = state_open(&server->state, invocation->state, has_command, err)) < 0 ||
 	    (r = listen_on(server, address, err)) < 0 ||
 	    (r = fleet_open(&invocation->policy, &server->state, &server->front.fleet, err)) < 0)
 		return r;

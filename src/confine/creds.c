@@ -18,16 +18,18 @@ struct creds creds_powerless(uid_t uid, gid_t gid, bool set_groups)
 	};
 }
 
-struct creds creds_multiuser(uid_t uid, gid_t gid)
+struct creds creds_multiuser(uid_t uid, gid_t gid, bool allows_setid)
 {
+	uint64_t capabilities = MULTIUSER_CAPS & ~(allows_setid ? 0 : BIT(CAP_SETFCAP));
+
 	return (struct creds){
 		.uid = uid,
 		.gid = gid,
 		.set_groups = true,
 		.group_count = 1,
 		.groups = { gid },
-		.bounding = MULTIUSER_CAPS,
-		.held = uid == 0 ? MULTIUSER_CAPS : 0,
+		.bounding = capabilities,
+		.held = uid == 0 ? capabilities : 0,
 	};
 }
 

@@ -19,8 +19,11 @@ struct creds {
 
 /* No capability, and no way to gain one. */
 struct creds creds_powerless(uid_t uid, gid_t gid, bool set_groups);
-/* For sandboxes in which root and setuid programs are real. Only root holds capabilities. */
-struct creds creds_multiuser(uid_t uid, gid_t gid);
+/*
+ * For sandboxes in which root and setuid programs are real. Only root holds capabilities. Where
+ * setuid bits may not be set, neither may a file's capabilities, which are as good.
+ */
+struct creds creds_multiuser(uid_t uid, gid_t gid, bool allows_setid);
 /* Root with every capability, for the keeper, which builds sandboxes. */
 struct creds creds_builder(bool set_groups);
 

@@ -1,6 +1,10 @@
 #include "confine/procs.h"
 
+#include <limits.h>
+#include <linux/magic.h>
 #include <stdio.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include "base/fd.h"
 #include "base/linux.h"
@@ -16,6 +20,9 @@ enum stat_field {
 };
 
 #define MS_PER_TICK 10
+/* The caller is an event loop, and cannot look for long. */
+#define DESCRIPTORS_MAX 20000
+#define UNLINKED_MAX 1024
 
 bool proc_parse_stat(struct span text, struct proc *out)
 {
@@ -43,6 +50,20 @@ bool proc_parse_stat(struct span text, struct proc *out)
 	return true;
 }
 
+static uint64_t resident_by_thread(int proc_fd, pid_t pid)
+{
+	char path[NAME_MAX + 16];
+	uint64_t kib = 0;
+
+	snprintf(path, sizeof(path), "%d/task", pid);
+	AUTO_DIR DIR *threads = dir_open(proc_fd, path);
+	for (struct dirent *entry; kib == 0 && (entry = dir_next(threads));) {
+		snprintf(path, sizeof(path), "%s/status", entry->d_name);
+		file_read_number(dirfd(threads), path, "VmRSS:", &kib);
+	}
+	return kib * KIB;
+}
+
 bool procs_next(DIR *proc, struct proc *out)
 {
 	for (struct dirent *entry; (entry = dir_next(proc));) {
@@ -53,8 +74,12 @@ bool procs_next(DIR *proc, struct proc *out)
 		snprintf(path, sizeof(path), "%s/stat", entry->d_name);
 		AUTO_CLOSE int fd = fd_open(dirfd(proc), path, O_RDONLY, 0);
 		ssize_t len = fd < 0 ? -1 : read(fd, text, sizeof(text));
-		if (len > 0 && proc_parse_stat((struct span){ text, (size_t)len }, out))
-			return true;
+		if (len <= 0 || !proc_parse_stat((struct span){ text, (size_t)len }, out))
+			continue;
+		/* With its first thread gone, a process shows no memory here. */
+		if (out->dead && out->threads > 1)
+			out->resident_bytes = resident_by_thread(dirfd(proc), out->pid);
+		return true;
 	}
 	return false;
 }
@@ -90,4 +115,45 @@ void procs_signal_guests(int proc_fd, int signal)
 	for (struct dirent *entry; (entry = dir_next(dir));)
 		if (span_to_u64(span_of(entry->d_name), &pid) && pid > 1)
 			procs_signal(proc_fd, (pid_t)pid, signal);
+}
+
+static bool is_on_disk(int dir_fd, const char *name)
+{
+	AUTO_CLOSE int fd = fd_open(dir_fd, name, O_PATH, 0);
+	struct statfs fs;
+
+	return fstatfs(fd, &fs) == 0 && fs.f_type == OVERLAYFS_SUPER_MAGIC;
+}
+
+uint64_t procs_unlinked_bytes(int proc_fd)
+{
+	AUTO_DIR DIR *all = dir_open(proc_fd, ".");
+	size_t looked_at = 0, seen_count = 0;
+	ino_t seen[UNLINKED_MAX];
+	uint64_t bytes = 0;
+	struct stat st;
+
+	for (struct dirent *process, *entry; (process = dir_next(all));) {
+		char path[sizeof(process->d_name) + 4];
+
+		snprintf(path, sizeof(path), "%s/fd", process->d_name);
+		AUTO_DIR DIR *open_files =
+			process->d_name[0] <= '9' ? dir_open(proc_fd, path) : NULL;
+		while (looked_at++ < DESCRIPTORS_MAX && (entry = dir_next(open_files))) {
+			size_t i = 0;
+
+			if (fstatat(dirfd(open_files), entry->d_name, &st, 0) < 0 ||
+			    st.st_nlink > 0 || !S_ISREG(st.st_mode) ||
+			    !is_on_disk(dirfd(open_files), entry->d_name))
+				continue;
+			while (i < seen_count && seen[i] != st.st_ino)
+				i++;
+			if (i < seen_count)
+				continue;
+			if (seen_count < UNLINKED_MAX)
+				seen[seen_count++] = st.st_ino;
+			bytes += (uint64_t)st.st_blocks * 512;
+		}
+	}
+	return bytes;
 }

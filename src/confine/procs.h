@@ -24,3 +24,5 @@ uint64_t procs_held_bytes(int proc_fd, const struct proc *proc);
 int procs_signal(int proc_fd, pid_t pid, int signal);
 /* Signals every process but the first. */
 void procs_signal_guests(int proc_fd, int signal);
+/* The space that deleted files take on disk for as long as a process holds them open. */
+uint64_t procs_unlinked_bytes(int proc_fd);

@@ -31,6 +31,8 @@ int rlimits_apply(const struct rlimits *limits)
 	if (r == 0)
 		r = set_limit(RLIMIT_FSIZE, limits->file_bytes, true);
 	if (r == 0)
+		r = set_limit(RLIMIT_NOFILE, limits->open_files_max, true);
+	if (r == 0)
 		r = set_limit(RLIMIT_NOFILE, limits->open_files, false);
 	return r;
 }

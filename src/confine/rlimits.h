@@ -6,9 +6,11 @@
 struct rlimits {
 	uint64_t processes;  /* UNLIMITED where a cgroup counts them */
 	uint64_t file_bytes; /* UNLIMITED where the file system has a size */
-	uint64_t
-		open_files; /* the soft limit, which a guest may raise; UNLIMITED leaves it alone */
+	/* The soft limit, and how far a guest may raise it. UNLIMITED leaves either alone. */
+	uint64_t open_files, open_files_max;
 };
+
+#define RLIMITS_NONE ((struct rlimits){ UNLIMITED, UNLIMITED, UNLIMITED, UNLIMITED })
 
 /* Never raises a hard limit. Safe after clone(). */
 int rlimits_apply(const struct rlimits *limits);

@@ -214,9 +214,9 @@ static const struct step {
 	{ "fence off the host's sockets", fence_sockets }, /* it forbids mounting */
 	{ "seal descriptors", seal_descriptors },
 	{ "load the seccomp filter", load_filters }, /* while privileged: no no_new_privs needed */
-	{ "set resource limits", apply_rlimits },
 	{ "drop privileges", drop_privileges },
 	{ "report to the parent", report_ready },
+	{ "set resource limits", apply_rlimits }, /* after that, which passes descriptors */
 	{ "execute", execute },
 };
 

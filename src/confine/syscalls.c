@@ -12,9 +12,10 @@ const struct syscall_group syscall_groups[] = {
 	{ ALLOW, "read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek "
 	         "close close_range dup dup2 dup3 fcntl flock pipe pipe2 sendfile splice tee "
 	         "copy_file_range fsync fdatasync sync syncfs sync_file_range fadvise64 readahead "
-	         "fallocate ftruncate memfd_create io_setup io_destroy io_submit io_cancel "
+	         "ftruncate memfd_create io_setup io_destroy io_submit io_cancel "
 	         "io_getevents io_pgetevents" },
 	{ CHECK_IOCTL, "ioctl" },
+	{ CHECK_FALLOCATE, "fallocate" },
 	/* Waiting */
 	{ ALLOW, "poll ppoll select pselect6 epoll_create epoll_create1 epoll_ctl epoll_wait "
 	         "epoll_pwait epoll_pwait2 eventfd eventfd2 inotify_init inotify_init1 "

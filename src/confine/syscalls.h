@@ -10,6 +10,7 @@ enum verdict {
 	CHECK_SOCKET,      /* Unix, IP and routing sockets */
 	CHECK_IOCTL,       /* nothing that types into a terminal */
 	CHECK_PERSONALITY, /* the ordinary ones */
+	CHECK_FALLOCATE,   /* no space beyond a file's size, which RLIMIT_FSIZE would not see */
 	CHECK_MODE_1,      /* no setuid or setgid bit in that argument */
 	CHECK_MODE_2,
 	CHECK_OPEN_MODE_2, /* the same, if the flags before it create a file */

@@ -206,6 +206,16 @@ struct span http_media_type(const struct http_request *request)
 	return span_trim(type);
 }
 
+/* Up to the first quote that no backslash escapes. The escapes stay in the result. */
+static bool take_quoted(struct span *in, struct span *out)
+{
+	size_t len = 0;
+
+	while (len < in->len && in->data[len] != '"')
+		len += in->data[len] == '\\' && len + 2 < in->len ? 2 : 1;
+	return span_take(in, len, out) && span_take_prefix(in, "\"");
+}
+
 struct span http_parameter(struct span value, const char *name)
 {
 	struct span key, text;
@@ -216,7 +226,7 @@ struct span http_parameter(struct span value, const char *name)
 		struct span skipped;
 
 		text = SPAN("");
-		if (quoted && !span_take_until(&value, '"', &text))
+		if (quoted && !take_quoted(&value, &text))
 			break;
 		span_take_item(&value, ';', quoted ? &skipped : &text);
 		if (span_is_nocase(span_trim(key), name))

@@ -18,7 +18,7 @@
 #define READ_SIZE (64 * KIB)
 #define CONGESTED_ABOVE (256 * KIB)
 #define HEAD_WITHIN_MS 30000
-#define BODY_SILENCE_MS 300000
+#define SILENCE_MS 300000
 /* Clients reuse a connection for up to 610 s. */
 #define IDLE_MS 650000
 /* A client that is still sending would get a reset, and never read why it was refused. */
@@ -159,6 +159,9 @@ static void write_head(struct http_exchange *exchange, int status, const char *t
 	struct buf *out = &exchange->out;
 
 	buf_format(out, "HTTP/1.1 %d %s\r\n", status, reason_phrase(status));
+	/* A stranger does not get to keep a connection. */
+	if (status == 401 || status == 403)
+		exchange->parser.request.keep_alive = false;
 	if (type)
 		buf_format(out, "Content-Type: %s\r\nX-Content-Type-Options: nosniff\r\n", type);
 	if (exchange->reading == READING_NO_MORE || !http_request(exchange)->keep_alive)
@@ -173,8 +176,8 @@ static void end_response(struct http_exchange *exchange)
 	exchange->writing = WRITING_DONE;
 	exchange->ops = NULL;
 	exchange->body_paused = false;
-	if (exchange->reading != READING_PAUSED)
-		timer_start(&exchange->deadline, LINGER_MS, on_deadline);
+	timer_start(&exchange->deadline,
+	            exchange->reading == READING_PAUSED ? SILENCE_MS : LINGER_MS, on_deadline);
 	wake(exchange);
 }
 
@@ -282,9 +285,10 @@ static int read_body(struct http_exchange *exchange, struct span *in, struct err
 		return r;
 	if (r == 0) {
 		exchange->reading = READING_PAUSED;
-		timer_stop(&exchange->deadline);
+		if (exchange->writing != WRITING_DONE)
+			timer_stop(&exchange->deadline);
 	} else if (exchange->writing != WRITING_DONE) {
-		timer_start(&exchange->deadline, BODY_SILENCE_MS, on_deadline);
+		timer_start(&exchange->deadline, SILENCE_MS, on_deadline);
 	}
 	if (buf_len(&body) > 0 && exchange->ops && exchange->ops->body)
 		exchange->ops->body(exchange->owner, buf_span(&body));
@@ -318,6 +322,8 @@ static void send_output(struct http_exchange *exchange)
 
 	exchange->broken |= sent < 0 && sent != -EAGAIN;
 	buf_consume(&exchange->out, (size_t)MAX(sent, 0));
+	if (sent > 0 && exchange->writing == WRITING_DONE && exchange->reading == READING_PAUSED)
+		timer_start(&exchange->deadline, SILENCE_MS, on_deadline);
 	if (exchange->was_congested && buf_len(&exchange->out) <= CONGESTED_ABOVE / 2) {
 		exchange->was_congested = false;
 		if (exchange->ops && exchange->ops->drained)
@@ -356,8 +362,8 @@ static void advance(struct http_exchange *exchange)
 		turn_around(exchange);
 
 	/* While it is not read from, a client that leaves is still noticed. */
-	bool wants_input = exchange->reading == READING_PAUSED ? buf_len(&exchange->in) == 0
-	                                                       : !exchange->body_paused;
+	size_t enough = exchange->reading == READING_PAUSED ? 1 : 2 * HTTP_HEAD_MAX;
+	bool wants_input = !exchange->body_paused && buf_len(&exchange->in) < enough;
 	watch_set(&exchange->watch, (wants_input ? EPOLLIN : EPOLLRDHUP) |
 	                                    (buf_len(&exchange->out) > 0 ? EPOLLOUT : 0));
 }

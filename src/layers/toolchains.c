@@ -195,8 +195,12 @@ static char *add_folder(struct search *search, const char *folder)
 	if (host_template_shows(folder) || is_too_broad(search, folder) || access(folder, F_OK) < 0)
 		return NULL;
 
+	/* A venv that a guest replaced by a link must not make an installation of what it names. */
+	AUTO_FREE char *real_root = realpath(root, NULL);
 	bool is_prefix = (strcmp(name, "bin") == 0 || strcmp(name, "condabin") == 0) &&
-	                 !is_too_broad(search, root);
+	                 !is_too_broad(search, root) && real_root &&
+	                 !is_too_broad(search, real_root) &&
+	                 strcmp(path_name(real_root), ".local") != 0;
 	if (add_managed(search, folder) || !is_prefix || !is_new_root(search, root)) {
 		show(search, folder);
 		return NULL;

@@ -20,8 +20,9 @@ enum policy_user {
 /* What the meaning of a field depends on. */
 struct policy_context {
 	enum policy_user user;
-	const char *cwd;  /* absolute and clean */
-	const char *home; /* the same */
+	const char *cwd;   /* absolute and clean */
+	const char *home;  /* the same */
+	const char *state; /* the same; the state folder, which need not exist */
 	const struct strv *env;
 	uint64_t host_memory;
 };

@@ -357,7 +357,7 @@ int call_python(const struct call_target *target, struct span request, struct er
 
 void call_send(struct call *call, struct span bytes)
 {
-	if (call->stream && bytes.len > 0)
+	if (call->stream)
 		stream_send(call->stream, FRAME_DATA, bytes);
 }
 

@@ -95,14 +95,12 @@ static int begin_file(struct e2b_job *job, const char *path, struct error *err)
 	return call_write_file(&target, path, err);
 }
 
-/* Forms write a quote, CR and LF in a name as %22, %0D and %0A, and some double a backslash. */
+/* Forms write a quote, CR and LF in a name as %22, %0D and %0A, and some use backslashes. */
 static char *decode_filename(struct span name)
 {
 	static const char *const escapes[][2] = {
-		{ "%22", "\"" },
-		{ "%0D", "\r" },
-		{ "%0A", "\n" },
-		{ "\\\\", "\\" },
+		{ "%22", "\"" },  { "%0D", "\r" },  { "%0A", "\n" },
+		{ "\\\\", "\\" }, { "\\\"", "\"" },
 	};
 	AUTO_BUF struct buf plain = { 0 };
 	struct span piece;

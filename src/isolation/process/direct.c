@@ -10,6 +10,7 @@
 #include "confine/landlock.h"
 #include "isolation/process/machine.h"
 #include "isolation/process/process.h"
+#include "isolation/process/shown.h"
 #include "layers/host.h"
 #include "layers/toolchains.h"
 
@@ -104,12 +105,8 @@ static int build_view(struct direct *direct, const struct policy *policy,
 		r = view_add_bind(view, GUEST_PROGRAMS, programs, VIEW_CALLERS, err);
 	if (r == 0)
 		r = add_toolchains(direct, policy, err);
-	for (size_t i = 0; r == 0 && i < policy->mount_count; i++) {
-		const struct policy_mount *mount = &policy->mounts[i];
-
-		r = view_add_bind(view, mount->dest, mount->source,
-		                  VIEW_CALLERS | (mount->writable ? VIEW_WRITABLE : 0), err);
-	}
+	for (size_t i = 0; r == 0 && i < policy->mount_count; i++)
+		r = shown_add(view, policy, &policy->mounts[i], policy->mounts[i].dest, err);
 	return r;
 }
 

@@ -21,7 +21,9 @@ static void on_weighed(struct keeper_call *call, struct span reply, struct fds *
 {
 	struct kept_machine *machine = CONTAINER_OF(call, struct kept_machine, weighing);
 	struct monitor *monitor = &machine->base.monitor;
-	uint64_t weight = field_number(reply, FIELD_SIZE, machine->weight);
+	uint64_t weight = err ? machine->weight
+	                      : field_number(reply, FIELD_SIZE, 0) +
+	                                  procs_unlinked_bytes(monitor->handles.proc_fd);
 	bool grew = weight > machine->weight;
 
 	machine->being_weighed = false;

@@ -79,7 +79,7 @@ static int start_process(struct keeper *keeper, struct error *err)
 		.guest_id = GUEST_ID,
 		.view = &keeper->view,
 		.cgroup = &door,
-		.rlimits = { UNLIMITED, UNLIMITED, UNLIMITED },
+		.rlimits = RLIMITS_NONE,
 		.creds = creds_builder(keeper->ids->kind != IDS_SINGLE),
 		.dies_with_parent = true,
 		.keeps_stderr = true,
@@ -218,6 +218,7 @@ int keeper_call_add_limits(struct keeper *keeper, struct keeper_call *call,
 	field_add_number(&call->fields, KEEPER_PROCESSES, rlimits->processes);
 	field_add_number(&call->fields, KEEPER_FILE_BYTES, rlimits->file_bytes);
 	field_add_number(&call->fields, KEEPER_OPEN_FILES, rlimits->open_files);
+	field_add_number(&call->fields, KEEPER_OPEN_FILES_MAX, rlimits->open_files_max);
 	return 0;
 }
 

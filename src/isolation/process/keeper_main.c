@@ -95,6 +95,7 @@ static int spawn(struct plan plan, struct span fields, struct fds *fds, struct r
 		field_number(fields, KEEPER_PROCESSES, UNLIMITED),
 		field_number(fields, KEEPER_FILE_BYTES, UNLIMITED),
 		field_number(fields, KEEPER_OPEN_FILES, UNLIMITED),
+		field_number(fields, KEEPER_OPEN_FILES_MAX, UNLIMITED),
 	};
 	int r = spawn_confined(&plan, &child, err);
 	if (r == 0)
@@ -110,7 +111,7 @@ static int create_sandbox(const char *id, struct span fields, struct fds *fds, s
 		.map = id_map_inner(has_range),
 		.view = &sandbox_view,
 		.sealed = true,
-		.creds = has_range ? creds_multiuser(0, 0)
+		.creds = has_range ? creds_multiuser(0, 0, filter == FILTER_JOINING_SETID)
 		                   : creds_powerless(GUEST_ID, GUEST_ID, false),
 		.argv = (char *[]){ GUEST_PROGRAMS "/hutch-agent", "listen", NULL },
 		.envp = (char *[]){ NULL },
@@ -185,7 +186,13 @@ static _Noreturn void serve(int fd)
 		field_add_number(&reply.fields, KEEPER_REQUEST, 0);
 		if (handle((struct span){ message, (size_t)len }, &fds, &reply, &err) < 0)
 			field_add_error(&reply.fields, &err);
-		socket_send(fd, buf_span(&reply.fields), &reply.fds, 0);
+		if (socket_send(fd, buf_span(&reply.fields), &reply.fds, 0) < 0 &&
+		    reply.fds.count > 0) {
+			sys_pidfd_kill(reply.fds.items[0], SIGKILL);
+			error_format(&err, -EAGAIN, false, "too many descriptors are in flight");
+			field_add_error(&reply.fields, &err);
+			socket_send(fd, buf_span(&reply.fields), NULL, 0);
+		}
 		buf_done(&reply.fields);
 		fds_done(&reply.fds);
 	}

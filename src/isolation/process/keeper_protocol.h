@@ -45,5 +45,6 @@ enum keeper_tag {
 	KEEPER_PROCESSES,
 	KEEPER_FILE_BYTES,
 	KEEPER_OPEN_FILES,
+	KEEPER_OPEN_FILES_MAX,
 	KEEPER_DOOR_HAS_DIR, /* the door's first descriptor is the cgroup's folder */
 };

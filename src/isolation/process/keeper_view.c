@@ -7,6 +7,7 @@
 #include "channel/frame.h"
 #include "confine/ids.h"
 #include "isolation/process/keeper_protocol.h"
+#include "isolation/process/shown.h"
 #include "layers/host.h"
 
 #define TEMPLATE_BYTES MIB
@@ -76,10 +77,11 @@ int keeper_view_build(const struct policy *policy, bool has_range, const char *l
 		const struct policy_mount *mount = &policy->mounts[i];
 		AUTO_FREE char *held = xformat(KEEPER_MOUNTS "/%zu", i);
 
-		r = view_add_bind(view, held, mount->source,
-		                  VIEW_CALLERS | (mount->writable ? VIEW_WRITABLE : 0), err);
-		describe_bind(configuration, mount->dest, held, &view->entries[view->count - 1],
-		              false);
+		size_t at = view->count;
+
+		r = shown_add(view, policy, mount, held, err);
+		if (r == 0)
+			describe_bind(configuration, mount->dest, held, &view->entries[at], false);
 	}
 	if (r == 0 && buf_len(configuration) > KEEPER_MESSAGE_MAX)
 		return error_set(err, -E2BIG, "the paths to show are too long; show fewer");

@@ -25,7 +25,12 @@ static struct rlimits rlimits_of(const struct kept_machine *machine)
 {
 	struct rlimits rlimits = monitor_rlimits(&machine->base.monitor);
 
-	rlimits.open_files = machine->kept->open_files;
+	rlimits.open_files = machine->kept->open_files.rlim_cur;
+	/*
+	 * Descriptors in flight are counted for each uid, against the sender's own limit. Guests
+	 * share uids with us and the keeper, and must be refused well before we would be.
+	 */
+	rlimits.open_files_max = MIN(machine->kept->open_files.rlim_max / 2, 65536);
 	return rlimits;
 }
 
@@ -155,7 +160,7 @@ static void kept_fork_kernel(struct machine *base, int kernel_fd)
 	struct kept_machine *machine = kept_machine_of(base);
 	const struct join_ticket ticket = {
 		.creds = base->isolation->protections.multiuser
-		                 ? creds_multiuser(GUEST_ID, GUEST_ID)
+		                 ? creds_multiuser(GUEST_ID, GUEST_ID, machine->kept->allows_setid)
 		                 : creds_powerless(GUEST_ID, GUEST_ID, false),
 		.rlimits = rlimits_of(machine),
 	};
@@ -208,12 +213,10 @@ static void describe(struct kept *kept, const struct policy *policy)
 
 static int prepare_host(struct kept *kept, const char *folder, struct error *err)
 {
-	struct rlimit files;
-
 	/* Each sandbox costs us a few descriptors. */
-	getrlimit(RLIMIT_NOFILE, &files);
-	kept->open_files = TAKE(files.rlim_cur, files.rlim_max);
-	setrlimit(RLIMIT_NOFILE, &files);
+	getrlimit(RLIMIT_NOFILE, &kept->open_files);
+	setrlimit(RLIMIT_NOFILE,
+	          &(struct rlimit){ kept->open_files.rlim_max, kept->open_files.rlim_max });
 
 	kept->layers_fd = fd_open(AT_FDCWD, folder, O_RDONLY | O_DIRECTORY, 0);
 	int r = kept->layers_fd < 0 ? kept->layers_fd : give_to_keeper(kept, kept->layers_fd);
@@ -245,6 +248,7 @@ int process_open_kept(const struct policy *policy, int state_fd, const char *fol
 
 	kept->base.ops = &ops;
 	kept->layers_fd = -1;
+	kept->allows_setid = !policy_writes_to_host(policy);
 	list_init(&kept->machines);
 
 	int r = identity_establish(state_fd, &kept->ids, err);

@@ -1,6 +1,8 @@
 /* A server's machines. Shared by kept.c, which runs their lives, and disk.c, which weighs them. */
 #pragma once
 
+#include <sys/resource.h>
+
 #include "isolation/process/machine.h"
 #include "isolation/process/warm.h"
 
@@ -12,7 +14,8 @@ struct kept {
 	struct keeper *keeper;
 	struct warm warm;
 	int layers_fd;
-	uint64_t open_files; /* the soft limit that we started with */
+	struct rlimit open_files; /* as we were started with */
+	bool allows_setid;
 	struct list machines;
 
 	struct timer disk_poll;

@@ -42,6 +42,7 @@ struct rlimits monitor_rlimits(const struct monitor *monitor)
 		                     : UNLIMITED,
 		.file_bytes = monitor->scratch_is_disk ? UNLIMITED : monitor->limits.of[LIMIT_DISK],
 		.open_files = UNLIMITED,
+		.open_files_max = UNLIMITED,
 	};
 }
 
@@ -184,6 +185,9 @@ static void look(struct monitor *monitor, uint64_t tasks_just_gone)
 		             counted.refused_forks > monitor->refused_forks ||
 		                     counted.processes > pids);
 	monitor->refused_forks = counted.refused_forks;
+	/* The rlimit counts each user apart, and a guest's root can be any number of users. */
+	if (is_soft(monitor, LIMIT_PIDS) && sample.tasks > 2 * (pids + 1))
+		monitor->usage.stuck = LIMIT_PIDS;
 
 	if (monitor->scratch_is_disk && fstatfs(monitor->handles.scratch_fd, &scratch) == 0) {
 		monitor->usage.disk_full =

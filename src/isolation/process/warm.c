@@ -56,8 +56,7 @@ static int start(struct warm *warm, struct error *err)
 		return error_sys(err, r, "cannot start the warm Python");
 	*call = (struct keeper_call){ .request = KEEPER_WARM, .fds = { { theirs }, 1 } };
 	call->done = on_started;
-	r = keeper_call_add_limits(warm->keeper, call, &warm->cgroup,
-	                           &(struct rlimits){ UNLIMITED, UNLIMITED, UNLIMITED }, err);
+	r = keeper_call_add_limits(warm->keeper, call, &warm->cgroup, &RLIMITS_NONE, err);
 	if (r < 0) {
 		fds_done(&call->fds);
 		return r;
