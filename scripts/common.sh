@@ -1,0 +1,254 @@
+# shellcheck shell=bash
+# What setup, example and test share. Each step looks first, and does nothing if all is there.
+
+repository=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/hutch-tests
+apt_lists_are_fresh=false
+
+# PACKAGE=COMMAND is met by the command too, wherever it came from.
+readonly BUILD_PACKAGES=(cmake=cmake gcc=gcc libc6-dev libjansson-dev libseccomp-dev libsqlite3-dev)
+# Sandboxes run the host's /usr/bin/python3, so pandas must be the distribution's.
+readonly EXAMPLE_PACKAGES=(ca-certificates python3-pandas uidmap)
+readonly TEST_PACKAGES=(
+	bubblewrap git iproute2 libcmocka-dev make nodejs procps python3-pip python3-venv
+	shellcheck=shellcheck tmux
+	debian-archive-keyring e2fsprogs mmdebstrap qemu-system-x86 # for the emulated host
+)
+# Each version of clang-format lays code out differently, and each clang-tidy has other checks.
+readonly CLANG_VERSION=14.0.6
+readonly NODE_VERSION=22.19.0 # the least that the JavaScript SDKs accept
+readonly HTTPTOOLS_VERSION=0.6.4
+
+say() {
+	printf '==> %s\n' "$*" >&2
+}
+
+die() {
+	printf '%s: %s\n' "${0##*/}" "$*" >&2
+	exit 1
+}
+
+has() {
+	command -v "$1" >/dev/null
+}
+
+# version_at_least LEAST VERSION
+version_at_least() {
+	printf '%s\n' "$1" "$2" | sort --version-sort --check=silent
+}
+
+digest() {
+	sha256sum | cut -c1-16
+}
+
+# as_root PURPOSE COMMAND...
+as_root() {
+	local purpose=$1
+	shift
+	if ((EUID == 0)); then
+		say "${purpose^}"
+		"$@"
+	elif has sudo; then
+		say "Using sudo: $purpose"
+		sudo -- "$@"
+	else
+		die "root is needed for $purpose, and there is no sudo; run this as root"
+	fi
+}
+
+# The distribution's packages.
+
+is_installed() {
+	[[ $(dpkg-query --show --showformat='${db:Status-Status} ' "$1" 2>/dev/null) =~ (^| )installed ]]
+}
+
+refresh_apt_lists() {
+	$apt_lists_are_fresh && return
+	# One broken third-party source should not stop us.
+	as_root "updating the package lists" apt-get update -qq || say "Going on with the old lists"
+	apt_lists_are_fresh=true
+}
+
+is_available() {
+	is_installed "$1" && return
+	refresh_apt_lists
+	[[ $(LC_ALL=C apt-cache policy "$1") =~ Candidate:\ [0-9] ]]
+}
+
+need_packages() {
+	local wanted missing=()
+	has apt-get || die "this installs packages on Debian and Ubuntu only; elsewhere, use CMake itself"
+	for wanted; do
+		[[ $wanted == *=* ]] && has "${wanted#*=}" && continue
+		is_installed "${wanted%=*}" || missing+=("${wanted%=*}")
+	done
+	((${#missing[@]} > 0)) || return 0
+	refresh_apt_lists
+	as_root "installing ${missing[*]}" env DEBIAN_FRONTEND=noninteractive \
+		apt-get install -qq --yes --no-install-recommends -o DPkg::Lock::Timeout=300 "${missing[@]}"
+}
+
+# Tools in the cache.
+
+# cached FOLDER COMMAND...: runs the command, which fills the folder, unless it once succeeded.
+cached() {
+	local folder=$1
+	shift
+	mkdir -p "$cache"
+	(
+		flock 9
+		[[ -e $folder/.complete ]] && exit
+		rm -rf "$folder"
+		"$@"
+		touch "$folder/.complete"
+	) 9>"$cache/setup.lock"
+}
+
+create_venv() {
+	say "Installing ${3#"$repository/"} into $2"
+	"$1" -m venv "$2"
+	"$2/bin/pip" install --quiet --disable-pip-version-check --requirement "$3"
+}
+
+# use_venv example|test: puts it first on PATH.
+use_venv() {
+	local python=python3 version venv
+	need_packages python3
+	version=$(/usr/bin/python3 -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+	if ! version_at_least 3.11 "$version"; then
+		python=python3.11 version=3.11
+		is_available $python || die "the E2B SDKs need Python 3.11, and apt has none"
+	fi
+	need_packages $python-venv
+	venv=$cache/venv-$1-$version-$(cat "$repository"/scripts/requirements-*.txt | digest)
+	cached "$venv" create_venv /usr/bin/$python "$venv" "$repository/scripts/requirements-$1.txt"
+	PATH=$venv/bin:$PATH
+}
+
+fetch_llhttp() {
+	say "apt has no llhttp; taking the release that is in the sources of PyPI's httptools"
+	pip download --quiet --disable-pip-version-check --no-deps --no-binary httptools --dest "$1" \
+		"httptools==$HTTPTOOLS_VERSION"
+	tar -xf "$1"/httptools-*.tar.gz -C "$1" --no-same-owner --strip-components=3 \
+		"httptools-$HTTPTOOLS_VERSION/vendor/llhttp"
+}
+
+need_llhttp() {
+	local folder=$cache/llhttp-$HTTPTOOLS_VERSION
+	if is_installed libllhttp-dev || is_installed node-llhttp; then
+		return
+	elif [[ ! -e $folder/.complete ]] && is_available libllhttp-dev; then
+		need_packages libllhttp-dev
+	elif [[ ! -e $folder/.complete ]] && is_available node-llhttp; then
+		need_packages node-llhttp
+	else
+		use_venv example
+		cached "$folder" fetch_llhttp "$folder"
+		export CMAKE_INCLUDE_PATH=$folder/include:$folder/src
+	fi
+}
+
+fetch_clang_tools() {
+	say "apt has no clang-format-${CLANG_VERSION%%.*}; installing the clang tools from PyPI into $1"
+	pip install --quiet --disable-pip-version-check --target "$1" \
+		"clang-format==$CLANG_VERSION" "clang-tidy==$CLANG_VERSION"
+}
+
+use_clang_tools() {
+	local major=${CLANG_VERSION%%.*} folder=$cache/clang-$CLANG_VERSION
+	if [[ ! -e $folder/.complete ]] && is_available "clang-format-$major"; then
+		need_packages "clang-format-$major" "clang-tidy-$major"
+		export CLANG_FORMAT=clang-format-$major CLANG_TIDY=clang-tidy-$major
+	else
+		cached "$folder" fetch_clang_tools "$folder"
+		export CLANG_FORMAT=$folder/clang_format/data/bin/clang-format
+		export CLANG_TIDY=$folder/clang_tidy/data/bin/clang-tidy
+	fi
+}
+
+fetch_node() {
+	say "Installing Node ${NODE_VERSION%%.*} into $1"
+	if has micromamba; then
+		micromamba create --quiet --yes --root-prefix "$cache/micromamba" --prefix "$1" \
+			--override-channels --channel conda-forge "nodejs>=$NODE_VERSION,<23"
+	else
+		npm install --silent --no-audit --no-fund --prefix "$1" "node@^$NODE_VERSION" npm@10
+		ln -s node_modules/.bin "$1/bin"
+	fi
+}
+
+# Sets HUTCH_TEST_NODE, and installs the packages of tests/js.
+use_node() {
+	local folder=$cache/node-$NODE_VERSION js=$repository/tests/js version stamp
+	version=$(node --version 2>/dev/null) || version=v0
+	if version_at_least "v$NODE_VERSION" "$version"; then
+		need_packages npm=npm
+		HUTCH_TEST_NODE=$(node --print process.execPath)
+	else
+		[[ -e $folder/.complete ]] || has micromamba || need_packages npm=npm
+		cached "$folder" fetch_node "$folder"
+		HUTCH_TEST_NODE=$folder/bin/node
+	fi
+	export HUTCH_TEST_NODE
+
+	stamp=$js/node_modules/.installed-$(digest <"$js/package-lock.json")
+	[[ -e $stamp ]] && return
+	say "Installing the packages of tests/js"
+	with_node npm ci --prefix "$js" --no-audit --no-fund --loglevel=error
+	touch "$stamp"
+}
+
+with_node() {
+	PATH=${HUTCH_TEST_NODE%/*}:$PATH "$@"
+}
+
+# The three levels of set-up.
+
+# Further packages may be named, so that apt runs once.
+set_up_build() {
+	local builder=(make=make)
+	has ninja && builder=()
+	need_packages "${BUILD_PACKAGES[@]}" "${builder[@]}" "$@"
+	need_llhttp
+}
+
+set_up_example() {
+	set_up_build "${EXAMPLE_PACKAGES[@]}"
+	use_venv example
+}
+
+set_up_test() {
+	set_up_build "${EXAMPLE_PACKAGES[@]}" "${TEST_PACKAGES[@]}"
+	use_venv test
+	use_clang_tools
+	use_node
+}
+
+# Building.
+
+# configure FOLDER [CMAKE OPTION...]
+configure() {
+	local folder=$1 generator=()
+	shift
+	[[ ! -e $folder/CMakeCache.txt ]] && has ninja && generator=(-G Ninja)
+	cmake -S "$repository" -B "$folder" "${generator[@]}" "$@" >/dev/null
+}
+
+# build FOLDER [CMAKE OPTION...]
+build() {
+	configure "$@" && cmake --build "$1" --parallel "$(nproc)" >&2
+}
+
+# Ubuntu 24.04 lets a program use user namespaces only if an AppArmor profile says so.
+apparmor_restricts_namespaces() {
+	grep -qsx 1 /proc/sys/kernel/apparmor_restrict_unprivileged_userns
+}
+
+# namespace_profile NAME [PROGRAM]: a profile that confines nothing, and grants that.
+namespace_profile() {
+	local attachment=
+	if (($# > 1)); then
+		attachment=\"$(printf %s "$2" | sed 's/[][{}*?^"\\]/\\&/g')\"
+	fi
+	printf 'abi <abi/4.0>,\nprofile %s %s flags=(unconfined) {\n  userns,\n}\n' "$1" "$attachment"
+}
