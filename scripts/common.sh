@@ -244,11 +244,15 @@ apparmor_restricts_namespaces() {
 	grep -qsx 1 /proc/sys/kernel/apparmor_restrict_unprivileged_userns
 }
 
-# namespace_profile NAME [PROGRAM]: a profile that confines nothing, and grants that.
-namespace_profile() {
-	local attachment=
-	if (($# > 1)); then
-		attachment=\"$(printf %s "$2" | sed 's/[][{}*?^"\\]/\\&/g')\"
-	fi
-	printf 'abi <abi/4.0>,\nprofile %s %s flags=(unconfined) {\n  userns,\n}\n' "$1" "$attachment"
+# namespace_profiles NAME [PROGRAM...]: profiles that confine nothing, and grant that. With no
+# program, there is one that must be entered by its name.
+namespace_profiles() {
+	local name=$1 program body=$'flags=(unconfined) {\n  userns,\n}'
+	shift
+	echo 'abi <abi/4.0>,'
+	(($# > 0)) || echo "profile $name $body"
+	for program; do
+		printf 'profile %s "%s" %s\n' "$name.${program##*/}" \
+			"$(printf %s "$program" | sed 's/[][{}*?^"\\]/\\&/g')" "$body"
+	done
 }

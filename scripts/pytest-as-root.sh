@@ -10,7 +10,7 @@ wrapper=()
 
 clean_up() {
 	if ((${#wrapper[@]} > 0)); then
-		namespace_profile "$PROFILE" | apparmor_parser --remove || true
+		namespace_profiles "$PROFILE" | apparmor_parser --remove || true
 	fi
 	# `cmake --install` writes a manifest in the build folder, and the emulated host's disk is cached.
 	for folder in "$HUTCH_BUILD" "$cache"; do
@@ -21,7 +21,7 @@ clean_up() {
 trap clean_up EXIT
 if apparmor_restricts_namespaces; then
 	say "AppArmor restricts user namespaces here; the tests run under a profile that allows them"
-	namespace_profile "$PROFILE" | apparmor_parser --replace
+	namespace_profiles "$PROFILE" | apparmor_parser --replace
 	wrapper=(aa-exec --profile "$PROFILE" --)
 fi
 PYTHONDONTWRITEBYTECODE=1 "${wrapper[@]}" pytest -p no:cacheprovider --durations=10 "$@" tests
