@@ -1,0 +1,182 @@
+"""What the tests of `hutch serve` share."""
+
+import base64
+import contextlib
+import http.client
+import json
+import os
+import socket
+import struct
+import uuid
+from pathlib import Path
+
+import pytest
+from e2b import CommandExitException
+from e2b_code_interpreter import Sandbox
+
+MIB = 1 << 20
+ENVD_PORT, INTERPRETER_PORT = 49983, 49999
+START = "/process.Process/Start"
+STREAM_TYPE = {"Content-Type": "application/connect+json"}
+
+# For a test of the `server` fixture whose outcome does not depend on the user.
+as_caller = pytest.mark.parametrize("shared_server", ["caller"], indirect=True, scope="module")
+
+
+@pytest.fixture
+def sandbox(server):
+    with Sandbox.create() as created:
+        yield created
+
+
+def attempt(sandbox, command, **options):
+    """The command's result, whatever its status."""
+    try:
+        return sandbox.commands.run(command, **options)
+    except CommandExitException as failure:
+        return failure
+
+
+def output(sandbox, command, **options):
+    return sandbox.commands.run(command, **options).stdout.strip()
+
+
+def value(sandbox, code, **options):
+    """The text of the last expression of a cell that must succeed."""
+    execution = sandbox.run_code(code, **options)
+    assert execution.error is None, execution.error
+    return execution.text
+
+
+def printed(sandbox, code, **options):
+    execution = sandbox.run_code(code, **options)
+    assert execution.error is None, execution.error
+    return "".join(execution.logs.stdout)
+
+
+def unique_name():
+    return f"marker-{uuid.uuid4().hex}"
+
+
+def command_lines():
+    lines = {}
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            lines[int(entry.name)] = os.fsdecode((entry / "cmdline").read_bytes()).split("\0")
+    return lines
+
+
+def named(name):
+    """The live processes that were started with `exec -a NAME`."""
+    return [pid for pid, argv in command_lines().items() if argv[0] == name]
+
+
+def status_of(pid):
+    return parse_status(Path(f"/proc/{pid}/status").read_text())
+
+
+def parse_status(text):
+    fields = (line.partition(":") for line in text.splitlines())
+    return {name: " ".join(rest.split()) for name, _, rest in fields}
+
+
+def is_alive(pid):
+    try:
+        return status_of(pid)["State"][0] not in "ZX"
+    except OSError:
+        return False
+
+
+def descendants(ancestor):
+    """Maps pids to arguments, parents before their children."""
+    lines, children = command_lines(), {}
+    for pid in lines:
+        with contextlib.suppress(OSError):
+            children.setdefault(int(status_of(pid)["PPid"]), []).append(pid)
+    found = list(children.get(ancestor, []))
+    for pid in found:
+        found += children.get(pid, [])
+    return {pid: lines[pid] for pid in found}
+
+
+def layers(hutch):
+    """The folders that hold sandboxes' files, in every store."""
+    return list(hutch.state.glob("stores/*/sandboxes/*"))
+
+
+def frame(message, flags=0):
+    body = message if isinstance(message, bytes) else json.dumps(message).encode()
+    return struct.pack(">BI", flags, len(body)) + body
+
+
+def unframe(data):
+    messages, at = [], 0
+    while at < len(data):
+        end = at + 5 + int.from_bytes(data[at + 1 : at + 5], "big")
+        messages.append(json.loads(data[at + 5 : end]))
+        at = end
+    return messages
+
+
+def stdout_of(messages):
+    pieces = (message.get("event", {}).get("data", {}).get("stdout", "") for message in messages)
+    return b"".join(map(base64.b64decode, pieces))
+
+
+def start_request(script):
+    return frame({"process": {"cmd": "/bin/sh", "args": ["-c", script]}})
+
+
+def access(server, sandbox, port=ENVD_PORT):
+    """The headers that route a request to the sandbox, and let it in."""
+    _, details = server.request("GET", f"/sandboxes/{sandbox.sandbox_id}")
+    return {
+        "E2b-Sandbox-Id": sandbox.sandbox_id,
+        "E2b-Sandbox-Port": str(port),
+        "X-Access-Token": details["envdAccessToken"],
+    }
+
+
+def protections(server, sandbox):
+    return server.request("GET", f"/sandboxes/{sandbox.sandbox_id}")[1]["hutch"]
+
+
+def encode_request(method, path, headers, body=b""):
+    """Adds Host and Content-Length; a header set to None is left out."""
+    headers = {"Host": "localhost", "Content-Length": len(body)} | headers
+    lines = [f"{name}: {text}\r\n" for name, text in headers.items() if text is not None]
+    return f"{method} {path} HTTP/1.1\r\n{''.join(lines)}\r\n".encode() + body
+
+
+class Wire:
+    """A connection that sends whatever bytes it is given."""
+
+    def __init__(self, server):
+        self.socket = socket.create_connection(("127.0.0.1", server.port), timeout=60)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.reader = self.socket.makefile("rb")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.reader.close()
+        self.socket.close()
+
+    def send(self, data):
+        self.socket.sendall(data)
+
+    def head(self):
+        status = int(self.reader.readline().split()[1])
+        return status, http.client.parse_headers(self.reader)
+
+    def chunks(self):
+        while size := int(self.reader.readline(), 16):
+            yield self.reader.read(size + 2)[:-2]
+        self.reader.readline()
+
+    def response(self):
+        status, headers = self.head()
+        if headers["Transfer-Encoding"] == "chunked":
+            return status, b"".join(self.chunks())
+        return status, self.reader.read(int(headers.get("Content-Length", 0)))
