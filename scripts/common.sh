@@ -10,7 +10,7 @@ readonly BUILD_PACKAGES=(cmake=cmake gcc=gcc libc6-dev libjansson-dev libseccomp
 # Sandboxes run the host's /usr/bin/python3, so pandas must be the distribution's.
 readonly EXAMPLE_PACKAGES=(ca-certificates python3-pandas uidmap)
 readonly TEST_PACKAGES=(
-	bubblewrap git iproute2 libcmocka-dev make nodejs procps python3-pip python3-venv
+	bubblewrap git iproute2 libcmocka-dev make mount nodejs procps python3-pip python3-venv
 	shellcheck=shellcheck tmux
 	debian-archive-keyring e2fsprogs mmdebstrap qemu-system-x86 # for the emulated host
 )
