@@ -429,7 +429,9 @@ def test_only_the_variables_that_the_operator_names_reach_a_sandbox(caller, poin
         sandbox = Sandbox.create()
         assert output(sandbox, "echo $PASSED $GIVEN") == "from-host operator"
         seen = attempt(sandbox, "cat /proc/[0-9]*/environ", user="root").stdout
-        seen += sandbox.files.read("/proc/self/environ")
+        # This is the agent's own, which with one id it cannot read.
+        if caller.identity.has_range:
+            seen += sandbox.files.read("/proc/self/environ")
         seen += value(sandbox, "import os; os.environ, open('/proc/self/environ').read()")
         assert "from-host" in seen
         assert "host-secret" not in seen

@@ -28,10 +28,11 @@ libc = ctypes.CDLL(None, use_errno=True)
 status = dict(line.split(":", 1) for line in read("status").splitlines())
 fields = "Uid Gid Groups Umask NoNewPrivs Seccomp Seccomp_filters SigBlk SigIgn".split()
 fields += ["CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"]
-files = "limits cgroup oom_score_adj uid_map gid_map mountinfo personality".split()
+files = "cgroup oom_score_adj uid_map gid_map mountinfo personality".split()
 print(json.dumps({
     **{name: status[name].strip() for name in fields},
     **{name: read(name) for name in files},
+    **{line[:25].strip(): line[25:].split() for line in read("limits").splitlines()},
     **{name: os.readlink(f"/proc/self/ns/{name}") for name in os.listdir("/proc/self/ns")},
     "root": os.stat("/")[1:3],
     "cwd": os.getcwd(),
