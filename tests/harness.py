@@ -193,7 +193,9 @@ class Server:
         self.hutch = hutch
         self.process = process
         self._log = log
-        wait_until(lambda: "listening on" in self.log or process.poll() is not None, "it starts", 60)
+        wait_until(
+            lambda: "listening on" in self.log or process.poll() is not None, "it starts", 60
+        )
         assert process.poll() is None, self.log
         self.env = dict(re.findall(r"export (\w+)='(.*)'", hutch("env").stdout))
         self.key = self.env["E2B_API_KEY"]
@@ -209,7 +211,9 @@ class Server:
         if isinstance(body, dict):
             body = json.dumps(body).encode()
             sent["Content-Type"] = "application/json"
-        sent = {name: value for name, value in (sent | (headers or {})).items() if value is not None}
+        sent = {
+            name: value for name, value in (sent | (headers or {})).items() if value is not None
+        }
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, 60)) as client:
             client.request(method, path, body, sent)
             response = client.getresponse()

@@ -23,6 +23,7 @@ struct context {
 	struct list cells;     /* waiting, oldest first */
 	struct cell *running;  /* NULL while busy means that its caller has left */
 	bool warm_was_refused; /* for the kernel that is being started */
+	bool lost_state_unsaid;
 };
 
 struct cell {
@@ -30,7 +31,7 @@ struct cell {
 	struct context *context;
 	struct stream *stream;
 	struct buf fields, request;
-	bool complete;
+	bool complete, retried;
 };
 
 static struct list contexts = LIST_INIT(contexts);
@@ -39,6 +40,7 @@ static void advance(struct context *context);
 
 static struct cell *first_waiting(struct context *context)
 {
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a cell leaves the list before it is freed. */
 	return list_empty(&context->cells) ? NULL
 	                                   : CONTAINER_OF(context->cells.next, struct cell, link);
 }
@@ -83,6 +85,14 @@ static void on_kernel_died(void *owner, int status)
 		context->state == CONTEXT_AWAITING_COLD ? first_waiting(context) : context->running;
 	AUTO_BUF struct buf fields = { 0 };
 
+	/* It was dying already when it was handed this cell, which may as well have come later. */
+	if (context->running && !kernel_has_begun(context->kernel) &&
+	    !TAKE(victim->retried, true)) {
+		list_append(context->cells.next, &victim->link); /* to the front */
+		context->running = victim = NULL;
+		context->state = CONTEXT_IDLE;
+	}
+	context->lost_state_unsaid |= context->state == CONTEXT_IDLE;
 	kernel_free(TAKE_PTR(context->kernel));
 	context->warm_was_refused = context->state == CONTEXT_AWAITING_WARM;
 	context->state = CONTEXT_EMPTY;
@@ -98,7 +108,7 @@ static int start_kernel(struct context *context, struct cell *cell, struct error
 	struct span fields = buf_span(&cell->fields);
 	bool warm = field_number(fields, FIELD_FLAGS, 0) & SPAWN_WARM && !context->warm_was_refused;
 	AUTO_LAUNCH struct launch launch;
-	int warm_fd, r = launch_parse(&launch, fields, err);
+	int warm_fd = -1, r = launch_parse(&launch, fields, err);
 
 	if (r == 0)
 		r = kernel_new(&launch, warm ? &warm_fd : NULL, &ops, context, &context->kernel,
@@ -131,9 +141,12 @@ static void advance(struct context *context)
 	list_remove(&cell->link);
 	context->running = cell;
 	context->state = CONTEXT_BUSY;
+	if (TAKE(context->lost_state_unsaid, false))
+		stream_send(
+			cell->stream, FRAME_STDERR,
+			SPAN("The kernel died after the last cell, so its variables are gone.\n"));
 	kernel_direct(context->kernel, cell->stream);
 	kernel_run(context->kernel, buf_span(&cell->request));
-	buf_done(&cell->request);
 }
 
 static int on_frame(void *owner, struct frame *frame)

@@ -11,6 +11,7 @@
 #define MESSAGE_MAX (FRAME_BODY_MAX + 5)
 #define WARM_WAIT_MS 20000
 #define EXIT_WAIT_MS 1000
+#define LAST_READS_MAX 8
 #define INTERRUPT_AGAIN_MS 500
 
 struct kernel {
@@ -24,7 +25,7 @@ struct kernel {
 	struct child_watch child;
 	struct timer deadline, interrupt;
 	pid_t pid; /* 0 until it is known, and once it has been reaped */
-	bool ready, busy;
+	bool ready, busy, begun;
 };
 
 static void update_interest(struct kernel *kernel)
@@ -48,6 +49,8 @@ static void send_pending(struct kernel *kernel)
 	update_interest(kernel);
 }
 
+static bool receive(struct kernel *kernel);
+
 static void report_death(struct kernel *kernel, int status)
 {
 	output_flush(kernel->output);
@@ -59,6 +62,10 @@ static void on_exited(struct child_watch *watch, int status, const struct rusage
 	struct kernel *kernel = CONTAINER_OF(watch, struct kernel, child);
 
 	kernel->pid = 0;
+	/* Its last words may still be in the socket. */
+	for (int i = 0; i < LAST_READS_MAX && watch_active(&kernel->socket) && kernel->busy; i++)
+		if (!receive(kernel))
+			break;
 	report_death(kernel, status);
 }
 
@@ -96,6 +103,7 @@ static bool handle_message(struct kernel *kernel, uint8_t type, struct span body
 	/* What it printed before this message is in the pipes by now, and goes first. */
 	output_flush(kernel->output);
 	if (type == 'E') {
+		kernel->begun = true;
 		if (kernel->stream)
 			stream_send(kernel->stream, FRAME_EVENT, body);
 		return true;
@@ -222,8 +230,14 @@ void kernel_direct(struct kernel *kernel, struct stream *stream)
 void kernel_run(struct kernel *kernel, struct span request)
 {
 	kernel->busy = true;
+	kernel->begun = false;
 	field_add(&kernel->out, 'R', request);
 	send_pending(kernel);
+}
+
+bool kernel_has_begun(const struct kernel *kernel)
+{
+	return kernel->begun;
 }
 
 static void on_interrupt_due(struct timer *timer)

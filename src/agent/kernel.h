@@ -34,5 +34,7 @@ void kernel_free(struct kernel *kernel);
 /* Where its output and events go; with NULL they are dropped. Call again once it has drained. */
 void kernel_direct(struct kernel *kernel, struct stream *stream);
 void kernel_run(struct kernel *kernel, struct span request);
+/* Has it shown that it took up the last cell? It does so before it runs any of it. */
+bool kernel_has_begun(const struct kernel *kernel);
 /* Interrupts the cell, again and again until it is done. */
 void kernel_interrupt(struct kernel *kernel);

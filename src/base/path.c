@@ -123,3 +123,25 @@ int path_make_folders(const char *path, mode_t mode)
 	}
 	return mkdir(path, mode) < 0 && errno != EEXIST ? last_errno() : 0;
 }
+
+int path_open_parent(const char *path, const struct path_maker *maker)
+{
+	AUTO_CLOSE int root_fd = fd_open(AT_FDCWD, "/", O_PATH | O_DIRECTORY, 0);
+
+	return path_open_folder(root_fd, (struct span){ path, (size_t)(path_name(path) - path) },
+	                        maker);
+}
+
+char *path_make_real(const char *path)
+{
+	AUTO_FREE char *existing = xstrdup(path), *real = NULL;
+
+	while (!(real = realpath(existing, NULL)) && existing[1] != '\0') {
+		char *parent = path_parent(existing);
+
+		free(existing);
+		existing = parent;
+	}
+	const char *missing = path + strlen(existing);
+	return path_resolve(real ? real : "/", missing + (*missing == '/'));
+}

@@ -28,5 +28,9 @@ struct path_maker {
  * result cannot lie outside, whatever happens to the tree meanwhile. `maker` may be NULL.
  */
 int path_open_folder(int top_fd, struct span path, const struct path_maker *maker);
+/* The same from the root, for the folder that holds the last part of a clean absolute path. */
+int path_open_parent(const char *path, const struct path_maker *maker);
+/* A clean absolute path with every link resolved, as far as it exists. On the heap. */
+char *path_make_real(const char *path);
 /* As `mkdir -p`, for paths that the caller trusts. */
 int path_make_folders(const char *path, mode_t mode);

@@ -159,38 +159,56 @@ static int gather_context(struct invocation *out, enum policy_user user, struct 
 }
 
 static int check_stays_within(const struct invocation *invocation, const char *path,
-                              const char *top, struct error *err)
+                              const char *real, const char *top, struct error *err)
 {
 	/* The links in the home folder, and above it, are the user's own. */
-	if (!path_within(path, top) || path_within(invocation->home, top))
+	if (!path_within(path, top) || strcmp(path, top) == 0 || path_within(invocation->home, top))
 		return 0;
 
-	AUTO_FREE char *real_top = realpath(top, NULL), *existing = xstrdup(path);
-	AUTO_FREE char *real = NULL;
-	while (!(real = realpath(existing, NULL)) && strcmp(existing, top) != 0) {
-		char *parent = path_parent(existing);
-
-		free(existing);
-		existing = parent;
-	}
-	if (real && real_top && !path_within(real, real_top))
-		return error_set(err, -ELOOP,
-		                 "a link leads %s out of %s, to %s; name that path if you mean it",
-		                 existing, top == invocation->cwd ? "the current folder" : top,
-		                 real);
-	return 0;
+	AUTO_FREE char *real_top = path_make_real(top);
+	if (path_within(real, real_top))
+		return 0;
+	return error_set(err, -ELOOP,
+	                 "a link leads %s out of %s, to %s; name that path if you mean it", path,
+	                 top == invocation->cwd ? "the current folder" : top, real);
 }
 
-int invocation_check_host_path(const struct invocation *invocation, const char *path,
-                               struct error *err)
+int invocation_resolve_host_path(const struct invocation *invocation, const char *path, char **out,
+                                 struct error *err)
 {
 	const struct policy *policy = &invocation->policy;
-	int r = check_stays_within(invocation, path, invocation->cwd, err);
+	AUTO_FREE char *real = path_make_real(path);
+	int r = check_stays_within(invocation, path, real, invocation->cwd, err);
 
 	for (size_t i = 0; r == 0 && i < policy->mount_count; i++)
 		if (policy->mounts[i].writable)
-			r = check_stays_within(invocation, path, policy->mounts[i].source, err);
+			r = check_stays_within(invocation, path, real, policy->mounts[i].source,
+			                       err);
+	if (r == 0)
+		*out = TAKE_PTR(real);
 	return r;
+}
+
+int invocation_open_output(const struct invocation *invocation, const char *path, int flags,
+                           struct error *err)
+{
+	AUTO_FREE char *absolute = path_resolve(invocation->cwd, path), *real = NULL;
+	int fd;
+
+	if (path_within(absolute, "/dev") && !path_within(absolute, "/dev/shm")) {
+		fd = fd_open(AT_FDCWD, absolute, O_WRONLY | O_APPEND, 0);
+	} else if ((fd = invocation_resolve_host_path(invocation, absolute, &real, err)) == 0) {
+		AUTO_CLOSE int parent_fd = path_open_parent(real, NULL);
+
+		/* O_NONBLOCK: it may be a FIFO that nobody reads. */
+		fd = parent_fd < 0
+		             ? parent_fd
+		             : fd_open(parent_fd, path_name(real),
+		                       O_WRONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK | flags, 0666);
+	} else {
+		return fd;
+	}
+	return fd < 0 ? error_sys(err, fd, "cannot write %s", path) : fd;
 }
 
 int invocation_parse(struct invocation *out, const struct syntax *syntax, char **args,
@@ -215,7 +233,8 @@ int invocation_parse(struct invocation *out, const struct syntax *syntax, char *
 	if (r == 0)
 		r = apply(&out->policy, &settings, err);
 	for (size_t i = 0; r == 0 && i < out->policy.mount_count; i++)
-		r = invocation_check_host_path(out, out->policy.mounts[i].source, err);
+		r = invocation_resolve_host_path(out, out->policy.mounts[i].source,
+		                                 &out->policy.mounts[i].real_source, err);
 	free(settings.items);
 	return r;
 }

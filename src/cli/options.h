@@ -36,10 +36,14 @@ void invocation_done(struct invocation *invocation);
 #define AUTO_INVOCATION CLEANUP(invocation_done)
 
 /*
- * Refuses a host path that a link leads out of the current folder, or out of a writable one. Code
- * that once ran there, or whoever wrote the repository, may have planted it.
+ * Resolves the links in a host path, refusing one that leads out of the current folder or out of a
+ * writable one. Code that ran there, or whoever wrote the repository, may have planted it. That
+ * code may still be running, so the result must be opened without following links.
  */
-int invocation_check_host_path(const struct invocation *invocation, const char *path,
-                               struct error *err);
+int invocation_resolve_host_path(const struct invocation *invocation, const char *path, char **out,
+                                 struct error *err);
+/* Opens a file that hutch is to write, with that care. `flags` has O_TRUNC or O_APPEND. */
+int invocation_open_output(const struct invocation *invocation, const char *path, int flags,
+                           struct error *err);
 /* Keeps a descriptor that the caller closed from being reused as stdin, stdout or stderr. */
 void process_prepare(void);

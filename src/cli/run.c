@@ -36,6 +36,7 @@ struct run {
 	struct channel *channel;
 	struct stream *command;
 	uint64_t pid, last_signal_ms;
+	int early_signal; /* it came before we knew the pid */
 	struct watch signals;
 	struct timer deadline;
 	struct run_stdio stdio;
@@ -69,7 +70,7 @@ static void wind_down(struct run *run)
 		return;
 	}
 	run->state = RUN_MEASURING;
-	machine_measure(run->machine);
+	machine_measure(run->machine, true);
 }
 
 static void end_early(struct run *run, enum limit cause, int signal)
@@ -101,6 +102,18 @@ static void on_deadline(struct timer *timer)
 	end_early(CONTAINER_OF(timer, struct run, deadline), LIMIT_TIMEOUT, SIGKILL);
 }
 
+static void forward_signal(struct run *run, int signal)
+{
+	AUTO_BUF struct buf fields = { 0 };
+
+	run->early_signal = run->pid ? 0 : signal;
+	if (!run->pid)
+		return;
+	field_add_number(&fields, FIELD_PID, run->pid);
+	field_add_number(&fields, FIELD_SIGNAL, (uint64_t)signal);
+	stream_close(stream_open(run->channel, FRAME_SIGNAL, buf_span(&fields), NULL, NULL, NULL));
+}
+
 static int on_command_frame(void *owner, struct frame *frame)
 {
 	struct run *run = owner;
@@ -108,6 +121,8 @@ static int on_command_frame(void *owner, struct frame *frame)
 
 	if (frame->type == FRAME_STARTED && run->pid == 0) {
 		run->pid = field_number(frame->body, FIELD_PID, 0);
+		if (run->early_signal)
+			forward_signal(run, run->early_signal);
 		return run->pid ? run_stdio_start(&run->stdio, fds_shift(&frame->fds)) : -EPROTO;
 	}
 	if (frame->type != FRAME_DONE)
@@ -198,15 +213,6 @@ static void on_removed(void *owner)
 	((struct run *)owner)->machine = NULL;
 }
 
-static void forward_signal(struct run *run, int signal)
-{
-	AUTO_BUF struct buf fields = { 0 };
-
-	field_add_number(&fields, FIELD_PID, run->pid);
-	field_add_number(&fields, FIELD_SIGNAL, (uint64_t)signal);
-	stream_close(stream_open(run->channel, FRAME_SIGNAL, buf_span(&fields), NULL, NULL, NULL));
-}
-
 static void on_signal(struct watch *watch, uint32_t events)
 {
 	struct run *run = CONTAINER_OF(watch, struct run, signals);
@@ -216,7 +222,7 @@ static void on_signal(struct watch *watch, uint32_t events)
 
 	if (signal == SIGWINCH) {
 		run_stdio_resize(&run->stdio);
-	} else if (run->state == RUN_RUNNING && run->pid != 0 && signal != 0) {
+	} else if (run->state == RUN_RUNNING && signal != 0) {
 		/* `timeout` signals us and our group at once, which is not insisting. */
 		uint64_t since_ms = now_ms - run->last_signal_ms;
 
@@ -265,6 +271,7 @@ static struct run the_run;
 /* A reader that never reads must not make us unstoppable, nor leave the terminal raw. */
 static void on_signal_while_delivering(int signal)
 {
+	/* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): it calls only tcsetattr(). */
 	run_stdio_restore_terminal(&the_run.stdio);
 	_exit(128 + signal);
 }
@@ -340,8 +347,11 @@ int run_main(char **args)
 	if (r == 0 && !run->invocation.command[0])
 		r = error_set(&err, -EINVAL, "no command to run; usage: %s", syntax.usage);
 	if (r == 0 && report_path &&
-	    (report_fd = run_report_open(&run->invocation, report_path, &err)) < 0)
+	    (report_fd = invocation_open_output(&run->invocation, report_path, O_TRUNC, &err)) <
+	            0) {
 		r = report_fd;
+		error_prefix(&err, "--report");
+	}
 	if (r < 0)
 		log_line("%s", err.text);
 

@@ -33,13 +33,14 @@ int run_out_init(struct run_out *out, const struct invocation *invocation, struc
 	memset(out->dir_fds, -1, policy->output_count * sizeof(int));
 	for (size_t i = 0; i < policy->output_count; i++) {
 		const char *dir = policy->outputs[i].host_dir;
-		int r = invocation_check_host_path(invocation, dir, err);
+		AUTO_FREE char *real = NULL;
+		int r = invocation_resolve_host_path(invocation, dir, &real, err);
 
 		if (r < 0)
 			return r;
-		r = path_make_folders(dir, 0777);
-		if (r == 0)
-			r = out->dir_fds[i] = fd_open(AT_FDCWD, dir, O_PATH | O_DIRECTORY, 0);
+		AUTO_FREE char *within = xformat("%s/.", real);
+		r = out->dir_fds[i] =
+			path_open_parent(within, &(struct path_maker){ .mode = 0777 });
 		if (r >= 0 && faccessat(r, ".", W_OK, AT_EACCESS) < 0)
 			r = last_errno();
 		if (r < 0)

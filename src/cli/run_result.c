@@ -3,11 +3,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/alloc.h"
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/loop.h"
-#include "base/path.h"
 #include "base/program.h"
 #include "isolation/report.h"
 #include "policy/quantity.h"
@@ -51,20 +49,6 @@ void run_result_explain(const struct run_result *result, const struct limits *li
 			         limit_name(limit));
 }
 
-int run_report_open(const struct invocation *invocation, const char *path, struct error *err)
-{
-	AUTO_FREE char *absolute = path_resolve(invocation->cwd, path);
-	int r = invocation_check_host_path(invocation, absolute, err);
-
-	if (r < 0)
-		return r;
-	/* A link to nowhere passes that check, and would be created through. */
-	int flags = O_WRONLY | O_CREAT | (access(path, F_OK) < 0 ? O_NOFOLLOW : 0);
-	bool is_ours = path_within(absolute, "/dev") && !path_within(absolute, "/dev/shm");
-	int fd = fd_open(AT_FDCWD, path, flags | (is_ours ? O_APPEND : O_TRUNC | O_NONBLOCK), 0666);
-	return fd < 0 ? error_sys(err, fd, "cannot write the report %s", path) : fd;
-}
-
 static json_t *seconds(uint64_t microseconds)
 {
 	return json_real((double)microseconds / 1e6);
@@ -93,7 +77,7 @@ int run_report_write(int fd, const struct run_result *result, const struct limit
 		"error", result->failure.code ? json_text(span_of(result->failure.text)) : NULL,
 		"started_at", clock_format(result->started_unix_ms).text,
 		"wall_seconds", seconds(result->wall_us),
-		"cpu_seconds", seconds(result->cpu_us),
+		"cpu_seconds", seconds(MAX(result->cpu_us, result->usage.cpu_ms * 1000)),
 		"peak_memory_bytes", (json_int_t)MAX(result->usage.peak_memory, result->largest_process),
 		"protections", protections ? protections_to_json(protections, limits) : NULL,
 		"blocked_connections");

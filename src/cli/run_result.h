@@ -19,7 +19,6 @@ int run_result_exit_code(const struct run_result *result);
 /* Says nothing if all went well. */
 void run_result_explain(const struct run_result *result, const struct limits *limits);
 
-int run_report_open(const struct invocation *invocation, const char *path, struct error *err);
 /* `protections` is NULL if no sandbox could be set up. */
 int run_report_write(int fd, const struct run_result *result, const struct limits *limits,
                      const struct protections *protections, struct error *err);

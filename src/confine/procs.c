@@ -139,7 +139,8 @@ uint64_t procs_unlinked_bytes(int proc_fd)
 		snprintf(path, sizeof(path), "%s/fd", process->d_name);
 		AUTO_DIR DIR *open_files =
 			process->d_name[0] <= '9' ? dir_open(proc_fd, path) : NULL;
-		while (looked_at++ < DESCRIPTORS_MAX && (entry = dir_next(open_files))) {
+		while (open_files && looked_at++ < DESCRIPTORS_MAX &&
+		       (entry = dir_next(open_files))) {
 			size_t i = 0;
 
 			if (fstatat(dirfd(open_files), entry->d_name, &st, 0) < 0 ||

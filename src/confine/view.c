@@ -43,15 +43,27 @@ int view_add_bind(struct view *view, const char *path, const char *source, unsig
 
 	if (stat(source, &st) < 0)
 		return error_errno(err, "cannot show %s", source);
-	bool is_device = S_ISCHR(st.st_mode) || S_ISBLK(st.st_mode);
+	return view_add_checked_bind(view, path, source, &st, flags, err);
+}
+
+int view_add_checked_bind(struct view *view, const char *path, const char *source,
+                          const struct stat *st, unsigned flags, struct error *err)
+{
+	bool is_device = S_ISCHR(st->st_mode) || S_ISBLK(st->st_mode);
+
+	if (S_ISLNK(st->st_mode))
+		return error_set(
+			err, -ELOOP,
+			"cannot show %s: it is a link that leads nowhere, or has just become one",
+			source);
 	if (is_device != !!(flags & VIEW_DEVICE))
 		return error_set(err, -EINVAL, "cannot show %s: it is %sa device", source,
 		                 is_device ? "" : "not ");
 
 	struct view_entry *entry = view_add(view, VIEW_BIND, path, source);
 	entry->flags = flags;
-	entry->mode = st.st_mode;
-	entry->device = st.st_dev;
-	entry->inode = st.st_ino;
+	entry->mode = st->st_mode;
+	entry->device = st->st_dev;
+	entry->inode = st->st_ino;
 	return 0;
 }

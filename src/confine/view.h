@@ -1,7 +1,7 @@
 /* A root file system, described as a list. Nothing is in a sandbox's view unless it is listed. */
 #pragma once
 
-#include <sys/types.h>
+#include <sys/stat.h>
 
 #include "base/error.h"
 
@@ -58,3 +58,6 @@ void view_add_folder(struct view *view, enum view_kind kind, const char *path, m
 /* Checks the source now, following links. */
 int view_add_bind(struct view *view, const char *path, const char *source, unsigned flags,
                   struct error *err);
+/* For a source that the caller has looked at itself. */
+int view_add_checked_bind(struct view *view, const char *path, const char *source,
+                          const struct stat *st, unsigned flags, struct error *err);

@@ -28,6 +28,7 @@ struct protections {
 struct usage {
 	uint64_t hits[LIMIT_COUNT]; /* rises whenever that limit stops something */
 	uint64_t peak_memory;
+	uint64_t cpu_ms; /* of a run; a server does not ask */
 	bool disk_full;
 	enum limit stuck; /* a limit that the machine keeps pushing against, or LIMIT_COUNT */
 };
@@ -61,7 +62,7 @@ struct isolation_ops {
 	int (*start)(struct isolation *isolation, const struct machine_spec *spec,
 	             struct machine **out, struct error *err);
 	void (*stop)(struct machine *machine);
-	void (*measure)(struct machine *machine);
+	void (*measure)(struct machine *machine, bool closely);
 	/* Optional. Takes over the socket; if no kernel comes, it is just closed. */
 	void (*fork_kernel)(struct machine *machine, int kernel_fd);
 	/* Every machine must have been removed. */
@@ -96,10 +97,11 @@ static inline void machine_stop(struct machine *machine)
 	machine->isolation->ops->stop(machine);
 }
 
-/* Is answered by `measured`, or by `stopped`. */
-static inline void machine_measure(struct machine *machine)
+/* Is answered by `measured`, or by `stopped`. `closely` is for when a failure is to be explained.
+ */
+static inline void machine_measure(struct machine *machine, bool closely)
 {
-	machine->isolation->ops->measure(machine);
+	machine->isolation->ops->measure(machine, closely);
 }
 
 static inline void isolation_close(struct isolation *isolation)

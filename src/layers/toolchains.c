@@ -14,11 +14,13 @@
 /* Version managers, known by their folder's name, with the parts that their shims use. */
 static const struct manager {
 	const char *folder, *parts;
+	const char *versions; /* where among those its installations are, if it has any */
+	int depth;
 } managers[] = {
-	{ ".pyenv", "bin libexec plugins pyenv.d shims version versions" },
+	{ ".pyenv", "bin libexec plugins pyenv.d shims version versions", "versions", 1 },
 	{ ".rbenv", "bin libexec plugins rbenv.d shims version versions" },
-	{ ".asdf", "bin lib installs plugins shims" },
-	{ ".volta", "bin tools" },
+	{ ".asdf", "bin lib installs plugins shims", "installs", 2 },
+	{ ".volta", "bin tools", "tools/image", 2 },
 	{ ".cargo", "bin" },
 	{ ".bun", "bin install/global/node_modules" },
 	{ ".deno", "bin" },
@@ -89,6 +91,17 @@ static void show(struct search *search, const char *path)
 	strv_add(shown, path);
 }
 
+/* Is there no link on the way from `root` to the last part of `path`? */
+static bool is_direct(const char *root, struct span path)
+{
+	AUTO_CLOSE int root_fd = fd_open(AT_FDCWD, root, O_PATH | O_DIRECTORY, 0);
+
+	while (!span_ends_with(path, "/"))
+		path.len--;
+	AUTO_CLOSE int fd = path_open_folder(root_fd, path, NULL);
+	return fd >= 0;
+}
+
 static void show_parts(struct search *search, const char *root, const char *parts)
 {
 	struct span part;
@@ -96,7 +109,8 @@ static void show_parts(struct search *search, const char *root, const char *part
 	for (struct span rest = span_of(parts); span_take_item(&rest, ' ', &part);) {
 		AUTO_FREE char *path = xformat("%s/%.*s", root, (int)part.len, part.data);
 
-		show(search, path);
+		if (!span_has(part, '/') || is_direct(root, part))
+			show(search, path);
 	}
 }
 
@@ -107,20 +121,38 @@ static bool has(const char *root, const char *name)
 	return access(path, F_OK) == 0;
 }
 
-/* pip also reads a configuration, with its index's password, from each interpreter's own prefix. */
-static void mask_pip_configs(struct search *search, const char *root)
+static void mask(struct search *search, const char *root, const char *name)
 {
-	AUTO_FREE char *versions = path_resolve(root, "versions");
-	AUTO_DIR DIR *dir = dir_open(AT_FDCWD, versions);
+	AUTO_FREE char *path = path_resolve(root, name);
 	struct stat st;
 
-	for (struct dirent *entry; (entry = dir_next(dir));) {
-		AUTO_FREE char *config = xformat("%s/pip.conf", entry->d_name);
+	if (lstat(path, &st) == 0 && S_ISREG(st.st_mode))
+		strv_push(&search->found->masked, TAKE_PTR(path));
+}
 
-		if (entry->d_type != DT_LNK &&
-		    fstatat(dirfd(dir), config, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
-		    S_ISREG(st.st_mode))
-			strv_push(&search->found->masked, path_resolve(versions, config));
+/*
+ * A manager's installed versions are shown whole, and each may have its index's password at its
+ * top. They lie `depth` folders beneath `name`.
+ */
+static void mask_versions(struct search *search, const char *root, const char *name, int depth)
+{
+	AUTO_FREE char *folder = path_resolve(root, name);
+	AUTO_DIR DIR *dir = dir_open(AT_FDCWD, folder);
+
+	for (struct dirent *entry; (entry = dir_next(dir));) {
+		AUTO_FREE char *version = path_resolve(folder, entry->d_name);
+
+		if (entry->d_type == DT_LNK)
+			continue;
+		if (depth > 1) {
+			mask_versions(search, version, ".", depth - 1);
+			continue;
+		}
+		mask(search, version, "pip.conf");
+		mask(search, version, ".condarc");
+		mask(search, version, "etc/npmrc");
+		if (strcmp(name, "envs") != 0)
+			mask_versions(search, version, "envs", 1);
 	}
 }
 
@@ -154,7 +186,9 @@ static bool add_managed(struct search *search, const char *folder)
 				span_of(folder), (size_t)(name.data - folder) + name.len));
 			if (is_new_root(search, root)) {
 				show_parts(search, root, manager->parts);
-				mask_pip_configs(search, root);
+				if (manager->versions)
+					mask_versions(search, root, manager->versions,
+					              manager->depth);
 			}
 			/* Whatever else is beneath ~/.local is an installation of its own. */
 			AUTO_FREE char *bin = path_resolve(root, "bin");

@@ -14,7 +14,7 @@ void policy_init(struct policy *policy, const struct policy_context *context)
 		[LIMIT_CPUS] = 2000,
 		[LIMIT_PIDS] = 1024,
 		[LIMIT_DISK] = 10 * GIB,
-		[LIMIT_TIMEOUT] = 24 * 3600 * 1000ULL,
+		[LIMIT_TIMEOUT] = 24ULL * 3600 * 1000,
 	} };
 	/* A run's scratch space is memory, so the disk limit must be the first to be reached. */
 	uint64_t memory = MAX(context->host_memory * 3 / 4 / (256 * MIB), 1) * 256 * MIB;
@@ -37,6 +37,7 @@ void policy_done(struct policy *policy)
 	for (size_t i = 0; i < policy->mount_count; i++) {
 		free(policy->mounts[i].source);
 		free(policy->mounts[i].dest);
+		free(policy->mounts[i].real_source);
 	}
 	for (size_t i = 0; i < policy->output_count; i++) {
 		free(policy->outputs[i].path);

@@ -30,6 +30,7 @@ struct policy_context {
 struct policy_mount {
 	char *source, *dest;
 	bool writable;
+	char *real_source; /* with links resolved, once the caller has; NULL if it has none */
 };
 
 struct policy_output {

@@ -24,7 +24,7 @@ struct call {
 	struct sandbox_waiter measuring;
 	uint32_t pid;
 	size_t listed;
-	bool timed_out, kernel_asked_for;
+	bool timed_out, kernel_asked_for, raised;
 	struct call_end end;
 	char *path;
 };
@@ -104,7 +104,7 @@ static int on_done(struct call *call, struct span fields)
 		error_format(
 			&end->error, -ETIMEDOUT, false,
 			"the command ran past its timeout, and was ended with all that it started");
-	} else if (runs_code && (end->status != 0 || end->failure == CALL_FAILED)) {
+	} else if (runs_code && (end->status != 0 || end->failure == CALL_FAILED || call->raised)) {
 		/* Whether a limit did it is for the host to say, not the agent. */
 		call->measuring.done = on_measured;
 		sandbox_measure(call->sandbox, &call->measuring);
@@ -376,6 +376,11 @@ void call_pause_output(struct call *call, bool paused)
 {
 	if (call->stream)
 		stream_pause(call->stream, paused && !call->timed_out);
+}
+
+void call_note_failure(struct call *call)
+{
+	call->raised = true;
 }
 
 void call_abandon(struct call *call)

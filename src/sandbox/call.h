@@ -81,5 +81,7 @@ void call_send(struct call *call, struct span bytes);
 void call_send_end(struct call *call);
 bool call_congested(const struct call *call);
 void call_pause_output(struct call *call, bool paused);
+/* The cell has raised an error, so its end should say whether a limit is behind that. */
+void call_note_failure(struct call *call);
 /* The owner hears no more. A command goes on, up to its timeout; a cell is interrupted. */
 void call_abandon(struct call *call);

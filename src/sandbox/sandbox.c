@@ -185,7 +185,7 @@ void sandbox_measure(struct sandbox *sandbox, struct sandbox_waiter *waiter)
 {
 	if (waiter)
 		list_append(&sandbox->usage_waiters, &waiter->link);
-	machine_measure(sandbox->machine);
+	machine_measure(sandbox->machine, waiter != NULL);
 }
 
 static void on_measured(void *owner, const struct usage *usage)

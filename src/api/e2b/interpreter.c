@@ -9,9 +9,10 @@
 #define EVENT_MAX (32 * MIB)
 #define KEEPALIVE_MS 5000
 
-/* For each stream, what cannot be sent yet: half a character, or half a line. */
 struct cell {
+	/* For each stream, what cannot be sent yet: half a character, or half a line. */
 	struct buf pending[CALL_EVENTS + 1];
+	json_t *error; /* held until it is known whether a limit caused it */
 };
 
 static void cell_free(void *state)
@@ -20,6 +21,7 @@ static void cell_free(void *state)
 
 	ARRAY_EACH(pending, cell->pending)
 		buf_done(pending);
+	json_decref(cell->error);
 	free(cell);
 }
 
@@ -100,7 +102,12 @@ static void on_events(struct e2b_job *job, struct buf *line, struct span bytes)
 			return;
 		}
 		buf_done(line);
-		send_event(job, event);
+		if (!span_is(json_span(json_object_get(event, "type")), "error")) {
+			send_event(job, event);
+			continue;
+		}
+		json_decref(TAKE(((struct cell *)job->state)->error, event));
+		call_note_failure(job->call);
 	}
 	buf_add(line, bytes);
 	if (buf_len(line) > EVENT_MAX)
@@ -121,6 +128,20 @@ static void on_output(void *owner, enum call_stream stream, struct span bytes)
 	send_text(job, stream, false);
 }
 
+static void send_raised_error(struct e2b_job *job, const char *limit_hit)
+{
+	json_t *error = TAKE_PTR(((struct cell *)job->state)->error);
+	AUTO_BUF struct buf value = { 0 };
+
+	if (error && limit_hit) {
+		buf_add(&value, json_span(json_object_get(error, "value")));
+		buf_format(&value, " (%s)", limit_hit);
+		json_object_set_new(error, "value", json_text(buf_span(&value)));
+	}
+	if (error)
+		send_event(job, error);
+}
+
 static void on_ended(void *owner, const struct call_end *end)
 {
 	struct e2b_job *job = owner;
@@ -131,6 +152,7 @@ static void on_ended(void *owner, const struct call_end *end)
 		return;
 	}
 	if (!end->failure && !end->has_status) {
+		send_raised_error(job, end->limit_hit);
 		finish(job, NULL, NULL);
 		return;
 	}

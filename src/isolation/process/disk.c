@@ -4,7 +4,8 @@
  *
  * Walking a layer is slow, and asking how full the whole file system is costs nothing. No layer can
  * have grown by more than the file system has, so one is walked only when that could put it over
- * its limit. Deletions elsewhere can hide growth, so each is also walked now and then.
+ * its limit. Deletions elsewhere can hide growth, so each is also walked now and then, and
+ * when a command has failed.
  */
 #include <sys/vfs.h>
 
@@ -12,6 +13,7 @@
 #include "isolation/process/kept.h"
 
 #define POLL_MS 100
+#define QUICK_WEIGHING_MS 50
 #define WEIGH_AT_LEAST_EVERY_MS 30000
 /* A sandbox that grows this many times while over its limit is given up on. */
 #define OFFENCES_MAX 5
@@ -27,6 +29,7 @@ static void on_weighed(struct keeper_call *call, struct span reply, struct fds *
 	bool grew = weight > machine->weight;
 
 	machine->being_weighed = false;
+	machine->weighing_took_ms = clock_monotonic_ms() - machine->weighed_ms;
 	machine->weight = weight;
 	if (machine->base.stop_wanted)
 		return;
@@ -41,9 +44,9 @@ static void on_weighed(struct keeper_call *call, struct span reply, struct fds *
 			monitor->usage.stuck = LIMIT_DISK;
 	}
 	if (TAKE(machine->weigh_again, false))
-		disk_measure(machine);
+		disk_measure(machine, true);
 	else
-		process_machine_measure(&machine->base.base);
+		process_machine_measure(&machine->base.base, false);
 }
 
 static void weigh(struct kept_machine *machine)
@@ -111,13 +114,16 @@ void disk_watch(struct kept *kept, struct kept_machine *machine)
 		timer_start(&kept->disk_poll, POLL_MS, on_poll);
 }
 
-void disk_measure(struct kept_machine *machine)
+void disk_measure(struct kept_machine *machine, bool closely)
 {
+	bool is_cheap = machine->weighing_took_ms <= QUICK_WEIGHING_MS &&
+	                machine->base.monitor.limits.of[LIMIT_DISK] != UNLIMITED;
+
 	note_growth(machine->kept);
 	if (machine->being_weighed)
 		machine->weigh_again = true;
-	else if (could_be_full(machine) && !machine->base.stop_wanted)
+	else if ((could_be_full(machine) || (closely && is_cheap)) && !machine->base.stop_wanted)
 		weigh(machine);
 	else
-		process_machine_measure(&machine->base.base);
+		process_machine_measure(&machine->base.base, false);
 }

@@ -70,7 +70,7 @@ static int start_process(struct keeper *keeper, struct error *err)
 {
 	AUTO_CLOSE int control_fd = -1, janitor_fd = -1;
 	AUTO_DOOR struct cgroup_door door;
-	struct child child;
+	struct child child = { 0 };
 	struct plan plan = {
 		/* Not a cgroup namespace: it starts processes in cgroups beside its own. */
 		.namespaces = SPAWN_ALL_NAMESPACES & ~CLONE_NEWCGROUP,

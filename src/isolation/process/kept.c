@@ -150,9 +150,9 @@ static int kept_start(struct isolation *isolation, const struct machine_spec *sp
 	return 0;
 }
 
-static void kept_measure(struct machine *base)
+static void kept_measure(struct machine *base, bool closely)
 {
-	disk_measure(kept_machine_of(base));
+	disk_measure(kept_machine_of(base), closely);
 }
 
 static void kept_fork_kernel(struct machine *base, int kernel_fd)

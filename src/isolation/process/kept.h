@@ -32,11 +32,11 @@ struct kept_machine {
 
 	struct keeper_call weighing;
 	bool being_weighed, weigh_again;
-	uint64_t weight, weighed_at_growth, weighed_ms;
+	uint64_t weight, weighed_at_growth, weighed_ms, weighing_took_ms;
 	unsigned disk_offences;
 };
 
 /* Polls for as long as there are machines. */
 void disk_watch(struct kept *kept, struct kept_machine *machine);
 /* Weighs the machine if it could be over its limit, and then has it measured. */
-void disk_measure(struct kept_machine *machine);
+void disk_measure(struct kept_machine *machine, bool closely);

@@ -111,7 +111,7 @@ static void on_measure_due(struct timer *timer)
 	report_usage(&machine->monitor);
 }
 
-void process_machine_measure(struct machine *base)
+void process_machine_measure(struct machine *base, bool closely)
 {
 	struct process_machine *machine = process_machine_of(base);
 

@@ -31,7 +31,7 @@ void process_machine_attach(struct process_machine *machine, int pidfd, int stat
 /* For a machine that never got a process: reports `failure`, and cleans up. */
 void process_machine_conclude(struct process_machine *machine);
 void process_machine_stop(struct machine *base);
-void process_machine_measure(struct machine *base);
+void process_machine_measure(struct machine *base, bool closely);
 
 void protections_init(struct protections *out, const struct ids *ids,
                       const struct cgroup_home *home);

@@ -199,6 +199,9 @@ static void look(struct monitor *monitor, uint64_t tasks_just_gone)
 void monitor_refresh(struct monitor *monitor)
 {
 	look(monitor, monitor->scratch_is_disk ? 1 : JUST_EXITED);
+	/* /proc counts in ticks, so after a shorter run it has nothing to tell. */
+	if (monitor->scratch_is_disk && clock_monotonic_ms() - monitor->started_ms >= TICK_FAST_MS)
+		monitor->usage.cpu_ms = take_sample(monitor, false).cpu_ms;
 }
 
 static void on_tick(struct timer *timer);
@@ -227,6 +230,6 @@ static void on_tick(struct timer *timer)
 
 void monitor_start(struct monitor *monitor)
 {
-	monitor->sampled_ms = clock_monotonic_ms();
+	monitor->started_ms = monitor->sampled_ms = clock_monotonic_ms();
 	schedule(monitor);
 }

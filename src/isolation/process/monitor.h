@@ -20,7 +20,7 @@ struct monitor {
 	struct timer tick;
 	uint64_t memory_now, refused_forks;
 	uint64_t pushing_since_ms[LIMIT_COUNT];
-	uint64_t sampled_ms, cpu_ms;
+	uint64_t started_ms, sampled_ms, cpu_ms;
 	int64_t cpu_debt_ms;
 	bool throttled;
 };

@@ -1,16 +1,19 @@
 #include "isolation/process/shown.h"
 
 #include "base/alloc.h"
+#include "base/fd.h"
 #include "base/path.h"
 
 int shown_add(struct view *view, const struct policy *policy, const struct policy_mount *mount,
               const char *dest, struct error *err)
 {
-	AUTO_FREE char *source = realpath(mount->source, NULL);
+	const char *source = mount->real_source ?: mount->source;
+	AUTO_CLOSE int parent_fd = path_open_parent(source, NULL);
 	AUTO_FREE char *state = realpath(policy->context->state, NULL);
+	struct stat st;
 
-	if (!source)
-		return error_errno(err, "cannot show %s", mount->source);
+	if (parent_fd < 0)
+		return error_sys(err, parent_fd, "cannot show %s", mount->source);
 	/* What is mounted beneath a folder comes with it. */
 	if (path_within("/proc", source) ||
 	    (mount->writable && (path_within("/sys", source) || path_within(source, "/sys"))))
@@ -20,8 +23,11 @@ int shown_add(struct view *view, const struct policy *policy, const struct polic
 			"a folder without the host's /proc and /sys",
 			mount->source);
 
-	int r = view_add_bind(view, dest, mount->source,
-	                      VIEW_CALLERS | (mount->writable ? VIEW_WRITABLE : 0), err);
+	if (fstatat(parent_fd, path_name(source), &st, AT_SYMLINK_NOFOLLOW) < 0)
+		return error_errno(err, "cannot show %s", mount->source);
+
+	int r = view_add_checked_bind(view, dest, source, &st,
+	                              VIEW_CALLERS | (mount->writable ? VIEW_WRITABLE : 0), err);
 	/* It holds the API key, and other sandboxes' files and sockets. */
 	if (r == 0 && state && path_within(state, source)) {
 		AUTO_FREE char *covered = xformat("%s%s", dest, state + strlen(source));
