@@ -77,7 +77,7 @@ static void level_stop(struct machine *machine)
 	timer_start(&level.stopping, 0, on_stopping);
 }
 
-static void level_measure(struct machine *machine)
+static void level_measure(struct machine *machine, bool closely)
 {
 	timer_start(&level.measuring, 0, on_measuring);
 }
