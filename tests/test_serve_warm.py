@@ -112,9 +112,10 @@ def test_a_fork_follows_a_stricter_policy_too(hutch, point_sdk):
 
 def test_a_fork_is_the_agents_child_and_leaves_no_other_process(sandbox):
     assert is_warm(sandbox)
-    assert value(sandbox, "import os; os.getppid(), os.getsid(0) == os.getpid()") == "(1, True)"
+    value(sandbox, "import os")
     others = "{int(name) for name in os.listdir('/proc') if name.isdigit()} - {os.getpid()}"
     wait_until(lambda: value(sandbox, others) == "{1}", "the steps between have gone")
+    assert value(sandbox, "os.getppid(), os.getsid(0) == os.getpid()") == "(1, True)"
 
 
 def test_a_fork_holds_no_descriptor_from_outside(sandbox):
