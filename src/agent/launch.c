@@ -40,7 +40,8 @@ int launch_parse(struct launch *launch, struct span fields, struct error *err)
 	AUTO_STRV struct strv given = { 0 };
 	AUTO_FREE char *cwd = field_text(fields, FIELD_CWD);
 
-	*launch = (struct launch){ .fds = { -1, -1, -1, -1 }, .terminal_fd = -1 };
+	*launch =
+		(struct launch){ .fds = { -1, -1, -1, -1 }, .terminal_fd = -1, .announce_fd = -1 };
 	if (!field_list(fields, FIELD_ARG, &launch->argv) || launch->argv.count == 0 ||
 	    !field_list(fields, FIELD_ENV, &given))
 		return error_set(err, -EINVAL, "a command needs a program, and cannot hold a NUL");
@@ -86,11 +87,15 @@ static int place_descriptors(const struct launch *launch)
 
 static int prepare(const struct launch *launch)
 {
+	const struct launch_result started = { .pid = getpid() };
 	sigset_t none;
 
 	if (setsid() < 0 ||
 	    (launch->terminal_fd >= 0 && ioctl(launch->terminal_fd, TIOCSCTTY, 0) < 0))
 		return last_errno();
+	if (launch->announce_fd >= 0)
+		fd_write_all(launch->announce_fd,
+		             (struct span){ (char *)&started, sizeof(started) });
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
 	/* Before the ids change: nothing of ours may be open once the guest could look. */

@@ -15,6 +15,7 @@ struct launch {
 	 */
 	int fds[LAUNCH_FDS];
 	int terminal_fd; /* if not negative, becomes the controlling terminal */
+	int announce_fd; /* if not negative, is sent the launch_result that a success would give */
 };
 
 struct launch_result {

@@ -10,6 +10,7 @@
 #include "agent/requests.h"
 #include "base/alloc.h"
 #include "base/fd.h"
+#include "base/linux.h"
 #include "base/log.h"
 #include "base/loop.h"
 
@@ -31,6 +32,14 @@ static const struct route {
 
 static struct watch listener;
 static size_t session_count;
+
+#ifdef __SANITIZE_ADDRESS__
+/* ASan would lower the core limit that commands inherit, and let guests signal us. */
+__attribute__((visibility("default"))) const char *__asan_default_options(void)
+{
+	return "disable_coredump=0:handle_segv=0:handle_sigbus=0:handle_sigfpe=0";
+}
+#endif
 
 static void on_request(void *owner, struct stream *stream, struct frame *request)
 {

@@ -60,7 +60,11 @@ static _Noreturn void supervise(const struct launch *launch, int report_fd)
 	prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0);
 	prctl(PR_SET_NAME, "hutch-command", 0, 0, 0);
 
-	struct launch_result result = launch_run(launch);
+	/* The command may kill us the moment that it runs, so it gives its pid itself, before. */
+	struct launch announcing = *launch;
+	announcing.announce_fd = report_fd;
+
+	struct launch_result result = launch_run(&announcing);
 	fd_close_others(STDERR_FILENO + 1, &report_fd, 1);
 	fd_write_all(report_fd, (struct span){ (char *)&result, sizeof(result) });
 	if (result.code == 0) {
@@ -87,7 +91,10 @@ struct launch_result supervisor_start(struct supervisor *out, const struct launc
 	if (pid < 0)
 		result.code = last_errno();
 	close(ends[1]);
-	if (pid > 0 && read(report_fd, &result, sizeof(result)) > 0 && result.code == 0)
+	/* An announcement has no stage. The supervisor's own word follows it, if it lives. */
+	while (pid > 0 && read(report_fd, &result, sizeof(result)) > 0 && result.stage == 0)
+		;
+	if (result.code == 0)
 		*out = (struct supervisor){ pid, TAKE_FD(report_fd) };
 	return result;
 }

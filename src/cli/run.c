@@ -37,6 +37,7 @@ struct run {
 	struct stream *command;
 	uint64_t pid, last_signal_ms;
 	int early_signal; /* it came before we knew the pid */
+	int late_signal;  /* it came when the sandbox was ending anyway */
 	struct watch signals;
 	struct timer deadline;
 	struct run_stdio stdio;
@@ -233,6 +234,8 @@ static void on_signal(struct watch *watch, uint32_t events)
 		run->last_signal_ms = ends ? now_ms : run->last_signal_ms;
 	} else if (ends && run->state == RUN_COPYING) {
 		stop_machine(run);
+	} else if (ends && run->state > RUN_RUNNING) {
+		run->late_signal = signal;
 	} else if (ends) {
 		end_early(run, LIMIT_COUNT, signal);
 	}
@@ -273,7 +276,7 @@ static void on_signal_while_delivering(int signal)
 {
 	/* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): it calls only tcsetattr(). */
 	run_stdio_restore_terminal(&the_run.stdio);
-	_exit(128 + signal);
+	_exit(128 + (signal == SIGALRM ? the_run.late_signal : signal));
 }
 
 static void deliver_output(struct run *run)
@@ -287,6 +290,11 @@ static void deliver_output(struct run *run)
 		sigaddset(&unblocked, *stopper);
 	}
 	sigprocmask(SIG_UNBLOCK, &unblocked, NULL);
+	/* It may have been meant for the command, which has just ended: allow time to finish. */
+	if (run->late_signal) {
+		signal(SIGALRM, on_signal_while_delivering);
+		alarm(1);
+	}
 	run->result.output_lost = run_stdio_finish(&run->stdio) < 0 || run->out.failed;
 }
 

@@ -166,7 +166,7 @@ static int on_entry(struct run_out *out, struct span fields)
 	else if (r == -EFBIG || out->file_left > out->bytes_left)
 		refuse_for_size(out);
 	else if (r < 0 || (r = create_file(out, field_number(fields, FIELD_MODE, 0))) < 0)
-		fail_file(out, r);
+		fail_file(out, r == -ENOENT && out->hit_limit ? -EDQUOT : r);
 	return 0;
 }
 

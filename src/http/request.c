@@ -98,6 +98,8 @@ static const char *scan_head(struct span in, size_t *len)
 			return "a line that does not end in CR LF";
 		if (i == line_start && (in.data[i] == ' ' || in.data[i] == '\t'))
 			return "a folded header";
+		if (i == line_start && in.data[i] == ':')
+			return "a header without a name";
 		if (in.data[i] == '\0')
 			return "a NUL";
 		if (!after_cr)

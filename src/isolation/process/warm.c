@@ -44,8 +44,8 @@ static int start(struct warm *warm, struct error *err)
 	/* A process that has threads cannot enter a user namespace, and BLAS starts them on import.
 	 */
 	static const char *const env[] = {
-		"PATH=" GUEST_PATH,       "HOME=" GUEST_HOME,  "LANG=C.UTF-8",
-		"OPENBLAS_NUM_THREADS=1", "OMP_NUM_THREADS=1", "MKL_NUM_THREADS=1",
+		("PATH=" GUEST_PATH),     ("HOME=" GUEST_HOME), "LANG=C.UTF-8",
+		"OPENBLAS_NUM_THREADS=1", "OMP_NUM_THREADS=1",  "MKL_NUM_THREADS=1",
 	};
 	struct keeper_call *call = &warm->call;
 	AUTO_CLOSE int ours = -1;
