@@ -206,7 +206,7 @@ class Server:
         return self._log.read_text()
 
     def request(self, method, path, body=None, headers=None):
-        """One request with the API key. A dict is sent as JSON; a header set to None is left out."""
+        """One request with the API key. A dict goes as JSON; a header of None is left out."""
         sent = {"X-API-Key": self.key}
         if isinstance(body, dict):
             body = json.dumps(body).encode()
