@@ -27,6 +27,13 @@ add_custom_command(OUTPUT ${filters}
   DEPENDS filter-compiler)
 add_custom_target(filters DEPENDS ${filters})
 
+# The presets for --allow are data, which the static launcher carries with it.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/policy/presets.txt)
+file(READ src/policy/presets.txt presets)
+string(REPLACE "\n" "\\n" presets "${presets}")
+file(CONFIGURE OUTPUT generated/presets.generated.h
+  CONTENT "static const char presets_text[] = \"@presets@\";\n" @ONLY)
+
 # One library for each folder. A library may use only those that it names.
 hutch_library(base)
 hutch_library(policy USES base)
@@ -34,10 +41,11 @@ hutch_library(confine USES base WITHOUT "filter_compiler|syscalls")
 hutch_library(channel USES base)
 hutch_library(http USES base llhttp)
 hutch_library(agent USES channel confine WITHOUT "main")
+hutch_library(gateway USES http policy channel confine OpenSSL::SSL ZLIB::ZLIB WITHOUT "main")
 hutch_library(layers USES confine)
 hutch_library(isolation USES layers channel policy WITHOUT "keeper_main|join")
 hutch_library(state USES base)
-hutch_library(sandbox USES isolation state ${SQLITE_LIBRARY})
+hutch_library(sandbox USES isolation state ${SQLITE_LIBRARY} OpenSSL::Crypto)
 hutch_library(api USES sandbox http)
 hutch_library(cli USES isolation state WITHOUT "main|server_main")
 add_dependencies(confine filters)
@@ -46,6 +54,7 @@ add_dependencies(confine filters)
 set(libexec libexec/hutch)
 hutch_program(hutch bin STATIC SOURCES src/cli/main.c USES cli)
 hutch_program(hutch-server ${libexec} SOURCES src/cli/server_main.c USES cli api)
+hutch_program(hutch-gateway ${libexec} SOURCES src/gateway/main.c USES gateway)
 hutch_program(hutch-keeper ${libexec} STATIC
   SOURCES src/isolation/process/keeper_main.c USES channel confine)
 hutch_program(hutch-agent ${libexec}/guest STATIC SOURCES src/agent/main.c USES agent)

@@ -13,6 +13,10 @@ find_library(SECCOMP_LIBRARY seccomp)
 hutch_require(JANSSON_STATIC_LIBRARY libjansson-dev)
 hutch_require(SQLITE_LIBRARY libsqlite3-dev)
 hutch_require(SECCOMP_LIBRARY libseccomp-dev)
+find_package(OpenSSL 3.0)
+find_package(ZLIB)
+hutch_require(OPENSSL_FOUND libssl-dev)
+hutch_require(ZLIB_FOUND zlib1g-dev)
 
 # llhttp is a library in newer distributions. In older ones it is a header and three C files.
 find_path(LLHTTP_INCLUDE_DIR llhttp.h PATHS /usr/share/include/llhttp PATH_SUFFIXES llhttp)

@@ -6,13 +6,17 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/hutch-tests
 apt_lists_are_fresh=false
 
 # PACKAGE=COMMAND is met by the command too, wherever it came from.
-readonly BUILD_PACKAGES=(cmake=cmake gcc=gcc libc6-dev libjansson-dev libseccomp-dev libsqlite3-dev)
+readonly BUILD_PACKAGES=(cmake=cmake gcc=gcc libc6-dev libjansson-dev libseccomp-dev libsqlite3-dev
+	libssl-dev zlib1g-dev)
 # Sandboxes run the host's /usr/bin/python3, so pandas must be the distribution's.
 readonly EXAMPLE_PACKAGES=(ca-certificates python3-pandas uidmap)
 readonly TEST_PACKAGES=(
 	bubblewrap git iproute2 libcmocka-dev make mount nodejs procps python3-pip python3-venv
 	shellcheck=shellcheck tmux
 	debian-archive-keyring e2fsprogs mmdebstrap qemu-system-x86 # for the emulated host
+	# The clients that must work through the gateway.
+	curl default-jdk-headless golang-go=go npm=npm openssl python3-botocore python3-httpx
+	python3-requests
 )
 # Each version of clang-format lays code out differently, and each clang-tidy has other checks.
 readonly CLANG_VERSION=14.0.6
@@ -86,6 +90,20 @@ need_packages() {
 	refresh_apt_lists
 	as_root "installing ${missing[*]}" env DEBIAN_FRONTEND=noninteractive \
 		apt-get install -qq --yes --no-install-recommends -o DPkg::Lock::Timeout=300 "${missing[@]}"
+}
+
+# The tests run servers of their own, so the package is told not to create and start one.
+need_postgresql() {
+	local setting=/etc/postgresql-common/createcluster.d/hutch-tests.conf status=0
+	need_packages postgresql-client=psql
+	! is_available python3-psycopg || need_packages python3-psycopg # Ubuntu 22.04 has none
+	compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null && return
+	need_packages postgresql-common
+	as_root "keeping PostgreSQL from creating a server" \
+		install -D --mode=644 /dev/stdin "$setting" <<<'create_main_cluster = false'
+	need_packages postgresql || status=$?
+	as_root "removing $setting" rm "$setting"
+	return $status
 }
 
 # Tools in the cache.
@@ -219,6 +237,7 @@ set_up_example() {
 
 set_up_test() {
 	set_up_build "${EXAMPLE_PACKAGES[@]}" "${TEST_PACKAGES[@]}"
+	need_postgresql
 	use_venv test
 	use_clang_tools
 	use_node

@@ -173,10 +173,11 @@ class Hutch:
         return done, json.loads(path.read_text())
 
     @contextlib.contextmanager
-    def serve(self, *flags):
+    def serve(self, *flags, env=None):
         """A server on a free port. Unless the test has ended it, it must stop cleanly."""
         log = self.folder / f"server-{time.monotonic_ns()}.log"
-        with log.open("w") as out, self.start("serve", "--listen=0", *flags, stderr=out) as process:
+        arguments = ["serve", "--listen=0", *flags]
+        with log.open("w") as out, self.start(*arguments, env=env, stderr=out) as process:
             server = Server(self, process, log)
             try:
                 yield server

@@ -147,7 +147,7 @@ def test_the_stock_templates_start(server, template):
     ("options", "cause"),
     [
         ({"template": "no-such"}, "template 'no-such' not found"),
-        ({"network": {"deny_out": ["192.0.2.0/24"]}}, "does not support `network`"),
+        ({"network": {"mask_request_host": "a.test"}}, "network.maskRequestHost"),
         ({"lifecycle": {"on_timeout": "pause"}}, "does not support `autoPause`"),
         ({"volume_mounts": {"/data": "volume"}}, "does not support `volumeMounts`"),
         ({"metadata": {"hutch.other": "x"}}, "'hutch.other' is reserved"),
@@ -166,7 +166,6 @@ def test_an_option_that_cannot_be_honoured_is_refused_by_name(server, options, c
     [
         (lambda s: s.pause(), "does not implement POST .*/pause"),
         (lambda s: s.create_snapshot(), "does not implement POST .*/snapshots"),
-        (lambda s: s.update_network({}), "does not implement PUT .*/network"),
         (lambda s: s.get_metrics(), "does not implement GET .*/metrics"),
         (lambda s: s.pty.create(e2b.PtySize(24, 80)), "no terminal"),
         (lambda s: s.commands.run("cat", stdin=True), "no stdin"),

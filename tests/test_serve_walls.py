@@ -495,7 +495,7 @@ def test_a_policy_file_applies_and_flags_win(caller, point_sdk):
         ({"memroy": "1G"}, 'did you mean "memory"'),
         ({"memory": "lots"}, "lots"),
         ({"isolation": "microvm"}, "no level 'microvm'"),
-        ({"allow": ["example.invalid"]}, "cannot let connections out"),
+        ({"allow": ["example..invalid"]}, "'example..invalid'"),
         ({"out": ["/a:b"]}, "`hutch run` only"),
         ({"ro": ["absent"]}, "absent"),
         ({"ro": [".:/proc/x"]}, "/proc belongs to the sandbox"),

@@ -27,7 +27,7 @@ static const struct route {
 	{ FRAME_SPAWN, command_spawn },     { FRAME_SIGNAL, command_signal },
 	{ FRAME_LIST, command_list },       { FRAME_READ_FILE, file_send },
 	{ FRAME_WRITE_FILE, file_receive }, { FRAME_EXPORT, export_folder },
-	{ FRAME_EXECUTE, context_execute },
+	{ FRAME_EXECUTE, context_execute }, { FRAME_CONNECT, port_connect },
 };
 
 static struct watch listener;

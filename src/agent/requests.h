@@ -10,6 +10,7 @@ void file_send(struct stream *stream, struct frame *request);
 void file_receive(struct stream *stream, struct frame *request);
 void export_folder(struct stream *stream, struct frame *request);
 void context_execute(struct stream *stream, struct frame *request);
+void port_connect(struct stream *stream, struct frame *request);
 
 /* For streams on which the host has nothing more to say. */
 static inline int refuse_frames(void *owner, struct frame *frame)

@@ -76,6 +76,11 @@ void buf_add_u8(struct buf *buf, uint8_t value)
 	add_number(buf, value, sizeof(value));
 }
 
+void buf_add_be16(struct buf *buf, uint16_t value)
+{
+	add_number(buf, value, sizeof(value));
+}
+
 void buf_add_be32(struct buf *buf, uint32_t value)
 {
 	add_number(buf, value, sizeof(value));

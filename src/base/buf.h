@@ -24,6 +24,7 @@ const char *buf_string(struct buf *buf);
 
 void buf_add(struct buf *buf, struct span bytes);
 void buf_add_u8(struct buf *buf, uint8_t value);
+void buf_add_be16(struct buf *buf, uint16_t value);
 void buf_add_be32(struct buf *buf, uint32_t value);
 void buf_add_be64(struct buf *buf, uint64_t value);
 void buf_format(struct buf *buf, const char *format, ...) PRINTF(2);

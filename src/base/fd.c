@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -97,6 +98,21 @@ int file_read(int dir_fd, const char *path, struct buf *out, size_t most)
 		return last_errno();
 	if (!S_ISREG(st.st_mode))
 		return S_ISDIR(st.st_mode) ? -EISDIR : -EINVAL;
+	return fd_read_all(fd, out, most);
+}
+
+int memory_file_new(struct span contents)
+{
+	AUTO_CLOSE int fd = memfd_create("hutch", MFD_CLOEXEC);
+	int r = fd < 0 ? last_errno() : fd_write_all(fd, contents);
+
+	if (r == 0 && lseek(fd, 0, SEEK_SET) < 0)
+		r = last_errno();
+	return r < 0 ? r : TAKE_FD(fd);
+}
+
+int fd_read_all(int fd, struct buf *out, size_t most)
+{
 	for (size_t total = 0; total <= most;) {
 		ssize_t len = fd_read_into(fd, out, MAX(total, 4096));
 

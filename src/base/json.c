@@ -70,3 +70,25 @@ void json_add_ascii(struct buf *out, const json_t *value)
 {
 	json_dump_callback(value, add_piece, out, ONE_LINE | JSON_ENSURE_ASCII);
 }
+
+const char *json_get_string(const json_t *object, const char *key)
+{
+	return json_string_value(json_object_get(object, key));
+}
+
+void json_add_quoted(struct buf *out, struct span bytes)
+{
+	buf_add_u8(out, '"');
+	while (bytes.len > 0) {
+		size_t plain = 0;
+
+		while (plain < bytes.len && bytes.data[plain] >= ' ' && bytes.data[plain] <= '~' &&
+		       bytes.data[plain] != '"' && bytes.data[plain] != '\\')
+			plain++;
+		buf_add(out, span_head(bytes, plain));
+		if (plain < bytes.len)
+			buf_format(out, "\\u%04x", (uint8_t)bytes.data[plain]);
+		bytes = span_after(bytes, plain + 1);
+	}
+	buf_add_u8(out, '"');
+}

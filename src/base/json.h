@@ -14,6 +14,10 @@ int json_parse_object(struct span text, size_t flags, json_t **out, struct error
 /* A string from any bytes: what is not UTF-8 becomes U+FFFD. */
 json_t *json_text(struct span bytes);
 struct span json_span(const json_t *string);
+/* A member that is a string, or NULL. */
+const char *json_get_string(const json_t *object, const char *key);
+/* Adds any bytes as a JSON string in plain ASCII, each byte that is not as its own \u00NN. */
+void json_add_quoted(struct buf *out, struct span bytes);
 /* Adds the compact form, which has no line break. */
 void json_add(struct buf *out, const json_t *value);
 /* The same, with all that is not ASCII escaped. */

@@ -2,12 +2,16 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
+#include <signal.h>
 #include <spawn.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
+#include "base/fd.h"
 #include "base/path.h"
 
 int program_run(char *const argv[], bool quiet)
@@ -24,6 +28,53 @@ int program_run(char *const argv[], bool quiet)
 	if (r != 0)
 		return -r;
 	return TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0 ? last_errno() : status;
+}
+
+static int read_until(int fd, uint64_t deadline_ms, struct buf *out, size_t most)
+{
+	for (;;) {
+		uint64_t now_ms = clock_monotonic_ms();
+
+		if (poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1,
+		         (int)(deadline_ms - MIN(now_ms, deadline_ms))) == 0)
+			return -ETIMEDOUT;
+		ssize_t len = fd_read_into(fd, out, 4 * KIB);
+		if (len <= 0 || buf_len(out) > most)
+			return len <= 0 ? (int)len : -EFBIG;
+	}
+}
+
+int program_capture(const char *command, uint64_t within_ms, struct buf *out, size_t most)
+{
+	char *const argv[] = { "/bin/sh", "-c", (char *)command, NULL };
+	posix_spawn_file_actions_t actions;
+	posix_spawnattr_t attributes;
+	int ends[2], status;
+	sigset_t none;
+	pid_t pid;
+
+	if (pipe2(ends, O_CLOEXEC) < 0)
+		return last_errno();
+	AUTO_CLOSE int output_fd = ends[0];
+	sigemptyset(&none);
+	posix_spawn_file_actions_init(&actions);
+	posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+	posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+	posix_spawnattr_init(&attributes);
+	posix_spawnattr_setsigmask(&attributes, &none);
+	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
+	int r = -posix_spawn(&pid, argv[0], &actions, &attributes, argv, environ);
+	posix_spawnattr_destroy(&attributes);
+	posix_spawn_file_actions_destroy(&actions);
+	close(ends[1]);
+	if (r != 0)
+		return r;
+	r = read_until(output_fd, clock_monotonic_ms() + within_ms, out, most);
+	if (r < 0)
+		kill(-pid, SIGKILL);
+	if (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0)
+		return last_errno();
+	return r < 0 ? r : status;
 }
 
 int program_find_libexec(char **out, struct error *err)

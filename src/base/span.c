@@ -106,6 +106,27 @@ bool span_take_u8(struct span *in, uint8_t *out)
 	return true;
 }
 
+bool span_take_be16(struct span *in, uint16_t *out)
+{
+	uint64_t value;
+
+	if (!take_number(in, sizeof(*out), &value))
+		return false;
+	*out = (uint16_t)value;
+	return true;
+}
+
+bool span_take_counted(struct span *in, size_t width, struct span *out)
+{
+	struct span rest = *in;
+	uint64_t len;
+
+	if (!take_number(&rest, width, &len) || !span_take(&rest, len, out))
+		return false;
+	*in = rest;
+	return true;
+}
+
 bool span_take_be32(struct span *in, uint32_t *out)
 {
 	uint64_t value;

@@ -35,6 +35,9 @@ struct span span_trim(struct span span);
 
 bool span_take(struct span *in, size_t len, struct span *out);
 bool span_take_u8(struct span *in, uint8_t *out);
+bool span_take_be16(struct span *in, uint16_t *out);
+/* Takes a big-endian length of `width` bytes, and then that many bytes. */
+bool span_take_counted(struct span *in, size_t width, struct span *out);
 bool span_take_be32(struct span *in, uint32_t *out);
 bool span_take_be64(struct span *in, uint64_t *out);
 bool span_take_prefix(struct span *in, const char *prefix);

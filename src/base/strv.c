@@ -10,6 +10,13 @@ void strv_done(struct strv *list)
 	*list = (struct strv){ 0 };
 }
 
+void strv_wipe(struct strv *list)
+{
+	for (size_t i = 0; i < list->count; i++)
+		explicit_bzero(list->items[i], strlen(list->items[i]));
+	strv_done(list);
+}
+
 void strv_push(struct strv *list, char *text)
 {
 	/* Doubles whenever the count is a power of two. */
@@ -30,6 +37,17 @@ bool strv_has(const struct strv *list, const char *text)
 		if (strcmp(list->items[i], text) == 0)
 			return true;
 	return false;
+}
+
+static int compare_texts(const void *a, const void *b)
+{
+	return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+void strv_sort(struct strv *list)
+{
+	if (list->count > 1)
+		qsort(list->items, list->count, sizeof(char *), compare_texts);
 }
 
 static char **env_find(const struct strv *env, const char *name, size_t len)

@@ -152,6 +152,31 @@ bool text_decode_percent(struct buf *out, struct span text, bool plus_is_space)
 	return true;
 }
 
+void text_add_percent(struct buf *out, struct span bytes, const char *kept)
+{
+	uint8_t byte;
+
+	while (span_take_u8(&bytes, &byte)) {
+		bool is_letter = (byte | 0x20) >= 'a' && (byte | 0x20) <= 'z';
+
+		if (is_letter || (byte >= '0' && byte <= '9') ||
+		    (byte && (strchr("-._~", byte) || strchr(kept, byte))))
+			buf_add_u8(out, byte);
+		else
+			buf_format(out, "%%%02X", byte);
+	}
+}
+
+void text_add_hex(struct buf *out, struct span bytes)
+{
+	uint8_t byte;
+
+	while (span_take_u8(&bytes, &byte)) {
+		buf_add_u8(out, (uint8_t)ALPHABET_HEX[byte >> 4]);
+		buf_add_u8(out, (uint8_t)ALPHABET_HEX[byte & 15]);
+	}
+}
+
 void text_random(char *out, size_t len, const char *alphabet)
 {
 	size_t choices = strlen(alphabet);

@@ -14,6 +14,9 @@ void text_add_base64(struct buf *out, struct span bytes);
 bool text_decode_base64(struct buf *out, struct span text);
 /* Decodes %NN. False on a malformed escape or a NUL. */
 bool text_decode_percent(struct buf *out, struct span text, bool plus_is_space);
+/* Writes as %NN all but letters, digits, "-._~" and the bytes in `kept`. */
+void text_add_percent(struct buf *out, struct span bytes, const char *kept);
+void text_add_hex(struct buf *out, struct span bytes);
 
 /* Fills `out` with len - 1 unguessable characters of an alphabet, and a NUL. */
 void text_random(char *out, size_t len, const char *alphabet);

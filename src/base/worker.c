@@ -18,10 +18,7 @@ struct worker {
 static void *work(void *argument)
 {
 	struct worker *worker = argument;
-	sigset_t all;
 
-	sigfillset(&all);
-	pthread_sigmask(SIG_BLOCK, &all, NULL);
 	pthread_mutex_lock(&worker->lock);
 	while (!worker->closing || !list_empty(&worker->queued)) {
 		if (list_empty(&worker->queued)) {
@@ -71,7 +68,12 @@ int worker_new(struct worker **out)
 	list_init(&worker->finished);
 	watch_start(&worker->wakeup, fd, EPOLLIN, report_finished);
 
+	/* Signals are the loop's, so the thread is born with them blocked. */
+	sigset_t all, before;
+	sigfillset(&all);
+	pthread_sigmask(SIG_BLOCK, &all, &before);
 	int r = pthread_create(&worker->thread, NULL, work, worker);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	if (r != 0) {
 		watch_close(&worker->wakeup);
 		return -r;

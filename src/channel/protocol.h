@@ -36,6 +36,7 @@ enum frame_type {
 	FRAME_EXPORT =
 		37, /* PATH, SIZE at most: ends every process, then sends each regular file */
 	FRAME_EXECUTE = 38, /* ID of a context, how to start its kernel; then DATA and END */
+	FRAME_CONNECT = 39, /* PORT: answered with a STARTED that carries the connected socket */
 };
 
 enum field_tag {
@@ -60,6 +61,7 @@ enum field_tag {
 	FIELD_CPU_US = 19,
 	FIELD_ROWS = 20,
 	FIELD_COLUMNS = 21,
+	FIELD_PORT = 22,
 };
 
 enum spawn_flag {

@@ -3,3 +3,4 @@
 
 int run_main(char **args);
 int env_main(char **args);
+int policy_main(char **args);

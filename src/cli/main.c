@@ -33,6 +33,7 @@ static const struct subcommand {
 	{ "run", "Run one command in a sandbox", run_main },
 	{ "serve", "Serve sandboxes through the E2B API", serve_main },
 	{ "env", "Print the variables that point E2B's SDKs at a running server", env_main },
+	{ "policy", "Check a policy, or explain what it does with a connection", policy_main },
 };
 
 static void print_usage(FILE *out)

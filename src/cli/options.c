@@ -8,6 +8,7 @@
 #include "base/accounts.h"
 #include "base/alloc.h"
 #include "base/fd.h"
+#include "base/log.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "state/state.h"
@@ -38,7 +39,7 @@ static void print_option(const char *name, const char *value_name, const char *h
 {
 	AUTO_FREE char *form = xformat("--%s %s", name, value_name);
 
-	printf("  %-22s %s\n", form, help);
+	printf("  %-27s %s\n", form, help);
 }
 
 static void print_help(const struct syntax *syntax)
@@ -85,6 +86,8 @@ static int take_flag(const struct syntax *syntax, char ***args, struct settings 
 		option++;
 	if (!is_long || (!field && !option->name && !span_is(name, "policy")))
 		return refuse_flag(syntax, word, name, err);
+	if (field && field->shape == FIELD_SWITCH && !equals)
+		equals = "=true";
 	if (!equals && (!**args || strncmp(**args, "--", 2) == 0))
 		return error_set(err, -EINVAL, "%s needs a value", word);
 
@@ -101,16 +104,13 @@ static int apply_file(struct policy *policy, const char *path, struct error *err
 	/* Not file_read(): `--policy <(...)` is a pipe. */
 	AUTO_CLOSE int fd = fd_open(AT_FDCWD, path, O_RDONLY, 0);
 	AUTO_BUF struct buf text = { 0 };
-	ssize_t len = fd < 0 ? fd : 1;
+	int r = fd < 0 ? fd : fd_read_all(fd, &text, POLICY_FILE_MAX);
 
-	while (len > 0 && buf_len(&text) <= POLICY_FILE_MAX)
-		len = fd_read_into(fd, &text, 64 * KIB);
-	if (len < 0)
-		return error_sys(err, (int)len, "cannot read the policy file %s", path);
-	if (len > 0)
-		return error_set(err, -EFBIG, "the policy file %s is larger than 1M", path);
-
-	int r = policy_apply_json(policy, buf_span(&text), err);
+	if (r == -EFBIG)
+		return error_set(err, r, "the policy file %s is larger than 1M", path);
+	if (r < 0)
+		return error_sys(err, r, "cannot read the policy file %s", path);
+	r = policy_apply_json(policy, buf_span(&text), err);
 	if (r < 0)
 		error_prefix(err, "%s", path);
 	return r;
@@ -211,6 +211,40 @@ int invocation_open_output(const struct invocation *invocation, const char *path
 	return fd < 0 ? error_sys(err, fd, "cannot write %s", path) : fd;
 }
 
+static int resolve_host_paths(struct invocation *invocation, struct error *err)
+{
+	struct policy *policy = &invocation->policy;
+	const char *audit = policy->audit_path;
+	char *real;
+	int r = 0;
+
+	for (size_t i = 0; r == 0 && i < policy->mount_count; i++)
+		r = invocation_resolve_host_path(invocation, policy->mounts[i].source,
+		                                 &policy->mounts[i].real_source, err);
+	for (size_t i = 0; r == 0 && i < policy->setup.files.count; i++)
+		if ((r = invocation_resolve_host_path(invocation, policy->setup.files.items[i],
+		                                      &real, err)) == 0)
+			strv_push(&policy->setup.real_files, real);
+	if (r == 0 && audit && !path_within(audit, "/dev") &&
+	    (r = invocation_resolve_host_path(invocation, audit, &real, err)) == 0)
+		free(TAKE(policy->audit_path, real));
+	return r;
+}
+
+void invocation_warn_of_credentials(const struct invocation *invocation)
+{
+	const struct strv *env = &invocation->policy.env;
+
+	for (size_t i = 0; i < env->count; i++) {
+		int len = (int)strcspn(env->items[i], "=");
+
+		if (looks_like_credential(env->items[i]))
+			log_line("--env %.*s looks like a credential, which the sandbox can then "
+			         "read; --secret %.*s=HOST lets it be used unseen",
+			         len, env->items[i], len, env->items[i]);
+	}
+}
+
 int invocation_parse(struct invocation *out, const struct syntax *syntax, char **args,
                      struct error *err)
 {
@@ -232,9 +266,10 @@ int invocation_parse(struct invocation *out, const struct syntax *syntax, char *
 		r = gather_context(out, syntax->user, err);
 	if (r == 0)
 		r = apply(&out->policy, &settings, err);
-	for (size_t i = 0; r == 0 && i < out->policy.mount_count; i++)
-		r = invocation_resolve_host_path(out, out->policy.mounts[i].source,
-		                                 &out->policy.mounts[i].real_source, err);
+	if (r == 0)
+		r = policy_finish(&out->policy, err);
+	if (r == 0)
+		r = resolve_host_paths(out, err);
 	free(settings.items);
 	return r;
 }

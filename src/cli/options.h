@@ -45,5 +45,6 @@ int invocation_resolve_host_path(const struct invocation *invocation, const char
 /* Opens a file that hutch is to write, with that care. `flags` has O_TRUNC or O_APPEND. */
 int invocation_open_output(const struct invocation *invocation, const char *path, int flags,
                            struct error *err);
+void invocation_warn_of_credentials(const struct invocation *invocation);
 /* Keeps a descriptor that the caller closed from being reused as stdin, stdout or stderr. */
 void process_prepare(void);

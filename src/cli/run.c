@@ -5,14 +5,17 @@
  *
  * A limit, a failure or a repeated signal cuts the first two short.
  */
+#include <stdio.h>
 #include <unistd.h>
 
 #include "base/fd.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/run_out.h"
+#include "cli/run_publish.h"
 #include "cli/run_result.h"
 #include "cli/run_setting.h"
+#include "cli/run_setup.h"
 #include "cli/run_stdio.h"
 
 /* A signal that comes again this soon after one that the guest outlived ends the run. */
@@ -42,6 +45,9 @@ struct run {
 	struct timer deadline;
 	struct run_stdio stdio;
 	struct run_out out;
+	struct run_publish publish;
+	char id[24];
+	int learn_fd;
 	struct run_result result;
 };
 
@@ -152,6 +158,7 @@ static void on_channel_failed(void *owner, const struct error *err)
 
 	if (run->state == RUN_COPYING && err->code != -EPIPE)
 		log_line("%s", err->text);
+	run_publish_done(&run->publish);
 	channel_free(TAKE_PTR(run->channel));
 	if (run->state == RUN_RUNNING)
 		run->result.failure = *err;
@@ -166,7 +173,7 @@ static void on_connected(void *owner, int channel_fd)
 	AUTO_BUF struct buf fields = { 0 };
 	AUTO_STRV struct strv env = { 0 };
 
-	run_setting_build_env(&run->invocation, run->isolation, &env);
+	run_setting_build_env(&run->invocation, run->isolation, false, &env);
 	for (char **word = run->invocation.command; *word; word++)
 		field_add_text(&fields, FIELD_ARG, *word);
 	field_add_list(&fields, FIELD_ENV, &env);
@@ -177,6 +184,7 @@ static void on_connected(void *owner, int channel_fd)
 
 	run->state = RUN_RUNNING;
 	run->channel = channel_new(channel_fd, &channel_ops, run);
+	run_publish_start(&run->publish, run->channel);
 	if (buf_len(&fields) <= FRAME_REQUEST_MAX) {
 		run->command = stream_open(run->channel, FRAME_SPAWN, buf_span(&fields),
 		                           &run->stdio.guest_ends, &ops, run);
@@ -194,6 +202,7 @@ static void on_stopped(void *owner, const struct error *err)
 	bool by_itself = run->state < RUN_COPYING;
 
 	run->state = RUN_OVER;
+	run_publish_done(&run->publish);
 	channel_free(TAKE_PTR(run->channel));
 	if (err)
 		result->failure = *err;
@@ -249,20 +258,29 @@ static int start(struct run *run, struct error *err)
 	static const struct machine_events events = { on_connected, on_measured, on_stopped,
 		                                      on_removed };
 	const struct policy *policy = &run->invocation.policy;
-	const struct machine_spec spec = { "run", policy->limits, &events, run };
-	int r = run_setting_show_cwd(&run->invocation, &run->cwd_shown, err);
+	const struct machine_spec spec = { run->id, policy->limits, &events, run };
+	uint64_t timeout_ms = policy->limits.of[LIMIT_TIMEOUT], started_ms = clock_monotonic_ms();
+	int r = loop_init();
 
-	if (r < 0 || (r = isolation_open_for_run(policy, &run->isolation, err)) < 0 ||
-	    (r = run_out_init(&run->out, &run->invocation, err)) < 0)
-		return r;
-	if ((r = loop_init()) < 0 ||
-	    (r = watch_signals(&run->signals, handled_signals, on_signal)) < 0)
+	snprintf(run->id, sizeof(run->id), "run-%d", getpid());
+	if (r < 0)
 		return error_sys(err, r, "cannot start the event loop");
+	if ((r = run_setting_show_cwd(&run->invocation, &run->cwd_shown, err)) < 0 ||
+	    (r = isolation_open_for_run(policy, &run->isolation, err)) < 0 ||
+	    (r = run_out_init(&run->out, &run->invocation, err)) < 0 ||
+	    (r = run_publish_init(&run->publish, policy, err)) < 0 ||
+	    (policy->setup.command &&
+	     (r = run_setup(&run->invocation, run->isolation, run->id, &run->result, err)) < 0))
+		return r;
+	if ((r = watch_signals(&run->signals, handled_signals, on_signal)) < 0)
+		return error_sys(err, r, "cannot watch for signals");
 	r = machine_start(run->isolation, &spec, &run->machine, err);
 	if (r < 0)
 		return r;
-	if (policy->limits.of[LIMIT_TIMEOUT] != UNLIMITED)
-		timer_start(&run->deadline, policy->limits.of[LIMIT_TIMEOUT], on_deadline);
+	if (timeout_ms != UNLIMITED)
+		timer_start(&run->deadline,
+		            timeout_ms - MIN(clock_monotonic_ms() - started_ms, timeout_ms),
+		            on_deadline);
 	r = run_stdio_init(&run->stdio, err);
 	if (r < 0)
 		stop_machine(run);
@@ -298,6 +316,21 @@ static void deliver_output(struct run *run)
 	run->result.output_lost = run_stdio_finish(&run->stdio) < 0 || run->out.failed;
 }
 
+static void gather_network_results(struct run *run)
+{
+	struct egress *egress = run->isolation->egress;
+	struct error err;
+
+	egress_settle(egress);
+	if (run->result.ended_by == LIMIT_TIMEOUT)
+		egress_audit_limit(egress, run->id, LIMIT_TIMEOUT,
+		                   run->invocation.policy.limits.of[LIMIT_TIMEOUT]);
+	run->result.blocked = json_incref(egress_blocked(egress));
+	if (run->learn_fd >= 0 &&
+	    run_learned_write(run->learn_fd, egress_reached(egress), &err) < 0)
+		run->result.failure = err;
+}
+
 static int execute(struct run *run, int report_fd)
 {
 	struct run_result *result = &run->result;
@@ -320,6 +353,9 @@ static int execute(struct run *run, int report_fd)
 	bool confined = run->state == RUN_OVER && (result->has_status || result->exec_failed);
 	if (confined)
 		protections = run->isolation->protections;
+	run_publish_done(&run->publish);
+	if (run->isolation)
+		gather_network_results(run);
 	isolation_close(TAKE_PTR(run->isolation));
 	deliver_output(run);
 	run_out_done(&run->out);
@@ -332,19 +368,33 @@ static int execute(struct run *run, int report_fd)
 	return run_result_exit_code(result);
 }
 
+static int begin_learning(struct run *run, const char *path, struct error *err)
+{
+	struct policy *policy = &run->invocation.policy;
+
+	run->learn_fd = invocation_open_output(&run->invocation, path, O_TRUNC, err);
+	if (run->learn_fd < 0) {
+		error_prefix(err, "--learn");
+		return run->learn_fd;
+	}
+	policy->learns = true;
+	return network_allow(&policy->network, SPAN("public:*"), NULL, err);
+}
+
 int run_main(char **args)
 {
-	static const char *report_path;
+	static const char *report_path, *learn_path;
 	static const struct own_option options[] = {
 		{ "report", "FILE", "Write how the run ended, as JSON", &report_path },
+		{ "learn", "FILE", "Allow all public hosts, and write a policy of those used",
+		  &learn_path },
 		{ 0 },
 	};
 	static const struct syntax syntax = {
 		POLICY_FOR_RUN,
 		"hutch run [POLICY FLAGS] [--report FILE] -- CMD [ARG...]",
-		"Runs a command with no network, seeing only the system's programs, your "
-		"toolchains "
-		"and,\nread-only, the current folder.",
+		"By default the command has no network, and sees only the system's programs, your\n"
+		"toolchains and, read-only, the current folder.",
 		options,
 	};
 	struct run *run = &the_run;
@@ -360,10 +410,17 @@ int run_main(char **args)
 		r = report_fd;
 		error_prefix(&err, "--report");
 	}
+	run->learn_fd = -1;
+	if (r == 0 && learn_path)
+		r = begin_learning(run, learn_path, &err);
+	if (r == 0)
+		invocation_warn_of_credentials(&run->invocation);
 	if (r < 0)
 		log_line("%s", err.text);
 
 	int code = r < 0 ? EXIT_HUTCH_FAILED : r > 0 ? 0 : execute(run, report_fd);
+	json_decref(run->result.blocked);
+	fd_close(&run->learn_fd);
 	invocation_done(&run->invocation);
 	return code;
 }

@@ -11,6 +11,7 @@
 #include "policy/quantity.h"
 
 #define REPORT_FORMAT 1
+#define BLOCKED_SAID 10
 
 int run_result_exit_code(const struct run_result *result)
 {
@@ -38,6 +39,12 @@ static bool was_hit(const struct run_result *result, enum limit limit)
 
 void run_result_explain(const struct run_result *result, const struct limits *limits)
 {
+	size_t count = json_array_size(result->blocked);
+
+	for (size_t i = 0; i < MIN(count, BLOCKED_SAID); i++)
+		egress_explain(json_array_get(result->blocked, i), NULL);
+	if (count > BLOCKED_SAID)
+		log_line("more was blocked; --report or --audit lists it");
 	if (result->failure.code)
 		log_line("%s", result->failure.text);
 	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
@@ -68,7 +75,7 @@ int run_report_write(int fd, const struct run_result *result, const struct limit
 
 	/* clang-format off */
 	AUTO_JSON json_t *report = json_pack(
-		"{s:i, s:i, s:o?, s:s?, s:o, s:o?, s:s, s:o, s:o, s:I, s:o?, s:[]}",
+		"{s:i, s:i, s:o?, s:s?, s:o, s:o?, s:s, s:o, s:o, s:I, s:o?, s:o}",
 		"version", REPORT_FORMAT,
 		"exit_code", run_result_exit_code(result),
 		"signal", signalled ? json_integer(WTERMSIG(result->status)) : NULL,
@@ -80,7 +87,7 @@ int run_report_write(int fd, const struct run_result *result, const struct limit
 		"cpu_seconds", seconds(MAX(result->cpu_us, result->usage.cpu_ms * 1000)),
 		"peak_memory_bytes", (json_int_t)MAX(result->usage.peak_memory, result->largest_process),
 		"protections", protections ? protections_to_json(protections, limits) : NULL,
-		"blocked_connections");
+		"blocked_connections", json_incref(result->blocked) ?: json_array());
 	/* clang-format on */
 	json_add(&text, report);
 	buf_add_u8(&text, '\n');
@@ -90,4 +97,24 @@ int run_report_write(int fd, const struct run_result *result, const struct limit
 		return error_errno(err, "cannot write the report");
 	int r = fd_write_all(fd, buf_span(&text));
 	return r < 0 ? error_sys(err, r, "cannot write the report") : 0;
+}
+
+int run_learned_write(int fd, const struct strv *reached, struct error *err)
+{
+	AUTO_STRV struct strv sorted = { 0 };
+	AUTO_BUF struct buf text = { 0 };
+
+	for (size_t i = 0; i < reached->count; i++)
+		if (!strv_has(&sorted, reached->items[i]))
+			strv_add(&sorted, reached->items[i]);
+	strv_sort(&sorted);
+	buf_add(&text, SPAN("{\n  \"version\": 1,\n  \"allow\": ["));
+	for (size_t i = 0; i < sorted.count; i++) {
+		buf_format(&text, "%s\n    ", i ? "," : "");
+		json_add_quoted(&text, span_of(sorted.items[i]));
+	}
+	buf_add(&text, SPAN("\n  ]\n}\n"));
+
+	int r = fd_write_all(fd, buf_span(&text));
+	return r < 0 ? error_sys(err, r, "cannot write what --learn learned") : 0;
 }

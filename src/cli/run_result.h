@@ -12,6 +12,7 @@ struct run_result {
 	bool output_lost;
 	enum limit ended_by; /* the limit for which hutch ended the run, or LIMIT_COUNT */
 	struct usage usage;
+	json_t *blocked; /* may be NULL */
 	uint64_t started_unix_ms, wall_us, cpu_us, largest_process;
 };
 
@@ -22,3 +23,5 @@ void run_result_explain(const struct run_result *result, const struct limits *li
 /* `protections` is NULL if no sandbox could be set up. */
 int run_report_write(int fd, const struct run_result *result, const struct limits *limits,
                      const struct protections *protections, struct error *err);
+/* For --learn: the smallest policy that allows these destinations. */
+int run_learned_write(int fd, const struct strv *reached, struct error *err);

@@ -58,7 +58,7 @@ int run_setting_show_cwd(struct invocation *invocation, bool *shown, struct erro
 }
 
 void run_setting_build_env(const struct invocation *invocation, const struct isolation *isolation,
-                           struct strv *out)
+                           bool for_setup, struct strv *out)
 {
 	static const char *const passed[] = {
 		"PATH=",
@@ -88,5 +88,7 @@ void run_setting_build_env(const struct invocation *invocation, const struct iso
 				env_put(out, invocation->env.items[i]);
 		}
 	}
-	env_merge(out, &invocation->policy.env);
+	egress_add_env(isolation->egress, !for_setup, out);
+	if (!for_setup)
+		env_merge(out, &invocation->policy.env);
 }

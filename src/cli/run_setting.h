@@ -10,4 +10,4 @@
  */
 int run_setting_show_cwd(struct invocation *invocation, bool *shown, struct error *err);
 void run_setting_build_env(const struct invocation *invocation, const struct isolation *isolation,
-                           struct strv *out);
+                           bool for_setup, struct strv *out);

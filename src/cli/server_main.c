@@ -9,6 +9,7 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/loop.h"
+#include "base/path.h"
 #include "base/program.h"
 #include "cli/client_env.h"
 #include "cli/options.h"
@@ -103,11 +104,15 @@ static void say_what_differs(const struct server *server)
 
 static int announce(const struct server *server, struct error *err)
 {
+	const struct policy *policy = &server->invocation.policy;
 	int r = state_announce(&server->state, server->listener.authority, err);
 
 	if (r < 0)
 		return r;
-	log_line("sandboxes see this host's system folders, read-only, and have no network");
+	log_line("sandboxes see this host's system folders, read-only, and %s",
+	         !policy_has_network(policy) ? "have no network"
+	         : policy->allow_named       ? "can reach what --allow names"
+	                               : "can reach any public address; --allow narrows that");
 	log_line("listening on http://%s; point the SDKs here with: eval \"$(hutch env)\"",
 	         server->listener.authority);
 	return 0;
@@ -126,6 +131,10 @@ static int listen_on(struct server *server, const char *address, struct error *e
 			"the defaults are for one person on loopback; to listen on %s, give "
 			"--isolation and --allow",
 			address);
+	if (network_has_host_port(&policy->network, server->listener.port))
+		return error_set(err, -EINVAL,
+		                 "--host-port %u would let sandboxes reach this server's own API",
+		                 server->listener.port);
 	server->domain = client_domain(server->listener.authority);
 	server->front = (struct e2b_front){
 		.api_key = server->state.api_key,
@@ -148,6 +157,12 @@ static int start(struct server *server, const char *address, struct error *err)
 	getrlimit(RLIMIT_NOFILE, &server->open_files);
 	if ((r = loop_init()) < 0 || (r = watch_signals(&server->signals, signals, on_signal)) < 0)
 		return error_sys(err, r, "cannot start the event loop");
+	invocation_warn_of_credentials(invocation);
+	if (!invocation->policy.audit_path) {
+		AUTO_FREE char *path = path_resolve(invocation->state, "audit.jsonl");
+
+		server->invocation.policy.audit_path = path_make_real(path);
+	}
 	if (!address)
 		address = has_command ? "0" : DEFAULT_ADDRESS;
 	if ((r = state_open(&server->state, invocation->state, has_command, err)) < 0 ||

@@ -35,3 +35,17 @@ int landlock_fence_sockets(const struct view *view)
 			r = grant(fd, view->entries[i].path, LANDLOCK_FS_RESOLVE_UNIX);
 	return r < 0 ? r : SYS(landlock_restrict_self, fd, 0);
 }
+
+int landlock_only_read(const char *const *folders, size_t count)
+{
+	/* All the rights that the first version knew. */
+	struct landlock_ruleset_attr handled = { .handled_access_fs = LANDLOCK_FS_REFER - 1 };
+	AUTO_CLOSE int fd = SYS(landlock_create_ruleset, &handled, sizeof(handled), 0);
+
+	if (fd < 0)
+		return fd == -ENOSYS || fd == -EOPNOTSUPP || fd == -EPERM ? 0 : fd;
+	/* A folder that is missing is just not granted. */
+	for (size_t i = 0; i < count; i++)
+		grant(fd, folders[i], LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR);
+	return SYS(landlock_restrict_self, fd, 0);
+}

@@ -9,3 +9,5 @@ bool landlock_can_fence_sockets(void);
  * those that the view, already entered, lists one by one. Safe after clone().
  */
 int landlock_fence_sockets(const struct view *view);
+/* Where the kernel can: from now on, nothing can be written, nor read outside these folders. */
+int landlock_only_read(const char *const *folders, size_t count);

@@ -23,6 +23,7 @@
 struct site {
 	int root_fd;
 	dev_t own_device;
+	bool inherited;
 };
 
 struct option {
@@ -170,7 +171,9 @@ static int create(int parent_fd, const char *name, const struct view_entry *entr
 		AUTO_CLOSE int fd =
 			fd_open(parent_fd, name, O_WRONLY | O_CREAT | O_EXCL, entry->mode);
 
-		return fd < 0 ? fd : fd_write_all(fd, span_of(entry->source));
+		return fd < 0 ? fd
+		              : fd_write_all(fd, entry->contents.data ? entry->contents
+		                                                      : span_of(entry->source));
 	}
 	if (!S_ISDIR(entry->mode))
 		return sys_result(mknodat(parent_fd, name, S_IFREG | 0444, 0));
@@ -234,11 +237,19 @@ static int seal_proc(const struct site *site, int proc_fd)
 	return r < 0 && r != -ENOENT ? r : cover(proc_fd, "sys", proc_fd, "sys");
 }
 
+static int clone_alias(const struct site *site, const struct view_entry *entry)
+{
+	AUTO_CLOSE int fd = clone_tree(site->root_fd, entry->source + 1, AT_EMPTY_PATH);
+	int r = fd < 0 ? fd : set_attributes(fd, 0, MOUNT_ATTR_RDONLY, -1);
+
+	return r < 0 ? r : TAKE_FD(fd);
+}
+
 static int new_tree(const struct site *site, const struct view_entry *entry, int point_fd)
 {
 	switch (entry->kind) {
 	case VIEW_ALIAS:
-		return clone_tree(site->root_fd, entry->source + 1, AT_EMPTY_PATH);
+		return clone_alias(site, entry);
 	case VIEW_SCRATCH:
 		return clone_tree(point_fd, "", AT_EMPTY_PATH);
 	case VIEW_TMPFS:
@@ -263,8 +274,12 @@ static int place_in(const struct site *site, int parent_fd, const struct view_en
 {
 	const char *name = path_name(entry->path);
 
-	if (entry->kind == VIEW_FILE || entry->kind == VIEW_LINK)
-		return is_own(parent_fd, site) ? create(parent_fd, name, entry) : -EROFS;
+	if (entry->kind == VIEW_FILE || entry->kind == VIEW_LINK) {
+		int made = is_own(parent_fd, site) ? create(parent_fd, name, entry) : -EROFS;
+
+		/* An inherited root has the same ones, which its guest could not change. */
+		return made == -EEXIST && site->inherited ? 0 : made;
+	}
 
 	AUTO_CLOSE int point_fd = open_mount_point(site, parent_fd, name, entry);
 	if (point_fd < 0 || entry->kind == VIEW_FOLDER)
@@ -328,6 +343,8 @@ static int switch_root(const struct view *view, int root_fd)
 
 static int new_root(const struct view *view)
 {
+	if (view->inherited_fd)
+		return sys_result(fcntl(*view->inherited_fd, F_DUPFD_CLOEXEC, 0));
 	if (view->layer)
 		return new_overlay(view);
 	return view->lower ? clone_tree(AT_FDCWD, view->lower, 0)
@@ -349,7 +366,7 @@ int mounts_enter(const struct view *view, const int *trees, struct error *err)
 	if (r < 0 || fstat(root_fd, &st) < 0)
 		return error_sys(err, r < 0 ? r : last_errno(), "cannot attach the sandbox's root");
 
-	const struct site site = { root_fd, st.st_dev };
+	const struct site site = { root_fd, st.st_dev, view->inherited_fd != NULL };
 	for (size_t i = 0; i < view->count; i++) {
 		r = place(&site, &view->entries[i], trees[i], err);
 		if (r < 0)
@@ -357,4 +374,14 @@ int mounts_enter(const struct view *view, const int *trees, struct error *err)
 	}
 	r = switch_root(view, root_fd);
 	return r < 0 ? error_sys(err, r, "cannot switch to the sandbox's root") : 0;
+}
+
+int mounts_clone_root(void)
+{
+	struct mount_attr writable = { .attr_clr = MOUNT_ATTR_RDONLY };
+	AUTO_CLOSE int fd = clone_tree(AT_FDCWD, "/", 0);
+	int r = fd < 0 ? fd
+	               : SYS(mount_setattr, fd, "", AT_EMPTY_PATH, &writable, sizeof(writable));
+
+	return r < 0 ? r : TAKE_FD(fd);
 }

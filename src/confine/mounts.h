@@ -14,3 +14,5 @@ int mounts_clone_source(const struct view_entry *entry, int mapping_fd, struct e
  * entry that is a bind, its cloned source.
  */
 int mounts_enter(const struct view *view, const int *trees, struct error *err);
+/* A detached, writable mount of the root that was entered, without what is mounted on it. */
+int mounts_clone_root(void);

@@ -10,6 +10,7 @@
 #include "confine/spawn.h"
 
 #include <net/if.h>
+#include <poll.h>
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
@@ -31,8 +32,29 @@ struct setup {
 	int status_fd;
 	int *trees; /* one for each entry of the view */
 	bool in_cgroup;
+	struct handles handles;
 	struct error err;
 };
+
+/* Which handles come with it. */
+struct ready_report {
+	int code; /* 0, where an error has its code */
+	unsigned present;
+};
+
+#define HANDLE_SLOTS(handles)                                                                      \
+	{                                                                                          \
+		&(handles)->proc_fd, &(handles)->scratch_fd, &(handles)->dns_fd,                   \
+			&(handles)->tcp_fd, &(handles)->root_fd                                    \
+	}
+
+void handles_done(struct handles *handles)
+{
+	int *slots[] = HANDLE_SLOTS(handles);
+
+	ARRAY_EACH(slot, slots)
+		fd_close(*slot);
+}
 
 static bool is_parents_to_clone(const struct plan *plan, const struct view_entry *entry)
 {
@@ -65,6 +87,12 @@ static int make_network(struct setup *setup)
 	if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &loopback) < 0)
 		return last_errno();
 	return SYS(sethostname, HOSTNAME, strlen(HOSTNAME));
+}
+
+static int capture_network(struct setup *setup)
+{
+	return capture_set_up(&setup->plan->capture, &setup->handles.dns_fd, &setup->handles.tcp_fd,
+	                      &setup->err);
 }
 
 static int clone_sources(struct setup *setup)
@@ -127,6 +155,8 @@ static int enter_view(struct setup *setup)
 	int r = mounts_enter(setup->plan->view, setup->trees, &setup->err);
 
 	umask(mask);
+	if (r == 0 && setup->plan->hands_over_root)
+		r = setup->handles.root_fd = mounts_clone_root();
 	return r;
 }
 
@@ -176,21 +206,33 @@ static int drop_privileges(struct setup *setup)
 	return creds_drop(&setup->plan->creds);
 }
 
-static int report_ready(struct setup *setup)
+static int send_handles(struct setup *setup)
 {
-	static const char *const paths[] = { "/proc", "/dev/shm" };
-	AUTO_FDS struct fds handles = { 0 };
-	int fd;
+	int *slots[] = HANDLE_SLOTS(&setup->handles);
+	struct ready_report report = { 0 };
+	struct fds fds = { 0 };
 
-	/* After the last change of ids, which clears it. If the parent is gone, sending fails. */
-	if (setup->plan->dies_with_parent && prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) < 0)
-		return last_errno();
-	ARRAY_EACH(path, paths) {
-		if ((fd = fd_open(AT_FDCWD, *path, O_PATH | O_DIRECTORY, 0)) >= 0)
-			fds_push(&handles, fd);
+	setup->handles.proc_fd = fd_open(AT_FDCWD, "/proc", O_PATH | O_DIRECTORY, 0);
+	setup->handles.scratch_fd = fd_open(AT_FDCWD, "/dev/shm", O_PATH | O_DIRECTORY, 0);
+	for (size_t i = 0; i < ARRAY_LEN(slots); i++) {
+		if (*slots[i] >= 0) {
+			report.present |= 1U << i;
+			fds_push(&fds, *slots[i]);
+		}
 	}
-	ssize_t sent = socket_send(setup->status_fd, SPAN("\0\0\0\0"), &handles, 0);
+	ssize_t sent = socket_send(setup->status_fd,
+	                           (struct span){ (char *)&report, sizeof(report) }, &fds, 0);
 	return sent < 0 ? (int)sent : 0;
+}
+
+static int tie_to_parent(struct setup *setup)
+{
+	if (!setup->plan->dies_with_parent)
+		return 0;
+	if (prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) < 0)
+		return last_errno();
+	/* It may have gone already. */
+	return poll(&(struct pollfd){ .fd = setup->status_fd }, 1, 0) == 0 ? 0 : -EPIPE;
 }
 
 static int execute(struct setup *setup)
@@ -205,6 +247,7 @@ static const struct step {
 } child_steps[] = {
 	{ "start a session", reset_signals },
 	{ "set up the sandbox's loopback", make_network },
+	{ "capture the sandbox's network", capture_network },
 	{ "open the host's folders", clone_sources }, /* while we are still the caller */
 	{ "hear from the parent", await_parent },
 	{ "enter the cgroup", enter_cgroup },
@@ -212,11 +255,13 @@ static const struct step {
 	{ "take the sandbox's ids", take_ids }, /* files can be created only by a mapped id */
 	{ "build the root", enter_view },
 	{ "fence off the host's sockets", fence_sockets }, /* it forbids mounting */
+	{ "report to the parent", send_handles },
 	{ "seal descriptors", seal_descriptors },
 	{ "load the seccomp filter", load_filters }, /* while privileged: no no_new_privs needed */
+	{ "set resource limits", apply_rlimits },
 	{ "drop privileges", drop_privileges },
-	{ "report to the parent", report_ready },
-	{ "set resource limits", apply_rlimits }, /* after that, which passes descriptors */
+	{ "tie itself to the parent",
+	  tie_to_parent }, /* after the last change of ids, which undoes it */
 	{ "execute", execute },
 };
 
@@ -328,7 +373,9 @@ int spawn_confined(const struct plan *plan, struct child *out, struct error *err
 		return error_sys(err, r, "cannot start a sandbox");
 	memset(trees, -1, plan->view->count * sizeof(int));
 
-	struct setup setup = { .plan = plan, .status_fd = theirs, .trees = trees };
+	struct setup setup = {
+		.plan = plan, .status_fd = theirs, .trees = trees, .handles = HANDLES_NONE
+	};
 	pid_t pid = clone_child(&setup, &pidfd);
 	if (pid == 0) {
 		close(ours);
@@ -357,6 +404,17 @@ int spawn_confined(const struct plan *plan, struct child *out, struct error *err
 	return 0;
 }
 
+static void take_handles(const struct error *message, struct fds *fds, struct handles *handles)
+{
+	int *slots[] = HANDLE_SLOTS(handles);
+	struct ready_report report;
+
+	memcpy(&report, message, sizeof(report));
+	for (size_t i = 0; i < ARRAY_LEN(slots); i++)
+		if (report.present & 1U << i)
+			*slots[i] = fds_shift(fds);
+}
+
 int spawn_read_status(int status_fd, struct handles *handles, struct error *err)
 {
 	for (;;) {
@@ -379,9 +437,7 @@ int spawn_read_status(int status_fd, struct handles *handles, struct error *err)
 			suggest_cure(err);
 			return report.code == -EAGAIN ? -EBUSY : report.code;
 		}
-		if (handles && handles->proc_fd < 0) {
-			handles->proc_fd = fds_shift(&fds);
-			handles->scratch_fd = fds_shift(&fds);
-		}
+		if (handles && handles->proc_fd < 0)
+			take_handles(&report, &fds, handles);
 	}
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/socket.h"
+#include "confine/capture.h"
 #include "confine/cgroup.h"
 #include "confine/creds.h"
 #include "confine/filter.h"
@@ -21,6 +22,8 @@ struct plan {
 	const struct ids *ids;
 	unsigned guest_id;
 	const struct view *view;
+	bool hands_over_root; /* so that another sandbox can have it afterwards */
+	struct capture capture;
 	const struct cgroup_door *cgroup;
 	struct rlimits rlimits;
 	bool fence_sockets;
@@ -39,10 +42,16 @@ struct child {
 	int status_fd; /* for spawn_read_status() */
 };
 
-/* What the host needs to look into a sandbox from outside. Either may be -1. */
+/* What the host needs of a sandbox, from outside. Those that it does not have are -1. */
 struct handles {
 	int proc_fd, scratch_fd;
+	int dns_fd, tcp_fd; /* the capture's sockets */
+	int root_fd;        /* a detached, writable mount of its root */
 };
+
+#define HANDLES_NONE ((struct handles){ -1, -1, -1, -1, -1 })
+
+void handles_done(struct handles *handles);
 
 /* Returns once the child is on its way. The caller reaps it. */
 int spawn_confined(const struct plan *plan, struct child *out, struct error *err);

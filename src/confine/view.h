@@ -4,13 +4,15 @@
 #include <sys/stat.h>
 
 #include "base/error.h"
+#include "base/span.h"
 
 enum view_kind {
 	VIEW_FOLDER,
-	VIEW_FILE,    /* `source` is its contents */
+	VIEW_FILE,    /* `source` is its text, or else `contents` its bytes */
 	VIEW_LINK,    /* `source` is its target */
 	VIEW_BIND,    /* `source` is a path outside, shown with all that is mounted beneath it */
-	VIEW_ALIAS,   /* `source` is a folder of this view, without what is mounted beneath it */
+	VIEW_ALIAS,   /* `source` is a path of this view, read-only and without what is mounted
+	                 beneath it */
 	VIEW_SCRATCH, /* a folder that stays writable when the root is made read-only */
 	VIEW_TMPFS,   /* a writable file system of its own, of `bytes` */
 	VIEW_PROC,
@@ -30,7 +32,8 @@ struct view_entry {
 	enum view_kind kind;
 	unsigned flags;
 	char *path, *source;
-	mode_t mode; /* for a bind, the type of its source */
+	struct span contents; /* borrowed */
+	mode_t mode;          /* for a bind, the type of its source */
 	uint64_t bytes;
 	/* What the source was when it was checked. Anything else found there later is refused. */
 	dev_t device;
@@ -46,6 +49,8 @@ struct view {
 	 */
 	uint64_t root_bytes;
 	char *lower, *layer;
+	/* Or else it is the root that an earlier sandbox handed over. Borrowed. */
+	const int *inherited_fd;
 };
 
 void view_done(struct view *view);

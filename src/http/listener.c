@@ -73,6 +73,7 @@ static void describe(struct listener *out, const union address *address)
 	snprintf(out->authority, sizeof(out->authority), v4 ? "%s:%u" : "[%s]:%u", ip,
 	         ntohs(address->v4.sin_port));
 	out->on_loopback = is_loopback(address);
+	out->port = ntohs(address->v4.sin_port);
 }
 
 int listener_open(struct listener *out, const char *text, struct error *err)

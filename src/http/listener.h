@@ -7,6 +7,7 @@
 struct listener {
 	int fd;
 	bool on_loopback;
+	uint16_t port;
 	char authority[64]; /* HOST:PORT, for a client on this machine */
 };
 

@@ -14,8 +14,14 @@ static int on_url(llhttp_t *llhttp, const char *at, size_t len)
 {
 	struct http_request *request = &parser_of(llhttp)->request;
 
-	request->query = (struct span){ at, len };
+	request->target = request->query = (struct span){ at, len };
 	span_take_item(&request->query, '?', &request->path);
+	return 0;
+}
+
+static int on_status(llhttp_t *llhttp, const char *at, size_t len)
+{
+	parser_of(llhttp)->request.reason = (struct span){ at, len };
 	return 0;
 }
 
@@ -44,15 +50,35 @@ static int on_header_value(llhttp_t *llhttp, const char *at, size_t len)
 	return 0;
 }
 
+static enum http_framing find_framing(const struct http_parser *parser)
+{
+	const llhttp_t *llhttp = &parser->llhttp;
+	int status = llhttp->status_code;
+	bool is_reply = parser->role == HTTP_READING_REPLIES;
+
+	if (is_reply && (parser->answers_head || status < 200 || status == 204 || status == 304))
+		return HTTP_NO_BODY;
+	if (llhttp->flags & F_CHUNKED)
+		return HTTP_CHUNKED;
+	if (llhttp->flags & F_CONTENT_LENGTH)
+		return llhttp->content_length > 0 ? HTTP_BY_LENGTH : HTTP_NO_BODY;
+	return is_reply ? HTTP_UNTIL_CLOSE : HTTP_NO_BODY;
+}
+
 static int on_head_end(llhttp_t *llhttp)
 {
 	struct http_parser *parser = parser_of(llhttp);
 
 	parser->in_body = true;
 	parser->request.keep_alive = llhttp_should_keep_alive(llhttp);
-	/* Nothing is ever upgraded, so a request that offers it is an ordinary one. */
+	parser->request.status = llhttp->status_code;
+	parser->request.is_old = llhttp->http_minor == 0;
+	parser->request.length = llhttp->content_length;
+	parser->request.framing = find_framing(parser);
+	/* Whether to switch protocols is the caller's decision. Until then, a message is ordinary.
+	 */
 	llhttp->upgrade = 0;
-	return 0;
+	return parser->role == HTTP_READING_REPLIES && parser->request.framing == HTTP_NO_BODY;
 }
 
 static int on_body(llhttp_t *llhttp, const char *at, size_t len)
@@ -69,8 +95,14 @@ static int on_message_end(llhttp_t *llhttp)
 
 void http_parser_init(struct http_parser *parser)
 {
+	http_parser_init_for(parser, HTTP_SERVING);
+}
+
+void http_parser_init_for(struct http_parser *parser, enum http_role role)
+{
 	static const llhttp_settings_t settings = {
 		.on_url = on_url,
+		.on_status = on_status,
 		.on_header_field = on_header_name,
 		.on_header_value = on_header_value,
 		.on_headers_complete = on_head_end,
@@ -78,8 +110,9 @@ void http_parser_init(struct http_parser *parser)
 		.on_message_complete = on_message_end,
 	};
 
-	*parser = (struct http_parser){ 0 };
-	llhttp_init(&parser->llhttp, HTTP_REQUEST, &settings);
+	*parser = (struct http_parser){ .role = role };
+	llhttp_init(&parser->llhttp, role == HTTP_READING_REPLIES ? HTTP_RESPONSE : HTTP_REQUEST,
+	            &settings);
 }
 
 void http_parser_done(struct http_parser *parser)
@@ -126,12 +159,15 @@ static const char *check_head(const struct http_parser *parser)
 {
 	const struct http_request *request = &parser->request;
 	struct span encoding = http_header(request, "Transfer-Encoding");
+	bool is_request = parser->role != HTTP_READING_REPLIES;
+	size_t hosts = count_headers(request, "Host");
 
-	if (!parser->in_body || parser->llhttp.http_major != 1 || parser->llhttp.http_minor != 1)
+	if (!parser->in_body || parser->llhttp.http_major != 1 ||
+	    (request->is_old && (parser->role == HTTP_SERVING || encoding.data)))
 		return "a version other than HTTP/1.1";
-	if (!span_is(span_head(request->path, 1), "/"))
+	if (is_request && !span_is(span_head(request->path, 1), "/"))
 		return "a target that is not a path";
-	if (count_headers(request, "Host") != 1)
+	if (is_request && (hosts > 1 || (hosts == 0 && !request->is_old)))
 		return "no Host header, or two";
 	if (count_headers(request, "Content-Length") + count_headers(request, "Transfer-Encoding") >
 	    1)
@@ -153,8 +189,11 @@ int http_parse_head(struct http_parser *parser, struct span *in, struct error *e
 		               ? -EAGAIN
 		               : error_set(err, -E2BIG, "the request's head is larger than 32K");
 	if (!problem) {
+		bool answers_head = parser->answers_head;
+
 		http_parser_done(parser);
-		http_parser_init(parser);
+		http_parser_init_for(parser, parser->role);
+		parser->answers_head = answers_head;
 		span_take(&rest, len, &head);
 		buf_add(&parser->head, head);
 		llhttp_errno_t result =
@@ -165,7 +204,9 @@ int http_parse_head(struct http_parser *parser, struct span *in, struct error *e
 		                  : llhttp_get_error_reason(&parser->llhttp);
 	}
 	if (problem)
-		return error_set(err, -EBADMSG, "malformed HTTP request: %s", problem);
+		return error_set(err, -EBADMSG, "malformed HTTP %s: %s",
+		                 parser->role == HTTP_READING_REPLIES ? "response" : "request",
+		                 problem);
 	parser->request.method = llhttp_method_name((llhttp_method_t)parser->llhttp.method);
 	*in = rest;
 	return 0;

@@ -1,4 +1,4 @@
-/* Parses HTTP/1.1 requests, strictly: whatever two programs could read in two ways is refused. */
+/* Parses HTTP/1.1 messages, strictly: whatever two programs could read in two ways is refused. */
 #pragma once
 
 #include <llhttp.h>
@@ -13,10 +13,28 @@ struct http_header {
 	struct span name, value;
 };
 
-/* All of it borrows from the parser, until the next request begins. */
+enum http_role {
+	HTTP_SERVING,         /* requests, in HTTP/1.1 */
+	HTTP_PROXYING,        /* requests, in HTTP/1.0 too */
+	HTTP_READING_REPLIES, /* responses */
+};
+
+enum http_framing {
+	HTTP_NO_BODY,
+	HTTP_BY_LENGTH,
+	HTTP_CHUNKED,
+	HTTP_UNTIL_CLOSE,
+};
+
+/* The head of a request or a response. It borrows from the parser, until the next one begins. */
 struct http_request {
 	const char *method;
-	struct span path, query; /* as sent, still escaped */
+	struct span target, path, query; /* as sent, still escaped */
+	int status;
+	struct span reason;
+	bool is_old; /* HTTP/1.0 */
+	enum http_framing framing;
+	uint64_t length;
 	struct http_header headers[HTTP_HEADERS_MAX];
 	size_t header_count;
 	bool keep_alive;
@@ -29,9 +47,12 @@ struct http_parser {
 	struct buf *body;
 	size_t framing; /* bytes since the last of the body */
 	bool in_body, complete;
+	enum http_role role;
+	bool answers_head; /* the next response is to a HEAD request */
 };
 
 void http_parser_init(struct http_parser *parser);
+void http_parser_init_for(struct http_parser *parser, enum http_role role);
 void http_parser_done(struct http_parser *parser);
 
 /* Consumes a whole head or nothing: -EAGAIN, -E2BIG, or -EBADMSG. */

@@ -2,16 +2,45 @@
 #include "isolation/isolation.h"
 
 #include "isolation/process/process.h"
+#include "policy/quantity.h"
+#include "policy/trifecta.h"
+
+static int refuse_soft_limits(const struct policy *policy, struct isolation **isolation,
+                              struct error *err)
+{
+	for (enum limit limit = 0; policy->strict && limit < LIMIT_COUNT; limit++) {
+		const struct enforcement kept = (*isolation)->protections.limits[limit];
+
+		if (kept.hard || policy->limits.of[limit] == UNLIMITED)
+			continue;
+		isolation_close(TAKE_PTR(*isolation));
+		return error_set(err, -ENOTSUP,
+		                 "--strict accepts only hard limits, and here the %s limit is soft "
+		                 "(%s); %slift it with --%s none",
+		                 limit_name(limit), kept.means,
+		                 limit == LIMIT_DISK ? "" : "run hutch in a delegated cgroup, or ",
+		                 limit_name(limit));
+	}
+	return 0;
+}
 
 int isolation_open_for_run(const struct policy *policy, struct isolation **out, struct error *err)
 {
-	return process_open_direct(policy, out, err);
+	int r = trifecta_enforce(policy, err);
+
+	if (r == 0)
+		r = process_open_direct(policy, out, err);
+	return r < 0 ? r : refuse_soft_limits(policy, out, err);
 }
 
 int isolation_open_for_server(const struct policy *policy, int state_fd, const char *folder,
                               struct isolation **out, struct error *err)
 {
-	return process_open_kept(policy, state_fd, folder, out, err);
+	int r = trifecta_enforce(policy, err);
+
+	if (r == 0)
+		r = process_open_kept(policy, state_fd, folder, out, err);
+	return r < 0 ? r : refuse_soft_limits(policy, out, err);
 }
 
 enum limit usage_new_hit(const struct usage *before, const struct usage *after)

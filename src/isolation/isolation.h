@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "isolation/egress/egress.h"
 #include "policy/policy.h"
 
 struct machine;
@@ -22,6 +23,7 @@ struct protections {
 	const char *ids; /* "reserved", "subordinate" or "single" */
 	bool multiuser;  /* root and setuid programs are real */
 	bool sockets_fenced;
+	bool has_network; /* through the gateway */
 	struct enforcement limits[LIMIT_COUNT];
 };
 
@@ -49,11 +51,14 @@ struct machine_spec {
 	struct limits limits;
 	const struct machine_events *events;
 	void *owner;
+	json_t *client_rules; /* may be NULL */
+	bool is_setup;        /* a run's first phase, whose files the next machine inherits */
 };
 
 struct isolation {
 	const struct isolation_ops *ops;
 	struct protections protections;
+	struct egress *egress;
 	struct strv env;         /* what a command there starts with, unless told otherwise */
 	struct strv python_argv; /* starts a kernel; empty if the template has no Python */
 };
@@ -67,6 +72,7 @@ struct isolation_ops {
 	void (*fork_kernel)(struct machine *machine, int kernel_fd);
 	/* Every machine must have been removed. */
 	void (*close)(struct isolation *isolation);
+	void (*set_rules)(struct machine *machine, json_t *client_rules);
 };
 
 struct machine {
@@ -102,6 +108,12 @@ static inline void machine_stop(struct machine *machine)
 static inline void machine_measure(struct machine *machine, bool closely)
 {
 	machine->isolation->ops->measure(machine, closely);
+}
+
+/* Replaces the rules that the machine was started with. */
+static inline void machine_set_rules(struct machine *machine, json_t *client_rules)
+{
+	machine->isolation->ops->set_rules(machine, client_rules);
 }
 
 static inline void isolation_close(struct isolation *isolation)

@@ -25,6 +25,7 @@ json_t *protections_to_json(const struct protections *protections, const struct 
 	return json_pack("{s:s, s:s, s:[s,s,s,s,s,s,s], s:b, s:b, s:s, s:s, s:b, s:o}", "isolation",
 	                 protections->level, "kernel", "shared", "namespaces", "user", "mount",
 	                 "pid", "net", "ipc", "uts", "cgroup", "seccomp", true, "no_new_privs",
-	                 !protections->multiuser, "ids", protections->ids, "network", "none",
-	                 "sockets_fenced", protections->sockets_fenced, "limits", by_name);
+	                 !protections->multiuser, "ids", protections->ids, "network",
+	                 protections->has_network ? "gateway" : "none", "sockets_fenced",
+	                 protections->sockets_fenced, "limits", by_name);
 }

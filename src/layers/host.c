@@ -45,6 +45,7 @@ static const struct fixture {
 } fixtures[] = {
 	{ VIEW_FILE, "/etc/hosts", "127.0.0.1\tlocalhost hutch\n::1\tlocalhost\n" },
 	{ VIEW_FILE, "/etc/hostname", "hutch\n" },
+	{ VIEW_FILE, "/etc/resolv.conf", "nameserver 127.0.0.1\n" },
 	{ VIEW_FILE, "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n" },
 	/* The system's folders are read-only, so pip installs under the home folder. */
 	{ VIEW_FILE, "/etc/pip.conf", "[global]\nbreak-system-packages = true\n" },

@@ -14,7 +14,15 @@ static int set_scalar(struct policy *policy, const struct policy_field *field, j
 
 	if (json_is_string(value))
 		return policy_set(policy, field, json_string_value(value), err);
-	if (!json_is_number(value) || field->shape != FIELD_SINGLE)
+	if (json_is_object(value) && field->set_object && field->users & policy->context->user)
+		return field->set_object(policy, field->variant, value, err);
+	if (field->shape == FIELD_SWITCH)
+		return json_is_boolean(value)
+		               ? policy_set(policy, field, json_is_true(value) ? "true" : "false",
+		                            err)
+		               : error_set(err, -EINVAL, "must be true or false");
+	if (!json_is_number(value) ||
+	    (field->shape != FIELD_SINGLE && !strstr(field->value_name, "PORT")))
 		return error_set(err, -EINVAL, "must be %s of the form \"%s\"",
 		                 field->shape == FIELD_LIST ? "a list of strings" : "a string",
 		                 field->value_name);

@@ -2,10 +2,6 @@
 
 #include "base/alloc.h"
 #include "base/path.h"
-#include "base/text.h"
-#include "policy/quantity.h"
-
-#define FOR_BOTH (POLICY_FOR_RUN | POLICY_FOR_SERVE)
 
 void policy_init(struct policy *policy, const struct policy_context *context)
 {
@@ -46,10 +42,17 @@ void policy_done(struct policy *policy)
 	free(policy->mounts);
 	free(policy->outputs);
 	strv_done(&policy->env);
+	network_done(&policy->network);
+	secrets_done(&policy->secrets);
+	free(policy->audit_path);
+	free(policy->setup.command);
+	network_done(&policy->setup.network);
+	strv_done(&policy->setup.files);
+	strv_done(&policy->setup.real_files);
 	*policy = (struct policy){ 0 };
 }
 
-static char *resolve(const struct policy *policy, struct span path)
+char *policy_resolve_path(const struct policy *policy, struct span path)
 {
 	bool at_home = span_take_prefix(&path, "~/") || span_is(path, "~");
 	AUTO_FREE char *text = span_dup(at_home && span_is(path, "~") ? SPAN(".") : path);
@@ -57,7 +60,7 @@ static char *resolve(const struct policy *policy, struct span path)
 	return path_resolve(at_home ? policy->context->home : policy->context->cwd, text);
 }
 
-static int check_guest_path(const char *path, struct error *err)
+int policy_check_guest_path(const char *path, struct error *err)
 {
 	static const char *const reserved[] = { "/proc", "/dev", GUEST_PROGRAMS };
 
@@ -77,7 +80,7 @@ static int check_guest_path(const char *path, struct error *err)
 int policy_add_mount(struct policy *policy, const char *source, const char *dest, bool writable,
                      struct error *err)
 {
-	int r = check_guest_path(dest, err);
+	int r = policy_check_guest_path(dest, err);
 	if (r < 0)
 		return r;
 
@@ -116,147 +119,54 @@ bool policy_writes_to_host(const struct policy *policy)
 	return false;
 }
 
-static int set_mount(struct policy *policy, int writable, const char *value, struct error *err)
+static int finish_secrets(struct policy *policy, struct error *err)
 {
-	struct span dest = span_of(value), source = dest;
-	bool moved = span_take_until(&dest, ':', &source);
+	struct secrets *secrets = &policy->secrets;
+	int r = 0;
 
-	if (source.len == 0 || dest.len == 0)
-		return error_set(err, -EINVAL, "'%s' is not PATH or PATH:DEST", value);
-	if (moved && dest.data[0] != '/' && dest.data[0] != '~')
-		return error_set(err, -EINVAL, "the destination in '%s' must start with /", value);
-
-	AUTO_FREE char *from = resolve(policy, source);
-	AUTO_FREE char *to = resolve(policy, dest);
-	return policy_add_mount(policy, from, to, writable, err);
-}
-
-static int set_output(struct policy *policy, int variant, const char *value, struct error *err)
-{
-	struct span host_dir = span_of(value), path;
-
-	if (!span_take_until(&host_dir, ':', &path) || path.len == 0 || host_dir.len == 0)
-		return error_set(err, -EINVAL, "'%s' is not PATH:HOSTDIR, such as /out:results",
-		                 value);
-	if (policy->output_count == POLICY_MOUNTS_MAX)
-		return error_set(err, -E2BIG, "more than %d folders", POLICY_MOUNTS_MAX);
-
-	AUTO_FREE char *inside = resolve(policy, path);
-	int r = check_guest_path(inside, err);
-	if (r < 0)
-		return r;
-	APPEND(policy->outputs, policy->output_count) =
-		(struct policy_output){ TAKE_PTR(inside), resolve(policy, host_dir) };
-	return 0;
-}
-
-static int set_env(struct policy *policy, int variant, const char *value, struct error *err)
-{
-	size_t name_len = strcspn(value, "=");
-
-	if (name_len == 0)
-		return error_set(err, -EINVAL, "a variable needs a name: NAME or NAME=VALUE");
-	if (value[name_len] == '=') {
-		env_put(&policy->env, value);
-		return 0;
+	if (secrets_find(secrets, AWS_SECRET_KEY)) {
+		secrets_add_companion(secrets, AWS_KEY_ID, AWS_SECRET_KEY);
+		if (env_get(policy->context->env, AWS_SESSION_TOKEN) ||
+		    secrets_find(secrets, AWS_SESSION_TOKEN))
+			secrets_add_companion(secrets, AWS_SESSION_TOKEN, AWS_SECRET_KEY);
 	}
-	const char *inherited = env_get(policy->context->env, value);
-	if (!inherited)
-		return error_set(err, -ENOENT, "%s is not set here; export it, or write %s=VALUE",
-		                 value, value);
-	env_set(&policy->env, value, inherited);
-	return 0;
-}
+	for (size_t i = 0; r == 0 && i < secrets->count; i++) {
+		const struct secret *secret = &secrets->items[i];
+		AUTO_FREE char *origin = xformat("secret %s", secret->name);
 
-static int set_limit(struct policy *policy, int limit, const char *value, struct error *err)
-{
-	return limit_parse((enum limit)limit, span_of(value), &policy->limits.of[limit], err);
-}
-
-static int set_isolation(struct policy *policy, int variant, const char *value, struct error *err)
-{
-	if (strcmp(value, "process") != 0)
-		return error_set(err, -ENOTSUP, "this version has no level '%s', only 'process'",
-		                 value);
-	policy->isolation_named = true;
-	return 0;
-}
-
-static int set_template(struct policy *policy, int variant, const char *value, struct error *err)
-{
-	if (strcmp(value, "host") != 0)
-		return error_set(err, -ENOENT, "this version has no template '%s', only 'host'",
-		                 value);
-	policy->template_named = true;
-	return 0;
-}
-
-static int set_allow(struct policy *policy, int variant, const char *value, struct error *err)
-{
-	if (strcmp(value, "none") != 0)
-		return error_set(err, -ENOTSUP,
-		                 "this version cannot let connections out, so '%s' cannot be "
-		                 "allowed; only 'none' is accepted",
-		                 value);
-	policy->allow_named = true;
-	return 0;
-}
-
-const struct policy_field policy_fields[] = {
-	{ "isolation", "LEVEL", "The kind of wall: process", FIELD_SINGLE, FOR_BOTH, set_isolation,
-	  0 },
-	{ "template", "NAME", "The root file system: host", FIELD_SINGLE, FOR_BOTH, set_template,
-	  0 },
-	{ "ro", "PATH[:DEST]", "Show a host path, read-only", FIELD_LIST, FOR_BOTH, set_mount,
-	  false },
-	{ "rw", "PATH[:DEST]", "Show a host path, writable", FIELD_LIST, FOR_BOTH, set_mount,
-	  true },
-	{ "out", "PATH:HOSTDIR", "At exit, copy the regular files in PATH to HOSTDIR", FIELD_LIST,
-	  POLICY_FOR_RUN, set_output, 0 },
-	{ "env", "NAME[=VALUE]", "Pass a variable", FIELD_LIST, FOR_BOTH, set_env, 0 },
-	{ "memory", "SIZE", "Limit memory, such as 2G; none lifts a limit", FIELD_SINGLE, FOR_BOTH,
-	  set_limit, LIMIT_MEMORY },
-	{ "cpus", "CORES", "Limit processor time, such as 1.5", FIELD_SINGLE, FOR_BOTH, set_limit,
-	  LIMIT_CPUS },
-	{ "pids", "COUNT", "Limit processes and threads", FIELD_SINGLE, FOR_BOTH, set_limit,
-	  LIMIT_PIDS },
-	{ "disk", "SIZE", "Limit what is written, apart from --rw paths", FIELD_SINGLE, FOR_BOTH,
-	  set_limit, LIMIT_DISK },
-	{ "timeout", "TIME", "Limit wall time, such as 30s", FIELD_SINGLE, FOR_BOTH, set_limit,
-	  LIMIT_TIMEOUT },
-	{ "allow", "HOST", "Where connections may go: none", FIELD_LIST, FOR_BOTH, set_allow, 0 },
-	{ 0 },
-};
-
-const struct policy_field *policy_find_field(struct span name)
-{
-	for (const struct policy_field *field = policy_fields; field->name; field++)
-		if (span_is(name, field->name))
-			return field;
-	return NULL;
-}
-
-const struct policy_field *policy_guess_field(struct span name)
-{
-	const struct policy_field *best = NULL;
-	size_t best_distance = name.len > 4 ? 3 : 2;
-
-	for (const struct policy_field *field = policy_fields; field->name; field++) {
-		size_t distance = text_distance(name, span_of(field->name));
-
-		if (distance < best_distance) {
-			best = field;
-			best_distance = distance;
-		}
+		if (!secret->declared)
+			return error_set(err, -EINVAL,
+			                 "%s has a source but no host; add --secret %s=HOST",
+			                 secret->name, secret->name);
+		if (env_get(&policy->env, secret->name))
+			return error_set(
+				err, -EINVAL,
+				"%s is a secret, so --env would give it away; drop the --env",
+				secret->name);
+		for (size_t j = 0; r == 0 && j < secret->host_count; j++)
+			r = network_allow(&policy->network,
+			                  span_of(host_pattern_format(&secret->hosts[j]).text),
+			                  origin, err);
 	}
-	return best;
+	return r;
 }
 
-int policy_set(struct policy *policy, const struct policy_field *field, const char *value,
-               struct error *err)
+int policy_finish(struct policy *policy, struct error *err)
 {
-	if (!(field->users & policy->context->user))
-		return error_set(err, -EINVAL, "applies to `hutch %s` only",
-		                 field->users == POLICY_FOR_RUN ? "run" : "serve");
-	return field->set(policy, field->variant, value, err);
+	struct setup_phase *setup = &policy->setup;
+	int r = 0;
+
+	if (!setup->command && (setup->network.rule_count > 0 || setup->files.count > 0))
+		return error_set(err, -EINVAL, "--setup-allow and --setup-file need --setup CMD");
+	for (size_t i = 0; setup->command && i < policy->network.mapping_count; i++)
+		APPEND(setup->network.mappings, setup->network.mapping_count) =
+			policy->network.mappings[i];
+	if (policy->context->user == POLICY_FOR_SERVE && !policy->allow_named)
+		r = network_allow(&policy->network, SPAN("public:*"), NULL, err);
+	return r < 0 ? r : finish_secrets(policy, err);
+}
+
+bool policy_has_network(const struct policy *policy)
+{
+	return !network_is_closed(&policy->network) || policy->secrets.count > 0;
 }

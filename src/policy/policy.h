@@ -6,7 +6,8 @@
 
 #include "base/error.h"
 #include "base/limits.h"
-#include "base/strv.h"
+#include "policy/network.h"
+#include "policy/secret.h"
 
 #define POLICY_MOUNTS_MAX 256
 /* Where hutch's own programs are inside a sandbox. */
@@ -37,6 +38,18 @@ struct policy_output {
 	char *path, *host_dir;
 };
 
+struct published_port {
+	uint16_t host_port, port;
+};
+
+/* A first phase, with a network of its own and none of the data. */
+struct setup_phase {
+	char *command; /* NULL if there is none */
+	struct network network;
+	struct strv files;
+	struct strv real_files; /* the same with links resolved, once the caller has */
+};
+
 struct policy {
 	const struct policy_context *context;
 	bool isolation_named, template_named, allow_named;
@@ -46,11 +59,20 @@ struct policy {
 	size_t output_count;
 	struct strv env; /* NAME=VALUE */
 	struct limits limits;
+	struct network network;
+	struct secrets secrets;
+	struct published_port published[HOST_PORTS_MAX];
+	size_t published_count;
+	char *audit_path; /* may be NULL */
+	struct setup_phase setup;
+	bool strict;
+	bool learns; /* the destinations that are used are to be reported */
 };
 
 enum policy_field_shape {
 	FIELD_SINGLE, /* a later value replaces an earlier one */
 	FIELD_LIST,   /* values add up */
+	FIELD_SWITCH, /* as a flag, it takes no value */
 };
 
 struct policy_field {
@@ -60,6 +82,8 @@ struct policy_field {
 	unsigned users; /* enum policy_user bits */
 	int (*set)(struct policy *policy, int variant, const char *value, struct error *err);
 	int variant;
+	/* Optional: for an item that a policy file gives as an object. */
+	int (*set_object)(struct policy *policy, int variant, json_t *object, struct error *err);
 };
 
 /* Ended by an entry with no name. */
@@ -76,6 +100,13 @@ int policy_set(struct policy *policy, const struct policy_field *field, const ch
                struct error *err);
 /* Applies the text of a policy file. */
 int policy_apply_json(struct policy *policy, struct span text, struct error *err);
+/* Once every field is set: checks them against each other, and adds what they imply. */
+int policy_finish(struct policy *policy, struct error *err);
+
+/* Makes a path absolute and clean, from the current folder or "~". On the heap. */
+char *policy_resolve_path(const struct policy *policy, struct span path);
+/* Refuses a path that the sandbox needs for itself. */
+int policy_check_guest_path(const char *path, struct error *err);
 
 /* Adds a mount, in place of any other at its destination. Both paths are absolute and clean. */
 int policy_add_mount(struct policy *policy, const char *source, const char *dest, bool writable,
@@ -83,3 +114,5 @@ int policy_add_mount(struct policy *policy, const char *source, const char *dest
 /* The innermost mount that holds a path of the sandbox, or NULL. */
 const struct policy_mount *policy_mount_at(const struct policy *policy, const char *path);
 bool policy_writes_to_host(const struct policy *policy);
+/* Can any connection leave? */
+bool policy_has_network(const struct policy *policy);

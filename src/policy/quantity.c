@@ -130,3 +130,11 @@ struct quantity_text limit_format(enum limit limit, uint64_t value)
 		snprintf(out.text, sizeof(out.text), "%.7g", (double)value / (double)unit->scale);
 	return out;
 }
+
+int size_parse(struct span text, uint64_t *out, struct error *err)
+{
+	if (!parse_amount(size_units, span_trim(text), out) || *out > INT64_MAX)
+		return error_set(err, -EINVAL, "'%.*s' is not a size such as 100K or 5M",
+		                 SPAN_SHOWN(text));
+	return 0;
+}

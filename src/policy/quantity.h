@@ -14,3 +14,5 @@ const char *limit_name(enum limit limit);
 int limit_parse(enum limit limit, struct span text, uint64_t *out, struct error *err);
 /* In a form that limit_parse() accepts. */
 struct quantity_text limit_format(enum limit limit, uint64_t value);
+/* Any number of bytes, such as 100K. */
+int size_parse(struct span text, uint64_t *out, struct error *err);

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "sandbox/internal.h"
 #include "sandbox/store.h"
+#include "sandbox/vault.h"
 
 #define TRIAL_LIFETIME_MS 1000
 
@@ -56,6 +57,9 @@ int fleet_open(const struct policy *policy, const struct state *state, struct fl
 		log_line("removing what is left of %zu sandboxes of a server that was killed",
 		         forgotten);
 	if (r == 0)
+		r = vault_open(state, fleet->store, fleet_on_secret_changed, fleet, &fleet->vault,
+		               err);
+	if (r == 0)
 		r = isolation_open_for_server(policy, state->fd, layers, &fleet->isolation, err);
 	if (r == 0)
 		r = try_a_sandbox(fleet, err);
@@ -78,6 +82,7 @@ void fleet_close(struct fleet *fleet)
 		loop_run_once();
 	isolation_close(fleet->isolation);
 	store_close(fleet->store);
+	vault_close(fleet->vault);
 	free(fleet);
 }
 
@@ -89,4 +94,9 @@ const struct protections *fleet_protections(const struct fleet *fleet)
 const struct limits *fleet_ceiling(const struct fleet *fleet)
 {
 	return &fleet->policy->limits;
+}
+
+struct vault *fleet_vault(const struct fleet *fleet)
+{
+	return fleet->vault;
 }

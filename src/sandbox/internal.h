@@ -20,6 +20,7 @@ struct fleet {
 	const struct policy *policy;
 	struct isolation *isolation;
 	struct store *store;
+	struct vault *vault;
 	struct list all, buckets[FLEET_BUCKETS];
 	size_t count;
 	uint64_t last_serial;
@@ -45,3 +46,9 @@ struct sandbox {
 void sandbox_abort(struct sandbox *sandbox, const char *reason);
 /* The waiter, if any, hears once `usage` is fresh, or that the sandbox has ended. */
 void sandbox_measure(struct sandbox *sandbox, struct sandbox_waiter *waiter);
+
+/* In rules.c. */
+int fleet_check_rules(const struct fleet *fleet, json_t *rules, struct error *err);
+/* With the stored secrets in them, for the gateway. May be NULL. */
+json_t *sandbox_expanded_rules(const struct sandbox *sandbox);
+void fleet_on_secret_changed(void *fleet);

@@ -72,6 +72,7 @@ static void on_removed(void *owner)
 	strv_done(&sandbox->env);
 	free(sandbox->info.template_name);
 	free(sandbox->info.metadata);
+	json_decref(sandbox->info.rules);
 	explicit_bzero(sandbox->info.token, sizeof(sandbox->info.token));
 	free(sandbox);
 }
@@ -124,10 +125,13 @@ static void on_deadline(struct timer *timer)
 {
 	struct sandbox *sandbox = CONTAINER_OF(timer, struct sandbox, deadline);
 
-	if (sandbox->state == SANDBOX_RUNNING)
-		sandbox_kill(sandbox, NULL);
-	else
+	if (sandbox->state != SANDBOX_RUNNING) {
 		sandbox_abort(sandbox, "it did not start within a minute");
+		return;
+	}
+	egress_audit_limit(sandbox->fleet->isolation->egress, sandbox->info.id, LIMIT_TIMEOUT,
+	                   sandbox->info.ends_ms - sandbox->info.started_ms);
+	sandbox_kill(sandbox, NULL);
 }
 
 static void record(struct sandbox *sandbox, store_done_fn *done)
@@ -233,8 +237,9 @@ static void on_recorded(void *owner, const struct error *store_err)
 	static const struct machine_events events = { on_connected, on_measured, on_stopped,
 		                                      on_removed };
 	struct sandbox *sandbox = owner;
-	const struct machine_spec spec = { sandbox->info.id, sandbox->info.limits, &events,
-		                           sandbox };
+	AUTO_JSON json_t *rules = sandbox_expanded_rules(sandbox);
+	const struct machine_spec spec = { sandbox->info.id, sandbox->info.limits, &events, sandbox,
+		                           rules };
 	struct error err = { 0 };
 
 	if (!store_err && sandbox->state == SANDBOX_RECORDING) {
@@ -259,7 +264,7 @@ static int admit(const struct fleet *fleet, const struct sandbox_request *reques
 			err, -EAGAIN,
 			"the server has %d sandboxes, which is the most; kill some, or wait",
 			SANDBOXES_MAX);
-	return 0;
+	return fleet_check_rules(fleet, request->rules, err);
 }
 
 int sandbox_create(struct fleet *fleet, const struct sandbox_request *request,
@@ -276,6 +281,7 @@ int sandbox_create(struct fleet *fleet, const struct sandbox_request *request,
 	info->template_name = xstrdup(request->template_name);
 	info->metadata = xstrdup(request->metadata);
 	info->limits = request->limits;
+	info->rules = json_incref(request->rules);
 	info->started_ms = clock_unix_ms();
 	info->ends_ms = info->started_ms + request->limits.of[LIMIT_TIMEOUT];
 	info->serial = ++fleet->last_serial;

@@ -7,6 +7,8 @@
 
 #define SANDBOXES_MAX 4096
 #define SANDBOX_ID_SIZE 21
+/* In a header rule, this, a stored secret's reference and "}" stand for its value. */
+#define SECRET_REFERENCE_START "${e2b.secrets."
 
 struct fleet;
 struct sandbox;
@@ -16,12 +18,15 @@ struct sandbox_request {
 	const char *metadata; /* kept for the front, and not read here */
 	struct limits limits; /* the timeout among them is its lifetime */
 	const struct strv *env;
+	/* {"allow": [...], "deny": [...], "headers": [{"host", "headers": {...}}]}, or NULL */
+	json_t *rules;
 };
 
 struct sandbox_info {
 	char id[SANDBOX_ID_SIZE];
 	char token[41]; /* lets a client into this sandbox alone */
 	char *template_name, *metadata;
+	json_t *rules; /* as the client gave them */
 	struct limits limits;
 	uint64_t started_ms, ends_ms; /* Unix time */
 	uint64_t serial;              /* rises with each sandbox */
@@ -43,6 +48,7 @@ void fleet_close(struct fleet *fleet);
 const struct protections *fleet_protections(const struct fleet *fleet);
 /* The default for each limit, and the most that a client may ask for. */
 const struct limits *fleet_ceiling(const struct fleet *fleet);
+struct vault *fleet_vault(const struct fleet *fleet);
 
 /* Running sandboxes only. Do not keep the result across a turn of the loop. */
 struct sandbox *fleet_find(struct fleet *fleet, const char *id);
@@ -61,3 +67,5 @@ void sandbox_prolong(struct sandbox *sandbox, uint64_t lifetime_ms);
 const struct sandbox_info *sandbox_info(const struct sandbox *sandbox);
 /* For every command there, from now on. */
 void sandbox_set_variable(struct sandbox *sandbox, const char *name, const char *value);
+/* Replaces its rules. -ERANGE if they ask for more than the operator allows. */
+int sandbox_set_rules(struct sandbox *sandbox, json_t *rules, struct error *err);

@@ -14,6 +14,10 @@ static const char *const migrations[] = {
 	"CREATE TABLE sandboxes ("
 	"  id TEXT PRIMARY KEY, template TEXT NOT NULL, metadata TEXT NOT NULL,"
 	"  started_ms INTEGER NOT NULL, ends_ms INTEGER NOT NULL) WITHOUT ROWID",
+	"CREATE TABLE secrets ("
+	"  id TEXT PRIMARY KEY, name TEXT NOT NULL UNIQUE, reference TEXT NOT NULL,"
+	"  metadata TEXT NOT NULL, version INTEGER NOT NULL, created_ms INTEGER NOT NULL,"
+	"  updated_ms INTEGER NOT NULL, sealed BLOB NOT NULL) WITHOUT ROWID",
 };
 
 struct store {
@@ -27,6 +31,7 @@ struct change {
 	struct store *store;
 	char *id, *template_name, *metadata; /* a deletion has only the first */
 	uint64_t started_ms, ends_ms;
+	const struct secret_record *secret;
 	store_done_fn *done;
 	void *owner;
 	struct error err;
@@ -173,4 +178,97 @@ void store_put(struct store *store, const struct sandbox_record *record, store_d
 void store_delete(struct store *store, const char *id)
 {
 	worker_submit(store->worker, &change_new(store, id)->job);
+}
+
+struct secret_record secret_record_copy(const struct secret_record *record)
+{
+	struct secret_record copy = {
+		xstrdup(record->id),       xstrdup(record->name), xstrdup(record->reference),
+		xstrdup(record->metadata), record->version,       record->created_ms,
+		record->updated_ms
+	};
+
+	buf_add(&copy.sealed, buf_span(&record->sealed));
+	return copy;
+}
+
+void secret_record_done(struct secret_record *record)
+{
+	free(record->id);
+	free(record->name);
+	free(record->reference);
+	free(record->metadata);
+	buf_done(&record->sealed);
+}
+
+static void apply_secret(struct job *job)
+{
+	struct change *change = CONTAINER_OF(job, struct change, job);
+	const struct secret_record *secret = change->secret;
+	const char *texts[] = { secret->id, secret->name, secret->reference, secret->metadata };
+	const uint64_t numbers[] = { secret->version, secret->created_ms, secret->updated_ms };
+	struct span sealed = buf_span(&secret->sealed);
+	sqlite3_stmt *statement = NULL;
+	int at = 1;
+
+	/* Unlike a sandbox, a secret must outlast a power cut. */
+	bool ready = run(change->store, "PRAGMA synchronous = FULL") &&
+	             sqlite3_prepare_v2(
+			     change->store->db,
+			     sealed.len ? "REPLACE INTO secrets VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+					: "DELETE FROM secrets WHERE id = ?",
+			     -1, &statement, NULL) == SQLITE_OK;
+	for (size_t i = 0; ready && i < (sealed.len ? ARRAY_LEN(texts) : 1); i++)
+		sqlite3_bind_text(statement, at++, texts[i], -1, SQLITE_STATIC);
+	for (size_t i = 0; ready && sealed.len && i < ARRAY_LEN(numbers); i++)
+		sqlite3_bind_int64(statement, at++, (sqlite3_int64)numbers[i]);
+	if (ready && sealed.len)
+		sqlite3_bind_blob(statement, at, sealed.data, (int)sealed.len, SQLITE_STATIC);
+	if (!ready || sqlite3_step(statement) != SQLITE_DONE)
+		fail(change->store, &change->err);
+	sqlite3_finalize(statement);
+	run(change->store, "PRAGMA synchronous = NORMAL");
+}
+
+void store_write_secret(struct store *store, const struct secret_record *record,
+                        store_done_fn *done, void *owner)
+{
+	struct change *change = change_new(store, record->id);
+
+	change->job.run = apply_secret;
+	change->secret = record;
+	change->done = done;
+	change->owner = owner;
+	worker_submit(store->worker, &change->job);
+}
+
+static char *column_text(sqlite3_stmt *row, int column)
+{
+	return span_dup(span_of((const char *)sqlite3_column_text(row, column)));
+}
+
+int store_load_secrets(struct store *store, struct secret_record **records, size_t *count,
+                       struct error *err)
+{
+	sqlite3_stmt *row = NULL;
+	int result = sqlite3_prepare_v2(store->db, "SELECT * FROM secrets ORDER BY created_ms, id",
+	                                -1, &row, NULL);
+
+	while (row && (result = sqlite3_step(row)) == SQLITE_ROW) {
+		struct secret_record record = { column_text(row, 0),
+			                        column_text(row, 1),
+			                        column_text(row, 2),
+			                        column_text(row, 3),
+			                        (uint64_t)sqlite3_column_int64(row, 4),
+			                        (uint64_t)sqlite3_column_int64(row, 5),
+			                        (uint64_t)sqlite3_column_int64(row, 6) };
+		const char *sealed = sqlite3_column_blob(row, 7);
+
+		buf_add(&record.sealed,
+		        (struct span){ sealed, (size_t)sqlite3_column_bytes(row, 7) });
+		APPEND(*records, *count) = record;
+	}
+	int r = result == SQLITE_DONE ? 0 : fail(store, err);
+	sqlite3_finalize(row);
+	return r;
 }

@@ -123,11 +123,23 @@ test("a timeout interrupts a cell, and a dead kernel is replaced", async (t) => 
   assert.equal((await sandbox.runCode("x")).error.name, "NameError");
 });
 
+test("network rules can name a stored secret, and be replaced", async (t) => {
+  await e2b.Secret.create("token", "made-up-value");
+  const headers = { Authorization: `Bearer ${e2b.Secret.fill("token")}` };
+  const network = { denyOut: ["0.0.0.0/0"], allowOut: ["a.test"] };
+  const rules = { "a.test": [{ transform: { headers } }] };
+  const sandbox = await create(t, { network: { ...network, rules } });
+  assert.deepEqual((await sandbox.getInfo()).network.allowOut, ["a.test"]);
+  await sandbox.updateNetwork({ ...network, allowOut: ["b.test"] });
+  assert.deepEqual((await sandbox.getInfo()).network.allowOut, ["b.test"]);
+  assert.equal(await e2b.Secret.destroy("token"), true);
+});
+
 test("what this version lacks is refused in words", async (t) => {
   const sandbox = await create(t);
   const refusals = [
     [() => Sandbox.create("no-such"), /template 'no-such' not found/],
-    [() => Sandbox.create({ network: { denyOut: ["192.0.2.0/24"] } }), /support `network`/],
+    [() => Sandbox.create({ network: { maskRequestHost: "a.test" } }), /maskRequestHost/],
     [() => Sandbox.create({ apiKey: "e2b_0" }), /API key is missing or wrong/],
     [() => sandbox.pause(), /does not implement POST .*pause/],
     [() => sandbox.pty.create({ cols: 80, rows: 24, onData() {} }), /no terminal/],

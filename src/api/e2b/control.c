@@ -50,7 +50,7 @@ static json_t *with_details(json_t *object, const struct sandbox *sandbox)
 
 	/* clang-format off */
 	json_object_update_new(object, json_pack(
-		"{s:s, s:s, s:s, s:I, s:I, s:I, s:o?, s:b, s:n, s:n}",
+		"{s:s, s:s, s:s, s:I, s:I, s:I, s:o?, s:n, s:n}",
 		"state", "running",
 		"startedAt", clock_format(info->started_ms).text,
 		"endAt", clock_format(info->ends_ms).text,
@@ -58,7 +58,6 @@ static json_t *with_details(json_t *object, const struct sandbox *sandbox)
 		"memoryMB", in_units(info, LIMIT_MEMORY, MIB),
 		"diskSizeMB", in_units(info, LIMIT_DISK, MIB),
 		"metadata", metadata_of(sandbox),
-		"allowInternetAccess", false,
 		"pausedRetentionSeconds",
 		"expiresAt"));
 	/* clang-format on */
@@ -67,7 +66,10 @@ static json_t *with_details(json_t *object, const struct sandbox *sandbox)
 
 void e2b_get(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
-	job_reply(job, 200, with_details(e2b_describe_access(job->front, sandbox), sandbox));
+	json_t *object = with_details(e2b_describe_access(job->front, sandbox), sandbox);
+
+	e2b_describe_network(job->front, sandbox, object);
+	job_reply(job, 200, object);
 }
 
 static void on_killed(struct sandbox_waiter *waiter, struct sandbox *sandbox,

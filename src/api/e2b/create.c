@@ -88,7 +88,7 @@ static int read_memory(struct order *order, json_t *value, struct error *err)
 	return read_limit(order, LIMIT_MEMORY, value, "M", err);
 }
 
-/* Either value is met: access always needs the token, and the internet is never allowed. */
+/* Either value is met: access always needs the token, and nothing is ever paused. */
 static int read_moot_flag(struct order *order, json_t *value, struct error *err)
 {
 	return json_is_boolean(value) ? 0 : error_set(err, -EINVAL, "it must be true or false");
@@ -107,19 +107,16 @@ static const struct field {
 	const char *name;
 	int (*read)(struct order *order, json_t *value, struct error *err);
 } fields[] = {
-	{ "templateID", read_template },
-	{ "metadata", read_metadata },
-	{ "envVars", read_variables },
-	{ "cpuCount", read_cpus },
-	{ "memoryMB", read_memory },
-	{ "secure", read_moot_flag },
-	{ "allow_internet_access", read_moot_flag },
+	{ "templateID", read_template },       { "metadata", read_metadata },
+	{ "envVars", read_variables },         { "cpuCount", read_cpus },
+	{ "memoryMB", read_memory },           { "secure", read_moot_flag },
 	{ "autoPauseMemory", read_moot_flag }, /* means nothing without autoPause */
 };
 
 static int read_field(struct order *order, const char *name, json_t *value, struct error *err)
 {
-	if (json_is_null(value) || strcmp(name, "timeout") == 0)
+	if (json_is_null(value) || strcmp(name, "timeout") == 0 || strcmp(name, "network") == 0 ||
+	    strcmp(name, "allow_internet_access") == 0)
 		return 0;
 	ARRAY_EACH(field, fields) {
 		if (strcmp(field->name, name) != 0)
@@ -151,7 +148,10 @@ static int read_order(struct order *order, json_t *body, struct error *err)
 	}
 	if (r == 0 && !order->request.template_name)
 		return error_set(err, -EINVAL, "templateID is required");
-	return r;
+	return r
+	               ?: e2b_read_network(json_object_get(body, "network"),
+	                                   json_object_get(body, "allow_internet_access"),
+	                                   &order->request.rules, err);
 }
 
 static void on_created(struct sandbox_waiter *waiter, struct sandbox *sandbox,
@@ -187,5 +187,6 @@ void e2b_create(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 	if (r < 0)
 		job_fail_with(job, &err);
 	strv_done(&order.env);
+	json_decref(order.request.rules);
 	buf_done(&order.metadata);
 }

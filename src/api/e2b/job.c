@@ -5,8 +5,10 @@
 
 #include "api/e2b/connect.h"
 #include "base/alloc.h"
+#include "base/log.h"
 
 #define VARIABLES_MAX 2048
+#define WARNINGS_MAX 100
 
 void job_free(void *owner)
 {
@@ -79,7 +81,7 @@ static int status_of(int code)
 		{ EACCES, 403 },  { EPERM, 403 },     { EROFS, 403 },  { E2BIG, 413 },
 		{ EBUSY, 429 },   { EAGAIN, 429 },    { EMFILE, 503 }, { ENFILE, 503 },
 		{ ENOTSUP, 501 }, { ETIMEDOUT, 504 }, { ENOSPC, 507 }, { EDQUOT, 507 },
-		{ EFBIG, 507 },
+		{ EFBIG, 507 },   { EEXIST, 409 },
 	};
 
 	ARRAY_EACH(known, statuses) {
@@ -153,6 +155,21 @@ void job_on_drained(void *owner)
 		call_pause_output(job->call, false);
 }
 
+/* Once for each name, since a client sends the same variables again and again. */
+static void warn_of_credential(const char *name, const char *assignment)
+{
+	static struct strv warned;
+
+	if (warned.count == WARNINGS_MAX || !looks_like_credential(assignment) ||
+	    strv_has(&warned, name))
+		return;
+	strv_add(&warned, name);
+	log_line("a client's variable %.100s looks like a credential, which the sandbox can then "
+	         "read; `hutch serve --secret`, or a stored secret in a network rule, lets it be "
+	         "used unseen",
+	         name);
+}
+
 int json_to_env(json_t *object, const char *what, struct strv *out, struct error *err)
 {
 	const char *name;
@@ -171,6 +188,7 @@ int json_to_env(json_t *object, const char *what, struct strv *out, struct error
 			                 "without NUL",
 			                 what, name);
 		strv_push(out, xformat("%s=%s", name, json_string_value(value)));
+		warn_of_credential(name, out->items[out->count - 1]);
 	}
 	return 0;
 }

@@ -18,7 +18,7 @@ enum plane {
 
 struct route {
 	unsigned planes;
-	const char *method, *pattern; /* a part that is "*" is a sandbox's id */
+	const char *method, *pattern; /* a part "*" is a sandbox's id, and "?" any other */
 	job_handler *handle;
 	enum dialect dialect;
 	size_t json_max; /* 0 if the body is not JSON, and so the handler's own business */
@@ -38,6 +38,12 @@ static const struct route routes[] = {
 	{ CONTROL, "POST", "/sandboxes/*/timeout", e2b_set_timeout, DIALECT_REST, MIB },
 	{ CONTROL, "POST", "/sandboxes/*/connect", e2b_connect, DIALECT_REST, MIB },
 	{ CONTROL, "POST", "/v2/sandboxes/*/connect", e2b_connect, DIALECT_REST, MIB },
+	{ CONTROL, "PUT", "/sandboxes/*/network", e2b_update_network, DIALECT_REST, MIB },
+	{ CONTROL, "POST", "/secrets", e2b_create_secret, DIALECT_REST, MIB },
+	{ CONTROL, "GET", "/secrets", e2b_list_secrets, DIALECT_REST, 0 },
+	{ CONTROL, "GET", "/secrets/?", e2b_get_secret, DIALECT_REST, 0 },
+	{ CONTROL, "POST", "/secrets/?", e2b_update_secret, DIALECT_REST, MIB },
+	{ CONTROL, "DELETE", "/secrets/?", e2b_delete_secret, DIALECT_REST, 0 },
 	{ ENVD | INTERPRETER, "GET", "/health", report_health, DIALECT_REST, 0 },
 	{ ENVD, "GET", "/files", e2b_download, DIALECT_REST, 0 },
 	{ ENVD, "POST", "/files", e2b_upload, DIALECT_REST, 0 },
@@ -56,7 +62,7 @@ static bool path_matches(struct span path, const char *pattern, struct span *id)
 			return false;
 		if (span_is(wanted_part, "*"))
 			*id = part;
-		else if (!span_equal(part, wanted_part))
+		else if (!span_equal(part, wanted_part) && !span_is(wanted_part, "?"))
 			return false;
 	}
 	return path.len == 0;

@@ -20,7 +20,9 @@
 struct direct {
 	struct isolation base;
 	struct ids ids;
-	struct view view;
+	const struct policy *policy;
+	struct view view, setup_view;
+	int setup_root_fd;
 	struct cgroup_home home, held;
 	struct process_machine machine;
 	pid_t pid;
@@ -41,7 +43,8 @@ static void describe_caller(const struct ids *ids, const char *home, struct acco
 	snprintf(out->home, sizeof(out->home), "%s", fit ? home : "/home/user");
 }
 
-static int add_toolchains(struct direct *direct, const struct policy *policy, struct error *err)
+static int add_toolchains(struct direct *direct, struct view *view, const struct policy *policy,
+                          struct error *err)
 {
 	struct toolchains found;
 	int r = 0;
@@ -51,12 +54,12 @@ static int add_toolchains(struct direct *direct, const struct policy *policy, st
 		const char *path = found.shown.items[i];
 
 		if (!policy_mount_at(policy, path))
-			r = view_add_bind(&direct->view, path, path, VIEW_CALLERS, err);
+			r = view_add_bind(view, path, path, VIEW_CALLERS, err);
 	}
 	for (size_t i = 0; r == 0 && i < found.masked.count; i++)
 		if (!policy_mount_at(policy, found.masked.items[i]))
-			r = view_add_bind(&direct->view, found.masked.items[i], "/dev/null",
-			                  VIEW_DEVICE, err);
+			r = view_add_bind(view, found.masked.items[i], "/dev/null", VIEW_DEVICE,
+			                  err);
 	env_merge(&direct->base.env, &found.env);
 	toolchains_done(&found);
 	return r;
@@ -81,10 +84,27 @@ static int add_outputs(struct view *view, const struct policy *policy, struct er
 	return 0;
 }
 
-static int build_view(struct direct *direct, const struct policy *policy,
-                      const struct account *caller, struct error *err)
+static int add_setup_files(struct view *view, const struct policy *policy, const char *home,
+                           struct error *err)
 {
-	struct view *view = &direct->view;
+	int r = 0;
+
+	for (size_t i = 0; r == 0 && i < policy->setup.files.count; i++) {
+		const struct policy_mount file = { .source = policy->setup.files.items[i],
+			                           .real_source =
+			                                   policy->setup.real_files.items[i] };
+		AUTO_FREE char *dest = path_resolve(home, path_name(file.source));
+
+		r = shown_add(view, policy, &file, dest, err);
+	}
+	return r;
+}
+
+static int build_view(struct direct *direct, bool for_setup, const struct account *caller,
+                      struct error *err)
+{
+	const struct policy *policy = direct->policy;
+	struct view *view = for_setup ? &direct->setup_view : &direct->view;
 	uint64_t disk = policy->limits.of[LIMIT_DISK];
 	AUTO_FREE char *libexec = NULL;
 	int r = program_find_libexec(&libexec, err);
@@ -92,6 +112,7 @@ static int build_view(struct direct *direct, const struct policy *policy,
 	if (r < 0 || (r = host_template_add(view, caller, err)) < 0)
 		return r;
 	view->root_bytes = disk == UNLIMITED ? disk : disk + ROOT_OVERHEAD;
+	egress_add_trust(direct->base.egress, view);
 	view_add_folder(view, VIEW_SCRATCH, "/tmp", 01777);
 	view_add_folder(view, VIEW_SCRATCH, "/var/tmp", 01777);
 	view_add_folder(view, VIEW_SCRATCH, "/dev/shm", 01777);
@@ -100,12 +121,13 @@ static int build_view(struct direct *direct, const struct policy *policy,
 	view_add(view, VIEW_PROC, "/proc", NULL);
 
 	AUTO_FREE char *programs = path_resolve(libexec, "guest");
-	r = add_outputs(view, policy, err);
+	r = for_setup ? add_setup_files(view, policy, caller->home, err)
+	              : add_outputs(view, policy, err);
 	if (r == 0)
 		r = view_add_bind(view, GUEST_PROGRAMS, programs, VIEW_CALLERS, err);
 	if (r == 0)
-		r = add_toolchains(direct, policy, err);
-	for (size_t i = 0; r == 0 && i < policy->mount_count; i++)
+		r = add_toolchains(direct, view, policy, err);
+	for (size_t i = 0; r == 0 && !for_setup && i < policy->mount_count; i++)
 		r = shown_add(view, policy, &policy->mounts[i], policy->mounts[i].dest, err);
 	return r;
 }
@@ -115,20 +137,28 @@ static void clean_up(struct process_machine *machine)
 	struct direct *direct = CONTAINER_OF(machine, struct direct, machine);
 
 	waitpid(direct->pid, NULL, 0);
-	cgroup_remove(&machine->cgroup);
+	/* What a set-up phase wrote is charged to this cgroup, so the next machine gets the same.
+	 */
+	if (!machine->is_setup)
+		cgroup_remove(&machine->cgroup);
 	machine->events->removed(machine->owner);
 }
 
 static int spawn(struct direct *direct, int channel_fd, struct child *child, struct error *err)
 {
-	bool under_root = direct->ids.kind == IDS_RESERVED;
+	bool under_root = direct->ids.kind == IDS_RESERVED, is_setup = direct->machine.is_setup;
+	const struct network *network =
+		is_setup ? &direct->policy->setup.network : &direct->policy->network;
 	AUTO_DOOR struct cgroup_door door;
 	int r = cgroup_door_open(&direct->machine.cgroup, &door, err);
 	const struct plan plan = {
 		.namespaces = SPAWN_ALL_NAMESPACES,
 		.map = id_map_as_caller(&direct->ids),
 		.ids = under_root ? &direct->ids : NULL,
-		.view = &direct->view,
+		.view = is_setup ? &direct->setup_view : &direct->view,
+		.hands_over_root = is_setup,
+		.capture = capture_for(network, is_setup ? !network_is_closed(network)
+		                                         : policy_has_network(direct->policy)),
 		.cgroup = &door,
 		.rlimits = monitor_rlimits(&direct->machine.monitor),
 		.fence_sockets = direct->base.protections.sockets_fenced,
@@ -153,14 +183,19 @@ static int direct_start(struct isolation *isolation, const struct machine_spec *
 	AUTO_CLOSE int ours = -1, theirs = -1;
 	struct child child;
 
+	struct cgroup inherited = machine->cgroup;
 	process_machine_init(machine, isolation, spec, &direct->home);
+	machine->cgroup = inherited;
+	machine->root_fd = spec->is_setup ? &direct->setup_root_fd : NULL;
+	direct->view.inherited_fd = direct->setup_root_fd >= 0 ? &direct->setup_root_fd : NULL;
 	machine->monitor.scratch_is_disk = machine->monitor.reports_stuck = true;
 	machine->clean_up = clean_up;
 
 	int r = socket_pair(SOCK_STREAM, &ours, &theirs);
 	if (r < 0)
 		return error_sys(err, r, "cannot create the sandbox's channel");
-	r = cgroup_claim(&direct->home, &limits, &machine->cgroup, &direct->held, err);
+	if (!inherited.home)
+		r = cgroup_claim(&direct->home, &limits, &machine->cgroup, &direct->held, err);
 	if (r < 0 || (r = spawn(direct, theirs, &child, err)) < 0)
 		return r;
 	direct->pid = child.pid;
@@ -176,6 +211,9 @@ static void direct_close(struct isolation *isolation)
 {
 	struct direct *direct = CONTAINER_OF(isolation, struct direct, base);
 
+	egress_free(isolation->egress);
+	fd_close(&direct->setup_root_fd);
+	view_done(&direct->setup_view);
 	cgroup_remove(&direct->machine.cgroup);
 	cgroup_home_done(&direct->held);
 	cgroup_home_done(&direct->home);
@@ -191,17 +229,27 @@ int process_open_direct(const struct policy *policy, struct isolation **out, str
 		.stop = process_machine_stop,
 		.measure = process_machine_measure,
 		.close = direct_close,
+		.set_rules = process_machine_set_rules,
 	};
 	struct direct *direct = NEW(struct direct);
 	struct protections *protections = &direct->base.protections;
 	struct account caller;
 
 	direct->base.ops = &ops;
+	direct->policy = policy;
+	direct->setup_root_fd = -1;
+	/* Before we have a child: it may depend on our being alone in our cgroup. */
+	cgroup_home_find(&direct->home, monitor_wanted_controllers(&policy->limits));
+
 	int r = ids_find(false, &direct->ids, err);
+	if (r == 0)
+		r = egress_new(policy, &direct->base.egress, err);
 	if (r == 0) {
 		describe_caller(&direct->ids, policy->context->home, &caller);
-		r = build_view(direct, policy, &caller, err);
+		r = build_view(direct, false, &caller, err);
 	}
+	if (r == 0 && policy->setup.command)
+		r = build_view(direct, true, &caller, err);
 	if (r < 0) {
 		direct_close(&direct->base);
 		return r;
@@ -211,8 +259,8 @@ int process_open_direct(const struct policy *policy, struct isolation **out, str
 	env_set(&direct->base.env, "USER", caller.name);
 	env_set(&direct->base.env, "LOGNAME", caller.name);
 
-	cgroup_home_find(&direct->home, monitor_wanted_controllers(&policy->limits));
 	protections_init(protections, &direct->ids, &direct->home);
+	protections->has_network = policy_has_network(policy);
 	protections->limits[LIMIT_DISK] = (struct enforcement){ true, "tmpfs size" };
 	protections->sockets_fenced = landlock_can_fence_sockets();
 	*out = &direct->base;

@@ -222,7 +222,7 @@ int keeper_call_add_limits(struct keeper *keeper, struct keeper_call *call,
 	return 0;
 }
 
-int keeper_new(const struct policy *policy, const struct ids *ids,
+int keeper_new(const struct policy *policy, const struct egress *egress, const struct ids *ids,
                const struct cgroup_home *cgroups, const char *layers_folder, struct keeper **out,
                struct error *err)
 {
@@ -235,8 +235,8 @@ int keeper_new(const struct policy *policy, const struct ids *ids,
 	list_init(&keeper->janitor.calls);
 	share_cgroup(keeper, ".");
 
-	int r = keeper_view_build(policy, ids->kind != IDS_SINGLE, layers_folder, &keeper->view,
-	                          &keeper->configuration, err);
+	int r = keeper_view_build(policy, egress, ids->kind != IDS_SINGLE, layers_folder,
+	                          &keeper->view, &keeper->configuration, err);
 	if (r == 0)
 		r = cgroup_create(cgroups, "keeper", NULL, &keeper->cgroup, err);
 	if (r == 0)

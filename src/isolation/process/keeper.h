@@ -4,6 +4,7 @@
 #include "base/list.h"
 #include "channel/frame.h"
 #include "confine/spawn.h"
+#include "isolation/egress/egress.h"
 #include "isolation/process/keeper_protocol.h"
 
 struct keeper;
@@ -20,7 +21,7 @@ struct keeper_call {
 };
 
 /* All arguments must outlive the keeper. `cgroups` is where its own and its sandboxes' are made. */
-int keeper_new(const struct policy *policy, const struct ids *ids,
+int keeper_new(const struct policy *policy, const struct egress *egress, const struct ids *ids,
                const struct cgroup_home *cgroups, const char *layers_folder, struct keeper **out,
                struct error *err);
 /* Lets the janitor finish first. Accepts NULL. */

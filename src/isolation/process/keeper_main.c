@@ -30,6 +30,8 @@ struct reply {
 
 static struct view sandbox_view, warm_view;
 static bool has_range;
+static uint16_t host_ports[HOST_PORTS_MAX];
+static struct capture capture = { .lookups = true, .loopback_ports = host_ports };
 static enum filter filter;
 static pid_t janitor_pid;
 
@@ -53,9 +55,22 @@ static void add_binds(struct view *view, struct span fields, bool of_template)
 			add_bind(view, bind);
 }
 
+static void configure_capture(struct span fields)
+{
+	struct span value;
+	uint64_t port;
+	uint8_t tag;
+
+	capture.connections = field_number(fields, KEEPER_HAS_NETWORK, 0);
+	while (capture.loopback_port_count < HOST_PORTS_MAX && field_take(&fields, &tag, &value))
+		if (tag == FIELD_PORT && span_take_be64(&value, &port))
+			host_ports[capture.loopback_port_count++] = (uint16_t)port;
+}
+
 static int configure(struct span fields, struct error *err)
 {
 	has_range = field_number(fields, KEEPER_HAS_RANGE, 0);
+	configure_capture(fields);
 	filter = field_number(fields, KEEPER_ALLOWS_SETID, 0) ? FILTER_JOINING_SETID
 	                                                      : FILTER_JOINING;
 	sandbox_view.lower = xstrdup(KEEPER_LOWER);
@@ -110,6 +125,7 @@ static int create_sandbox(const char *id, struct span fields, struct fds *fds, s
 		.namespaces = SPAWN_ALL_NAMESPACES,
 		.map = id_map_inner(has_range),
 		.view = &sandbox_view,
+		.capture = capture,
 		.sealed = true,
 		.creds = has_range ? creds_multiuser(0, 0, filter == FILTER_JOINING_SETID)
 		                   : creds_powerless(GUEST_ID, GUEST_ID, false),

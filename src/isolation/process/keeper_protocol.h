@@ -20,7 +20,7 @@
 #define KEEPER_MOUNTS GUEST_PROGRAMS "/mounts"
 
 enum keeper_request {
-	/* BIND..., HAS_RANGE, ALLOWS_SETID. Comes first. */
+	/* BIND..., HAS_RANGE, HAS_NETWORK, PORT..., ALLOWS_SETID. Comes first. */
 	KEEPER_CONFIGURE = 1,
 	/* ID, SHM_BYTES, rlimits; carries a listener and a door. The reply carries pidfd and
 	 * status. */
@@ -40,6 +40,7 @@ enum keeper_tag {
 	KEEPER_SOURCE,
 	KEEPER_FOR_WARM,
 	KEEPER_HAS_RANGE,
+	KEEPER_HAS_NETWORK,
 	KEEPER_ALLOWS_SETID,
 	KEEPER_SHM_BYTES,
 	KEEPER_PROCESSES,

@@ -54,8 +54,9 @@ static int add_template(struct view *view, bool has_range, struct buf *configura
 	return r;
 }
 
-int keeper_view_build(const struct policy *policy, bool has_range, const char *layers_folder,
-                      struct view *view, struct buf *configuration, struct error *err)
+int keeper_view_build(const struct policy *policy, const struct egress *egress, bool has_range,
+                      const char *layers_folder, struct view *view, struct buf *configuration,
+                      struct error *err)
 {
 	AUTO_FREE char *libexec = NULL;
 	int r = program_find_libexec(&libexec, err);
@@ -66,6 +67,10 @@ int keeper_view_build(const struct policy *policy, bool has_range, const char *l
 	field_add_number(configuration, KEEPER_ALLOWS_SETID, !policy_writes_to_host(policy));
 	if (r == 0)
 		r = add_template(view, has_range, configuration, err);
+	egress_add_trust(egress, view);
+	field_add_number(configuration, KEEPER_HAS_NETWORK, policy_has_network(policy));
+	for (size_t i = 0; i < policy->network.host_port_count; i++)
+		field_add_number(configuration, FIELD_PORT, policy->network.host_ports[i]);
 	view_add(view, VIEW_ALIAS, KEEPER_LOWER, "/");
 	view_add(view, VIEW_PROC, "/proc", NULL)->flags = VIEW_UNSEALED;
 	if (r == 0)

@@ -3,11 +3,12 @@
 
 #include "base/buf.h"
 #include "confine/view.h"
-#include "policy/policy.h"
+#include "isolation/egress/egress.h"
 
 #define GUEST_HOME "/home/user"
 #define GUEST_PATH GUEST_HOME "/.local/bin:" SYSTEM_PATH
 
 /* `configuration` becomes the fields of a KEEPER_CONFIGURE request. */
-int keeper_view_build(const struct policy *policy, bool has_range, const char *layers_folder,
-                      struct view *view, struct buf *configuration, struct error *err);
+int keeper_view_build(const struct policy *policy, const struct egress *egress, bool has_range,
+                      const char *layers_folder, struct view *view, struct buf *configuration,
+                      struct error *err);

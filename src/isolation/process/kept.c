@@ -60,7 +60,7 @@ static void clean_up(struct process_machine *base)
 {
 	struct kept_machine *machine = kept_machine_of(&base->base);
 
-	remove_layer(machine->kept, &machine->call, machine->id, on_removed);
+	remove_layer(machine->kept, &machine->call, machine->base.id, on_removed);
 }
 
 static void on_created(struct keeper_call *call, struct span reply, struct fds *fds,
@@ -90,9 +90,10 @@ static int prepare_folder(struct kept_machine *machine, struct error *err)
 {
 	struct kept *kept = machine->kept;
 
-	if (mkdirat(kept->layers_fd, machine->id, 0700) < 0)
+	if (mkdirat(kept->layers_fd, machine->base.id, 0700) < 0)
 		return error_errno(err, "cannot create the sandbox's folder");
-	AUTO_CLOSE int dir_fd = fd_open(kept->layers_fd, machine->id, O_RDONLY | O_DIRECTORY, 0);
+	AUTO_CLOSE int dir_fd =
+		fd_open(kept->layers_fd, machine->base.id, O_RDONLY | O_DIRECTORY, 0);
 	int r = dir_fd < 0 ? dir_fd : give_to_keeper(kept, dir_fd);
 
 	if (r == 0 && (r = socket_listen_at(dir_fd, AGENT_SOCKET)) >= 0) {
@@ -122,7 +123,6 @@ static int kept_start(struct isolation *isolation, const struct machine_spec *sp
 	process_machine_init(&machine->base, isolation, spec, &kept->held);
 	machine->base.clean_up = clean_up;
 	machine->kept = kept;
-	snprintf(machine->id, sizeof(machine->id), "%s", spec->id);
 	*call = (struct keeper_call){ .request = KEEPER_CREATE, .done = on_created };
 
 	struct rlimits rlimits = rlimits_of(machine);
@@ -143,6 +143,7 @@ static int kept_start(struct isolation *isolation, const struct machine_spec *sp
 	/* Killing frees none of /dev/shm, so a full one must leave room for the next command. */
 	field_add_number(&call->fields, KEEPER_SHM_BYTES,
 	                 memory == UNLIMITED ? memory : memory / 2);
+	process_machine_set_rules(&machine->base.base, spec->client_rules);
 	keeper_submit(kept->keeper, call);
 	list_append(&kept->machines, &machine->link);
 	disk_watch(kept, machine);
@@ -176,6 +177,7 @@ static void kept_close(struct isolation *isolation)
 	struct kept *kept = CONTAINER_OF(isolation, struct kept, base);
 
 	keeper_free(kept->keeper);
+	egress_free(isolation->egress);
 	warm_done(&kept->warm);
 	timer_stop(&kept->disk_poll);
 	cgroup_home_done(&kept->held);
@@ -194,6 +196,8 @@ static void describe(struct kept *kept, const struct policy *policy)
 
 	protections_init(&isolation->protections, &kept->ids, &kept->home);
 	isolation->protections.multiuser = kept->ids.kind != IDS_SINGLE;
+	isolation->protections.has_network = policy_has_network(policy);
+	egress_add_env(isolation->egress, true, &isolation->env);
 	isolation->protections.sockets_fenced = policy->mount_count == 0;
 	isolation->protections.limits[LIMIT_DISK] =
 		(struct enforcement){ false, "rlimit and polling" };
@@ -242,7 +246,8 @@ int process_open_kept(const struct policy *policy, int state_fd, const char *fol
                       struct isolation **out, struct error *err)
 {
 	static const struct isolation_ops ops = {
-		kept_start, process_machine_stop, kept_measure, kept_fork_kernel, kept_close,
+		kept_start,       process_machine_stop, kept_measure,
+		kept_fork_kernel, kept_close,           process_machine_set_rules,
 	};
 	struct kept *kept = NEW(struct kept);
 
@@ -255,7 +260,10 @@ int process_open_kept(const struct policy *policy, int state_fd, const char *fol
 	if (r == 0)
 		r = prepare_host(kept, folder, err);
 	if (r == 0)
-		r = keeper_new(policy, &kept->ids, &kept->held, folder, &kept->keeper, err);
+		r = egress_new(policy, &kept->base.egress, err);
+	if (r == 0)
+		r = keeper_new(policy, kept->base.egress, &kept->ids, &kept->held, folder,
+		               &kept->keeper, err);
 	if (r == 0) {
 		describe(kept, policy);
 		remove_leftovers(kept);

@@ -27,7 +27,6 @@ struct kept_machine {
 	struct process_machine base;
 	struct list link;
 	struct kept *kept;
-	char id[48];
 	struct keeper_call call; /* to create it, and later to remove it */
 
 	struct keeper_call weighing;

@@ -1,5 +1,7 @@
 #include "isolation/process/machine.h"
 
+#include <stdio.h>
+
 #include "base/fd.h"
 #include "base/linux.h"
 #include "policy/quantity.h"
@@ -17,10 +19,20 @@ void protections_init(struct protections *out, const struct ids *ids,
 	monitor_describe(home, out);
 }
 
+struct capture capture_for(const struct network *network, bool has_network)
+{
+	return (struct capture){ true, has_network, network->host_ports, network->host_port_count };
+}
+
 static void report_usage(struct monitor *monitor)
 {
 	struct process_machine *machine = CONTAINER_OF(monitor, struct process_machine, monitor);
 
+	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
+		if (monitor->usage.hits[limit] != machine->audited.hits[limit])
+			egress_audit_limit(machine->base.isolation->egress, machine->id, limit,
+			                   monitor->limits.of[limit]);
+	machine->audited = monitor->usage;
 	machine->events->measured(machine->owner, &monitor->usage);
 }
 
@@ -32,7 +44,9 @@ void process_machine_init(struct process_machine *machine, struct isolation *iso
 		.events = spec->events,
 		.owner = spec->owner,
 		.channel_fd = -1,
+		.is_setup = spec->is_setup,
 	};
+	snprintf(machine->id, sizeof(machine->id), "%s", spec->id);
 	monitor_init(&machine->monitor, &spec->limits, home, &machine->cgroup);
 	machine->monitor.changed = report_usage;
 }
@@ -50,6 +64,12 @@ static void on_status(struct watch *watch, uint32_t events)
 		sys_pidfd_kill(machine->exit.fd, SIGKILL);
 		return;
 	}
+	struct handles *handles = &machine->monitor.handles;
+	machine->egress = egress_attach(machine->base.isolation->egress, machine->id,
+	                                machine->is_setup, machine->client_rules,
+	                                TAKE_FD(handles->dns_fd), TAKE_FD(handles->tcp_fd));
+	if (machine->root_fd)
+		*machine->root_fd = TAKE_FD(handles->root_fd);
 	machine->connected = true;
 	monitor_start(&machine->monitor);
 	machine->events->connected(machine->owner, TAKE_FD(machine->channel_fd));
@@ -67,6 +87,8 @@ void process_machine_conclude(struct process_machine *machine)
 	watch_close(&machine->exit);
 	timer_stop(&machine->measure_due);
 	fd_close(&machine->channel_fd);
+	egress_detach(TAKE_PTR(machine->egress));
+	json_decref(TAKE_PTR(machine->client_rules));
 	monitor_done(&machine->monitor);
 	machine->events->stopped(machine->owner, machine->failure.code ? &machine->failure : NULL);
 	machine->clean_up(machine);
@@ -117,4 +139,13 @@ void process_machine_measure(struct machine *base, bool closely)
 
 	if (watch_active(&machine->exit) && machine->connected)
 		timer_start(&machine->measure_due, 0, on_measure_due);
+}
+
+void process_machine_set_rules(struct machine *base, json_t *client_rules)
+{
+	struct process_machine *machine = process_machine_of(base);
+
+	json_decref(TAKE(machine->client_rules, json_incref(client_rules)));
+	if (machine->egress)
+		egress_set_rules(machine->egress, client_rules);
 }

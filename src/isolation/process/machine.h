@@ -9,6 +9,12 @@ struct process_machine {
 	void *owner;
 	struct cgroup cgroup;
 	struct monitor monitor;
+	char id[48];
+	bool is_setup;
+	json_t *client_rules;
+	struct egress_link *egress;
+	struct usage audited;
+	int *root_fd;              /* if set, is given the root that the machine hands over */
 	struct watch status, exit; /* the latter holds the pidfd of PID 1 */
 	struct timer measure_due;
 	int channel_fd;
@@ -31,7 +37,10 @@ void process_machine_attach(struct process_machine *machine, int pidfd, int stat
 /* For a machine that never got a process: reports `failure`, and cleans up. */
 void process_machine_conclude(struct process_machine *machine);
 void process_machine_stop(struct machine *base);
+void process_machine_set_rules(struct machine *base, json_t *client_rules);
 void process_machine_measure(struct machine *base, bool closely);
 
 void protections_init(struct protections *out, const struct ids *ids,
                       const struct cgroup_home *home);
+/* What a sandbox with this network must have turned to the gateway. */
+struct capture capture_for(const struct network *network, bool has_network);

@@ -77,7 +77,7 @@ void monitor_init(struct monitor *monitor, const struct limits *limits,
 		.limits = *limits,
 		.cgroup = cgroup,
 		.soft = monitor_wanted_controllers(limits) & ~home->controllers,
-		.handles = { -1, -1 },
+		.handles = HANDLES_NONE,
 		.usage.stuck = LIMIT_COUNT,
 	};
 }
@@ -85,8 +85,7 @@ void monitor_init(struct monitor *monitor, const struct limits *limits,
 void monitor_done(struct monitor *monitor)
 {
 	timer_stop(&monitor->tick);
-	fd_close(&monitor->handles.proc_fd);
-	fd_close(&monitor->handles.scratch_fd);
+	handles_done(&monitor->handles);
 }
 
 static struct sample take_sample(const struct monitor *monitor, bool exact)

@@ -4,6 +4,28 @@
 #include "base/fd.h"
 #include "base/path.h"
 
+static int refuse_secret_files(const struct policy *policy, const char *source, struct error *err)
+{
+	int r = 0;
+
+	for (size_t i = 0; r == 0 && i < policy->secrets.count; i++) {
+		const struct secret *secret = &policy->secrets.items[i];
+
+		if (secret->source != SECRET_FROM_FILE)
+			continue;
+		AUTO_FREE char *path = policy_resolve_path(policy, span_of(secret->from));
+		AUTO_FREE char *real = path_make_real(path);
+		/* A mount over it would fall off as soon as the file was replaced by a fresh one.
+		 */
+		if (path_within(real, source))
+			r = error_set(err, -EPERM,
+			              "the sandbox would see %s, the file of the secret %s; move "
+			              "it out of %s",
+			              real, secret->name, source);
+	}
+	return r;
+}
+
 int shown_add(struct view *view, const struct policy *policy, const struct policy_mount *mount,
               const char *dest, struct error *err)
 {
@@ -34,5 +56,5 @@ int shown_add(struct view *view, const struct policy *policy, const struct polic
 
 		view_add(view, VIEW_TMPFS, covered, NULL)->bytes = 4 * KIB;
 	}
-	return r;
+	return r < 0 ? r : refuse_secret_files(policy, source, err);
 }

@@ -1,0 +1,37 @@
+/* For --publish: connects to a port of the sandbox's loopback, and hands the socket to the host. */
+#include <netinet/in.h>
+#include <poll.h>
+
+#include "agent/requests.h"
+#include "base/fd.h"
+
+/* On loopback a refusal is known at once. Only a full backlog leaves it pending. */
+static int connect_to(const struct sockaddr *address, socklen_t size)
+{
+	AUTO_CLOSE int fd =
+		socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	struct pollfd state = { .fd = fd, .events = POLLOUT };
+
+	if (fd < 0 || (connect(fd, address, size) < 0 && errno != EINPROGRESS))
+		return last_errno();
+	return poll(&state, 1, 10) > 0 && state.revents & POLLERR ? -ECONNREFUSED : TAKE_FD(fd);
+}
+
+void port_connect(struct stream *stream, struct frame *request)
+{
+	uint16_t port = htons((uint16_t)field_number(request->body, FIELD_PORT, 0));
+	const struct sockaddr_in v4 = { AF_INET, port, { htonl(INADDR_LOOPBACK) } };
+	const struct sockaddr_in6 v6 = { AF_INET6, port, .sin6_addr = IN6ADDR_LOOPBACK_INIT };
+	int fd = connect_to((const struct sockaddr *)&v4, sizeof(v4));
+
+	/* A server told to listen on "localhost" may have taken only ::1. */
+	if (fd < 0)
+		fd = connect_to((const struct sockaddr *)&v6, sizeof(v6));
+	if (fd < 0) {
+		stream_fail(stream,
+		            &(struct error){ -ECONNREFUSED, "nothing listens on that port" });
+		return;
+	}
+	stream_send_fd(stream, FRAME_STARTED, SPAN(""), fd);
+	stream_finish(stream, SPAN(""));
+}

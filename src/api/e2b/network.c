@@ -1,0 +1,174 @@
+/* E2B's network object, to and from a sandbox's rules. */
+#include "api/e2b/handlers.h"
+#include "base/alloc.h"
+
+#define EVERYTHING "0.0.0.0/0"
+#define HEADERS_PER_HOST_MAX 32
+#define TOKEN_CHARACTERS                                                                           \
+	"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789!#$%&'*+-.^_`|~"
+
+static int read_hosts(json_t *list, bool takes_names, json_t *out, struct error *err)
+{
+	struct host_pattern pattern;
+	json_t *item;
+	size_t i;
+
+	if (!json_is_array(list))
+		return error_set(err, -EINVAL, "it must be a list of strings");
+	json_array_foreach(list, i, item) {
+		int r = host_pattern_parse(json_span(item), PORTS_ANY, &pattern, err);
+
+		if (r < 0)
+			return r;
+		if (pattern.port != PORTS_ANY || pattern.kind == HOST_PUBLIC ||
+		    (!takes_names && pattern.kind != HOST_RANGE))
+			return error_set(err, -EINVAL,
+			                 "'%s' must be an address%s or a CIDR range, with no port",
+			                 json_string_value(item), takes_names ? ", a name" : "");
+		/* E2B's way to say "all traffic", which names are part of. */
+		bool is_all =
+			span_is(json_span(item), EVERYTHING) || span_is(json_span(item), "::/0");
+		json_array_append_new(out, is_all ? json_string("public") : json_incref(item));
+	}
+	return 0;
+}
+
+static int read_header(const char *name, json_t *value, json_t *out, struct error *err)
+{
+	static const char *const ours[] = { "Host",       "Content-Length", "Transfer-Encoding",
+		                            "Connection", "Upgrade",        "TE",
+		                            "Expect",     "Accept-Encoding" };
+	struct span text = json_span(value);
+
+	ARRAY_EACH(reserved, ours) {
+		if (span_is_nocase(span_of(name), *reserved))
+			return error_set(err, -EINVAL, "the header %s cannot be set", *reserved);
+	}
+	if (!*name || name[strspn(name, TOKEN_CHARACTERS)] || !text.data || span_has(text, '\r') ||
+	    span_has(text, '\n') || span_has(text, '\0'))
+		return error_set(err, -EINVAL,
+		                 "the header '%s' needs a valid name, and one line of text", name);
+	if (span_find(text, SPAN("${e2b.identity.")) != SIZE_MAX)
+		return error_set(err, -EINVAL, "this version of hutch has no identity tokens");
+	json_object_set(out, name, value);
+	return 0;
+}
+
+static int read_host_rules(const char *host, json_t *list, json_t *out, struct error *err)
+{
+	json_t *headers = json_object(), *item, *value;
+	struct host_pattern pattern;
+	const char *name;
+	size_t i;
+	int r = host_pattern_parse(span_of(host), PORTS_ANY, &pattern, err);
+
+	json_array_append_new(out, json_pack("{s:s, s:o}", "host", host, "headers", headers));
+	if (r == 0 && (pattern.kind < HOST_WILDCARD || !json_is_array(list)))
+		return error_set(err, -EINVAL,
+		                 "'%s' must be a name or *.name, with a list of rules", host);
+	json_array_foreach(list, i, item) {
+		json_t *given = NULL;
+
+		if (r == 0 &&
+		    (json_unpack(item, "{s?{s?o!}!}", "transform", "headers", &given) < 0 ||
+		     (given && !json_is_object(given))))
+			return error_set(err, -EINVAL,
+			                 "a rule has the form {transform: {headers: {...}}}");
+		json_object_foreach(given, name, value)
+			r = r ?: read_header(name, value, headers, err);
+	}
+	if (r == 0 && json_object_size(headers) > HEADERS_PER_HOST_MAX)
+		return error_set(err, -EINVAL, "a host can have %d headers", HEADERS_PER_HOST_MAX);
+	return r;
+}
+
+static int read_field(const char *name, json_t *value, json_t *rules, struct error *err)
+{
+	const char *host;
+	json_t *list;
+	int r = 0;
+
+	if (strcmp(name, "allowOut") == 0 || strcmp(name, "denyOut") == 0)
+		return read_hosts(value, name[0] == 'a',
+		                  json_object_get(rules, name[0] == 'a' ? "allow" : "deny"), err);
+	if (strcmp(name, "rules") != 0)
+		return error_set(err, -EINVAL,
+		                 "this version of hutch does not support it; leave it out");
+	if (!json_is_object(value))
+		return error_set(err, -EINVAL, "it must be an object, with a list for each host");
+	json_object_foreach(value, host, list)
+		r = r ?: read_host_rules(host, list, json_object_get(rules, "headers"), err);
+	return r;
+}
+
+int e2b_read_network(json_t *network, json_t *internet_access, json_t **out, struct error *err)
+{
+	AUTO_JSON json_t *rules = json_pack("{s:[], s:[], s:[]}", "allow", "deny", "headers");
+	const char *name;
+	json_t *value;
+
+	if (internet_access && !json_is_boolean(internet_access) && !json_is_null(internet_access))
+		return error_set(err, -EINVAL, "allow_internet_access must be true or false");
+	if (network && !json_is_object(network) && !json_is_null(network))
+		return error_set(err, -EINVAL, "network must be an object");
+	json_object_foreach(network, name, value) {
+		if (value != internet_access && !json_is_null(value) &&
+		    read_field(name, value, rules, err) < 0) {
+			error_prefix(err, "network.%s", name);
+			return err->code;
+		}
+	}
+	if (json_is_false(internet_access))
+		json_array_append_new(json_object_get(rules, "deny"), json_string("public"));
+	*out = TAKE_PTR(rules);
+	return 0;
+}
+
+static json_t *hosts_to_e2b(json_t *list, bool *has_everything)
+{
+	json_t *out = json_array(), *item;
+	size_t i;
+
+	json_array_foreach(list, i, item) {
+		bool is_all = span_is(json_span(item), "public");
+
+		*has_everything |= is_all;
+		json_array_append_new(out, is_all ? json_string(EVERYTHING) : json_incref(item));
+	}
+	return out;
+}
+
+void e2b_describe_network(const struct e2b_front *front, const struct sandbox *sandbox,
+                          json_t *object)
+{
+	json_t *rules = sandbox_info(sandbox)->rules, *by_host = json_object(), *rule;
+	bool allows_all = false, denies_all = false;
+	size_t i;
+
+	json_array_foreach(json_object_get(rules, "headers"), i, rule)
+		json_object_set_new(by_host, json_get_string(rule, "host"),
+		                    json_pack("[{s:{s:O}}]", "transform", "headers",
+		                              json_object_get(rule, "headers")));
+	json_object_set_new(object, "network",
+	                    json_pack("{s:o, s:o, s:o}", "allowOut",
+	                              hosts_to_e2b(json_object_get(rules, "allow"), &allows_all),
+	                              "denyOut",
+	                              hosts_to_e2b(json_object_get(rules, "deny"), &denies_all),
+	                              "rules", by_host));
+	json_object_set_new(object, "allowInternetAccess",
+	                    json_boolean(fleet_protections(front->fleet)->has_network &&
+	                                 (allows_all || !denies_all)));
+}
+
+void e2b_update_network(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
+{
+	AUTO_JSON json_t *rules = NULL;
+	struct error err;
+
+	if (e2b_read_network(body, json_object_get(body, "allow_internet_access"), &rules, &err) <
+	            0 ||
+	    sandbox_set_rules(sandbox, rules, &err) < 0)
+		job_fail_with(job, &err);
+	else
+		job_reply(job, 204, NULL);
+}

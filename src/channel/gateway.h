@@ -1,0 +1,28 @@
+/*
+ * Between hutch and its gateway, on SOCK_SEQPACKET. Guests' bytes never travel here.
+ *
+ * The control socket:
+ *   host     {"audit", "learn", "authority": its PEM if there is one already, "wants_trust"};
+ *            carries a file of the operator's own roots, and one of all that guests trust
+ *   gateway  only if trust is wanted: {"authority", "certificate"}; carries a Java keystore
+ *   host     "G" for each sandbox; carries that sandbox's socket, and its DNS and TCP sockets
+ *
+ * A sandbox's socket:
+ *   host     {"id", "flag", "network", "client", "secrets"}, at first and at each change.
+ *            Shutting the socket down ends the sandbox's connections.
+ *   gateway  reports, each starting with its kind
+ */
+#pragma once
+
+#include "base/macros.h"
+
+#define GATEWAY_CONTROL_FD 3
+#define GATEWAY_MESSAGE_MAX (192 * KIB)
+#define GATEWAY_ROOTS_MAX (8 * MIB)
+#define AUDIT_FORMAT 1
+
+enum gateway_report {
+	REPORT_AUDIT = 'A',   /* whole lines */
+	REPORT_BLOCKED = 'B', /* {"host", "port", "reason", "cure"} */
+	REPORT_REACHED = 'R', /* HOST:PORT, while learning */
+};

@@ -1,0 +1,181 @@
+#include "gateway/guest.h"
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/log.h"
+#include "channel/gateway.h"
+#include "gateway/audit.h"
+#include "gateway/flow.h"
+
+#define ACCEPTS_PER_TURN 16
+#define ACCEPT_AGAIN_MS 100
+#define CLOSING_POLL_MS 2
+/* For what the guest sent just before it ended. */
+#define CLOSING_GRACE_MS 1000
+
+const struct credential *guest_database_at(const struct guest *guest, const struct destination *to)
+{
+	const struct credentials *all = &guest->credentials;
+
+	for (const struct credential *item = all->items; item < all->items + all->count; item++)
+		if (item->host_count == 0 && credential_is_for(item, to))
+			return item;
+	return NULL;
+}
+
+static void guest_free(struct guest *guest)
+{
+	guest_drop_questions(guest);
+	audit_flush(guest);
+	watch_close(&guest->control);
+	timer_stop(&guest->accept_again);
+	timer_stop(&guest->audit_due);
+	network_done(&guest->network);
+	client_rules_done(&guest->client);
+	credentials_done(&guest->credentials);
+	aliases_done(&guest->aliases);
+	lookups_done(&guest->lookups);
+	strv_done(&guest->reported);
+	buf_done(&guest->audit);
+	free(guest->sent);
+	free(guest->flag);
+	free(guest->id);
+	free(guest);
+}
+
+static void on_closing(struct timer *timer)
+{
+	struct guest *guest = CONTAINER_OF(timer, struct guest, closing);
+	bool is_late = clock_monotonic_ms() - guest->closing_since_ms >= CLOSING_GRACE_MS;
+
+	LIST_EACH(link, &guest->flows) {
+		struct flow *flow = CONTAINER_OF(link, struct flow, link);
+
+		if (is_late || !flow_has_unsent(flow))
+			flow_free(flow);
+	}
+	if (guest->flow_count > 0)
+		timer_start(timer, CLOSING_POLL_MS, on_closing);
+	else
+		guest_free(guest);
+}
+
+static void on_accept_again(struct timer *timer)
+{
+	watch_set(&CONTAINER_OF(timer, struct guest, accept_again)->listener, EPOLLIN);
+}
+
+static void accept_some(struct guest *guest, int most)
+{
+	for (; watch_active(&guest->listener) && most > 0; most--) {
+		int fd = accept4(guest->listener.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+		if (fd >= 0) {
+			flow_start(guest, fd);
+			continue;
+		}
+		if (errno == EMFILE || errno == ENFILE) {
+			watch_set(&guest->listener, 0);
+			timer_start(&guest->accept_again, ACCEPT_AGAIN_MS, on_accept_again);
+		}
+		if (errno != ECONNABORTED)
+			return;
+	}
+}
+
+static void begin_closing(struct guest *guest)
+{
+	guest->closing_since_ms = clock_monotonic_ms();
+	watch_set(&guest->control, 0);
+	watch_close(&guest->dns);
+	watch_close(&guest->listener);
+	timer_start(&guest->closing, 0, on_closing);
+}
+
+static int configure(struct guest *guest, struct span text, struct error *err)
+{
+	AUTO_JSON json_t *configuration = NULL;
+	int r = json_parse_object(text, 0, &configuration, err);
+
+	/* The operator's part never changes, and connections point into it. */
+	if (r == 0 && !guest->id) {
+		guest->id = xstrdup(json_get_string(configuration, "id") ?: "");
+		guest->flag = xstrdup(json_get_string(configuration, "flag") ?: "--allow");
+		r = network_from_json(&guest->network, json_object_get(configuration, "network"),
+		                      err);
+		guest->sent = xalloc(guest->network.rule_count * sizeof(*guest->sent));
+	}
+	client_rules_done(&guest->client);
+	if (r == 0)
+		r = client_rules_from_json(&guest->client, json_object_get(configuration, "client"),
+		                           err);
+	if (r == 0)
+		r = credentials_configure(&guest->credentials, configuration, err);
+	LIST_EACH(link, &guest->flows) {
+		struct flow *flow = CONTAINER_OF(link, struct flow, link);
+
+		if (r < 0 || !flow_is_still_allowed(flow))
+			flow_cut(flow, "the network's rules have changed");
+	}
+	return r;
+}
+
+/* Returns whether the sandbox goes on. */
+static bool read_control(struct guest *guest)
+{
+	static char message[GATEWAY_MESSAGE_MAX];
+	struct error err;
+	ssize_t len;
+
+	while ((len = socket_receive(guest->control.fd, message, sizeof(message), NULL, NULL,
+	                             MSG_DONTWAIT)) > 0) {
+		int r = configure(guest, (struct span){ message, (size_t)len }, &err);
+
+		explicit_bzero(message, (size_t)len);
+		if (r < 0) {
+			log_line("the gateway cannot use a sandbox's rules: %s", err.text);
+			begin_closing(guest);
+			return false;
+		}
+	}
+	if (len == -EAGAIN)
+		return true;
+	/* An orderly end. A guest may connect, send and exit before we have looked. */
+	if (len == 0 && guest->id)
+		accept_some(guest, GUEST_FLOWS_MAX);
+	begin_closing(guest);
+	return false;
+}
+
+static void on_control(struct watch *watch, uint32_t events)
+{
+	read_control(CONTAINER_OF(watch, struct guest, control));
+}
+
+/* A change of rules that was sent before the guest connected applies to that connection. */
+static void on_connection(struct watch *watch, uint32_t events)
+{
+	struct guest *guest = CONTAINER_OF(watch, struct guest, listener);
+
+	if (read_control(guest))
+		accept_some(guest, ACCEPTS_PER_TURN);
+}
+
+static void on_question(struct watch *watch, uint32_t events)
+{
+	if (read_control(CONTAINER_OF(watch, struct guest, dns)))
+		guest_on_question(watch, events);
+}
+
+void guest_start(struct fds *sockets)
+{
+	struct guest *guest = NEW(struct guest);
+
+	list_init(&guest->flows);
+	list_init(&guest->questions);
+	lookups_init(&guest->lookups);
+	watch_start(&guest->control, fds_shift(sockets), EPOLLIN, on_control);
+	watch_start(&guest->dns, fds_shift(sockets), EPOLLIN, on_question);
+	if (sockets->count > 0)
+		watch_start(&guest->listener, fds_shift(sockets), EPOLLIN, on_connection);
+}

@@ -1,0 +1,44 @@
+/* One sandbox, as the gateway knows it: by the sockets that it was handed, never by what it says.
+ */
+#pragma once
+
+#include "base/loop.h"
+#include "base/socket.h"
+#include "gateway/aliases.h"
+#include "gateway/credentials.h"
+#include "gateway/lookup.h"
+#include "policy/network.h"
+
+#define GUEST_FLOWS_MAX 1024
+
+struct guest {
+	struct watch control, dns, listener;
+	char *id;
+	char *flag; /* the one that would allow a destination */
+	struct network network;
+	struct client_rules client;
+	struct credentials credentials;
+	uint64_t *sent; /* for each rule */
+
+	struct aliases aliases;
+	struct lookups lookups;
+	struct list flows, questions;
+	size_t flow_count, question_count;
+	size_t held_bytes; /* of bodies that wait to be signed */
+	struct timer accept_again, closing;
+	uint64_t closing_since_ms; /* 0 until the host has let go of it */
+
+	struct buf audit;
+	struct timer audit_due;
+	uint64_t audit_dropped;
+	struct strv reported; /* refusals and destinations that the host has been told of */
+};
+
+/* Takes the sandbox's socket, then its DNS socket and perhaps its listener. It frees itself. */
+void guest_start(struct fds *sockets);
+/* The secret that is a login to this database, if any is. */
+const struct credential *guest_database_at(const struct guest *guest, const struct destination *to);
+
+/* In answers.c: DNS. */
+void guest_on_question(struct watch *watch, uint32_t events);
+void guest_drop_questions(struct guest *guest);

@@ -1,0 +1,40 @@
+/*
+ * hutch's side of the gateway, for any level. It reads the secrets, starts the gateway when a
+ * sandbox first needs it and again if it dies, and hands it each sandbox's sockets. Until then, and
+ * whenever it is down, those sockets just wait: nothing gets out.
+ */
+#pragma once
+
+#include "confine/view.h"
+#include "policy/policy.h"
+
+struct egress;
+struct egress_link;
+
+/* The event loop must exist. The policy must outlive the result. */
+int egress_new(const struct policy *policy, struct egress **out, struct error *err);
+/* Runs the loop until the gateway has said all about the sandboxes that have ended. */
+void egress_settle(struct egress *egress);
+/* Accepts NULL. */
+void egress_free(struct egress *egress);
+
+/* Placeholders, unless it is for a set-up phase, and the variables that name the trusted roots. */
+void egress_add_env(const struct egress *egress, bool with_secrets, struct strv *env);
+/* Adds those roots to a view that has the template in it already. */
+void egress_add_trust(const struct egress *egress, struct view *view);
+
+/* Takes over the sockets; `tcp_fd` is -1 for a sandbox with no network. */
+struct egress_link *egress_attach(struct egress *egress, const char *id, bool is_setup,
+                                  json_t *client_rules, int dns_fd, int tcp_fd);
+/* They apply to every connection made after this returns, and to those that are open. */
+void egress_set_rules(struct egress_link *link, json_t *client_rules);
+/* Accepts NULL. */
+void egress_detach(struct egress_link *link);
+
+/* Accepts NULL. */
+void egress_audit_limit(struct egress *egress, const char *id, enum limit limit, uint64_t value);
+/* For a run: {"host", "port", "reason", "cure"} for each refusal, and where it got to. */
+json_t *egress_blocked(const struct egress *egress);
+const struct strv *egress_reached(const struct egress *egress);
+/* Says one of those refusals on stderr. `id` may be NULL. */
+void egress_explain(json_t *blocked, const char *id);

@@ -1,0 +1,248 @@
+/*
+ * One sandbox's tie to the gateway. We keep its sockets, and watch them only while no gateway has
+ * them: the first lookup or connection then makes us hand them over.
+ */
+#include <poll.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/log.h"
+#include "channel/gateway.h"
+#include "isolation/egress/internal.h"
+
+#define TRY_AGAIN_MS 100
+#define LAST_WORD_WITHIN_MS 3000
+#define BLOCKED_KEPT 100
+#define BLOCKED_LOGGED 10
+#define DRAIN_MAX 256
+
+struct egress_link {
+	struct list link;
+	struct egress *egress;
+	char *id;
+	bool is_setup, detached;
+	json_t *client_rules;
+	struct watch dns, listener, gateway;
+	struct timer timer;
+	unsigned logged;
+};
+
+static void link_free(struct egress_link *link)
+{
+	link->egress->leaving--;
+	list_remove(&link->link);
+	watch_close(&link->gateway);
+	timer_stop(&link->timer);
+	json_decref(link->client_rules);
+	free(link->id);
+	free(link);
+}
+
+static void add_configuration(struct buf *out, const struct egress *egress, const char *id,
+                              bool is_setup, json_t *client_rules)
+{
+	const struct policy *policy = egress->policy;
+	AUTO_JSON json_t *configuration = json_pack(
+		"{s:s, s:s, s:o, s:O*, s:o*}", "id", id, "flag",
+		is_setup ? "--setup-allow" : "--allow", "network",
+		network_to_json(is_setup ? &policy->setup.network : &policy->network), "client",
+		client_rules, "secrets", is_setup ? NULL : secret_values_to_json(egress->secrets));
+
+	json_add(out, configuration);
+}
+
+int egress_check_size(const struct egress *egress, struct error *err)
+{
+	AUTO_BUF struct buf text = { 0 };
+
+	add_configuration(&text, egress, "", false, NULL);
+	if (buf_len(&text) > GATEWAY_MESSAGE_MAX - CLIENT_RULES_MAX - KIB)
+		return error_set(err, -E2BIG,
+		                 "the rules and secrets take more than 127K; use fewer");
+	return 0;
+}
+
+static bool send_configuration(const struct egress_link *link, int fd)
+{
+	AUTO_BUF struct buf text = { 0 };
+
+	add_configuration(&text, link->egress, link->id, link->is_setup, link->client_rules);
+	bool sent = socket_send(fd, buf_span(&text), NULL, MSG_DONTWAIT) > 0;
+	explicit_bzero(text.data, text.size);
+	return sent;
+}
+
+static void watch_guest(struct egress_link *link, bool on)
+{
+	watch_set(&link->dns, on ? EPOLLIN : 0);
+	watch_set(&link->listener, on ? EPOLLIN : 0);
+}
+
+static void on_timer(struct timer *timer)
+{
+	struct egress_link *link = CONTAINER_OF(timer, struct egress_link, timer);
+
+	if (link->detached)
+		link_free(link);
+	else
+		watch_guest(link, true);
+}
+
+/* A gateway that loses this socket drops the sandbox's connections. */
+static void lose_gateway(struct egress_link *link)
+{
+	watch_close(&link->gateway);
+	timer_start(&link->timer, link->detached ? 0 : TRY_AGAIN_MS, on_timer);
+}
+
+void egress_explain(json_t *blocked, const char *id)
+{
+	json_int_t port = json_integer_value(json_object_get(blocked, "port"));
+	const char *host = json_get_string(blocked, "host") ?: "",
+		   *cure = json_get_string(blocked, "cure");
+	AUTO_BUF struct buf line = { 0 };
+
+	if (id)
+		buf_format(&line, "sandbox %s: ", id);
+	buf_format(&line, strchr(host, ':') ? "blocked [%s]" : "blocked %s", host);
+	if (port)
+		buf_format(&line, ":%lld", port);
+	log_line("%s: %s%s%s", buf_string(&line), json_get_string(blocked, "reason") ?: "",
+	         cure ? "; allow it with " : "", cure ?: "");
+}
+
+static void on_blocked(struct egress_link *link, struct span text)
+{
+	struct egress *egress = link->egress;
+	AUTO_JSON json_t *blocked = NULL;
+	struct error err;
+
+	if (json_parse_object(text, 0, &blocked, &err) < 0)
+		return;
+	if (egress->policy->context->user == POLICY_FOR_SERVE) {
+		if (link->logged++ < BLOCKED_LOGGED)
+			egress_explain(blocked, link->id);
+	} else if (json_array_size(egress->blocked) < BLOCKED_KEPT) {
+		json_array_append(egress->blocked, blocked);
+	}
+}
+
+static void on_report(struct watch *watch, uint32_t events)
+{
+	static char message[GATEWAY_MESSAGE_MAX];
+	struct egress_link *link = CONTAINER_OF(watch, struct egress_link, gateway);
+	struct strv *reached = &link->egress->reached;
+	ssize_t len = socket_receive(watch->fd, message, sizeof(message), NULL, NULL, MSG_DONTWAIT);
+
+	if (len <= 0) {
+		if (len != -EAGAIN)
+			lose_gateway(link);
+		return;
+	}
+	struct span body = { message + 1, (size_t)len - 1 };
+	if (message[0] == REPORT_AUDIT)
+		audit_file_add(&link->egress->audit, body);
+	else if (message[0] == REPORT_BLOCKED)
+		on_blocked(link, body);
+	else if (message[0] == REPORT_REACHED && !link->is_setup &&
+	         reached->count < NETWORK_RULES_MAX)
+		strv_push(reached, span_dup(body));
+}
+
+/* So that the guest fails at once, instead of waiting for a gateway that is not coming. */
+static void turn_away(struct egress_link *link)
+{
+	for (int i = 0; i < DRAIN_MAX; i++) {
+		AUTO_CLOSE int fd = watch_active(&link->listener)
+		                            ? accept4(link->listener.fd, NULL, NULL, SOCK_CLOEXEC)
+		                            : -1;
+
+		if (recv(link->dns.fd, NULL, 0, MSG_DONTWAIT) < 0 && fd < 0)
+			return;
+	}
+}
+
+static void hand_over(struct egress_link *link)
+{
+	struct error err = { .text = "cannot send it the sandbox's rules" };
+	AUTO_CLOSE int ours = -1, theirs = -1;
+
+	watch_guest(link, false);
+	if (socket_pair(SOCK_SEQPACKET, &ours, &theirs) == 0 && send_configuration(link, ours) &&
+	    egress_introduce(link->egress,
+	                     &(struct fds){ { theirs, link->dns.fd, link->listener.fd },
+	                                    watch_active(&link->listener) ? 3 : 2 },
+	                     &err) == 0) {
+		watch_start(&link->gateway, TAKE_FD(ours), EPOLLIN, on_report);
+		return;
+	}
+	if (link->logged++ < BLOCKED_LOGGED)
+		log_line("nothing can get out of the sandbox without the gateway: %s", err.text);
+	turn_away(link);
+	lose_gateway(link);
+}
+
+static void on_first_lookup(struct watch *watch, uint32_t events)
+{
+	hand_over(CONTAINER_OF(watch, struct egress_link, dns));
+}
+
+static void on_first_connection(struct watch *watch, uint32_t events)
+{
+	hand_over(CONTAINER_OF(watch, struct egress_link, listener));
+}
+
+struct egress_link *egress_attach(struct egress *egress, const char *id, bool is_setup,
+                                  json_t *client_rules, int dns_fd, int tcp_fd)
+{
+	struct egress_link *link = NEW(struct egress_link);
+
+	link->egress = egress;
+	link->id = xstrdup(id);
+	link->is_setup = is_setup;
+	link->client_rules = json_incref(client_rules);
+	list_append(&egress->links, &link->link);
+	watch_start(&link->dns, dns_fd, EPOLLIN, on_first_lookup);
+	if (tcp_fd >= 0)
+		watch_start(&link->listener, tcp_fd, EPOLLIN, on_first_connection);
+	return link;
+}
+
+static void refresh(struct egress_link *link)
+{
+	if (watch_active(&link->gateway) && !link->detached &&
+	    !send_configuration(link, link->gateway.fd))
+		lose_gateway(link);
+}
+
+void egress_set_rules(struct egress_link *link, json_t *client_rules)
+{
+	json_decref(TAKE(link->client_rules, json_incref(client_rules)));
+	refresh(link);
+}
+
+void egress_refresh_links(void *egress)
+{
+	LIST_EACH(at, &((struct egress *)egress)->links)
+		refresh(CONTAINER_OF(at, struct egress_link, link));
+}
+
+void egress_detach(struct egress_link *link)
+{
+	if (!link)
+		return;
+	/* A guest can connect, send and exit before we have looked. */
+	if (!watch_active(&link->gateway) && watch_active(&link->listener) &&
+	    poll(&(struct pollfd){ .fd = link->listener.fd, .events = POLLIN }, 1, 0) > 0)
+		hand_over(link);
+	link->detached = true;
+	link->egress->leaving++;
+	watch_close(&link->dns);
+	watch_close(&link->listener);
+	if (!watch_active(&link->gateway)) {
+		link_free(link);
+		return;
+	}
+	shutdown(link->gateway.fd, SHUT_WR);
+	timer_start(&link->timer, LAST_WORD_WITHIN_MS, on_timer);
+}

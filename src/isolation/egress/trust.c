@@ -1,0 +1,104 @@
+#include "isolation/egress/trust.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "channel/gateway.h"
+
+#define BUNDLE "/etc/hutch/ca-bundle.pem"
+#define KEYSTORE "/etc/hutch/cacerts"
+#define BEGIN "-----BEGIN CERTIFICATE-----"
+#define END "-----END CERTIFICATE-----"
+
+static const char *const host_bundles[] = {
+	"/etc/ssl/certs/ca-certificates.crt",
+	"/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+	"/etc/ca-certificates/extracted/tls-ca-bundle.pem",
+};
+static const char *const host_keystores[] = {
+	"/etc/ssl/certs/java/cacerts",
+	"/etc/pki/ca-trust/extracted/java/cacerts",
+};
+
+/* Nothing else, since such a file may hold a private key too. */
+static int add_certificates(struct buf *out, const char *path)
+{
+	AUTO_BUF struct buf text = { 0 };
+	int r = file_read(AT_FDCWD, path, &text, GATEWAY_ROOTS_MAX / 4);
+	struct span rest = buf_span(&text);
+
+	for (size_t at; r == 0 && (at = span_find(rest, SPAN(BEGIN))) != SIZE_MAX;) {
+		rest = span_after(rest, at + strlen(BEGIN));
+
+		struct span body = span_head(rest, span_find(rest, SPAN("-----")));
+		if (span_is(span_head(span_after(rest, body.len), strlen(END)), END))
+			buf_format(out, BEGIN "%.*s" END "\n", (int)body.len, body.data);
+	}
+	return r;
+}
+
+int trust_init(struct trust *trust, const struct strv *env, struct error *err)
+{
+	const char *path = env_get(env, "SSL_CERT_FILE");
+
+	*trust = (struct trust){ 0 };
+	if (!path || !*path)
+		return 0;
+	ARRAY_EACH(bundle, host_bundles) {
+		if (strcmp(path, *bundle) == 0)
+			return 0;
+	}
+	int r = add_certificates(&trust->own_roots, path);
+	return r < 0 ? error_sys(err, r, "SSL_CERT_FILE names %s, which cannot be read", path) : 0;
+}
+
+void trust_done(struct trust *trust)
+{
+	buf_done(&trust->own_roots);
+	buf_done(&trust->bundle);
+	buf_done(&trust->keystore);
+}
+
+void trust_gather(struct trust *trust)
+{
+	ARRAY_EACH(bundle, host_bundles) {
+		if (add_certificates(&trust->bundle, *bundle) == 0)
+			break;
+	}
+	buf_add(&trust->bundle, buf_span(&trust->own_roots));
+}
+
+static void cover(struct view *view, const char *path, const char *with)
+{
+	struct stat st;
+
+	if (lstat(path, &st) == 0 && S_ISREG(st.st_mode))
+		view_add(view, VIEW_ALIAS, path, with)->mode = S_IFREG;
+}
+
+void trust_add_files(const struct trust *trust, struct view *view)
+{
+	if (buf_len(&trust->keystore) == 0)
+		return;
+	view_add(view, VIEW_FILE, BUNDLE, NULL)->contents = buf_span(&trust->bundle);
+	view_add(view, VIEW_FILE, KEYSTORE, NULL)->contents = buf_span(&trust->keystore);
+	if (view->root_bytes != UINT64_MAX)
+		view->root_bytes += buf_len(&trust->bundle) + buf_len(&trust->keystore) + 8 * KIB;
+	ARRAY_EACH(path, host_bundles)
+		cover(view, *path, BUNDLE);
+	ARRAY_EACH(path, host_keystores)
+		cover(view, *path, KEYSTORE);
+}
+
+void trust_add_env(const struct trust *trust, struct strv *env)
+{
+	/* For programs that bring a bundle of their own. */
+	static const char *const names[] = {
+		"SSL_CERT_FILE",  "CURL_CA_BUNDLE",      "REQUESTS_CA_BUNDLE", "PIP_CERT",
+		"GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "AWS_CA_BUNDLE",      "CARGO_HTTP_CAINFO",
+	};
+
+	for (size_t i = 0; buf_len(&trust->keystore) > 0 && i < ARRAY_LEN(names); i++)
+		env_set(env, names[i], BUNDLE);
+}

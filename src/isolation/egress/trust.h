@@ -1,0 +1,20 @@
+/* The roots that guests trust: the host's, the operator's SSL_CERT_FILE, and the gateway's
+ * authority. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/strv.h"
+#include "confine/view.h"
+
+struct trust {
+	struct buf own_roots;        /* from SSL_CERT_FILE */
+	struct buf bundle, keystore; /* empty until there is an authority */
+};
+
+/* Reads SSL_CERT_FILE, unless that is just the host's bundle. */
+int trust_init(struct trust *trust, const struct strv *env, struct error *err);
+void trust_done(struct trust *trust);
+/* Starts the bundle, with all but the authority. */
+void trust_gather(struct trust *trust);
+void trust_add_files(const struct trust *trust, struct view *view);
+void trust_add_env(const struct trust *trust, struct strv *env);

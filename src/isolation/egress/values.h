@@ -1,0 +1,16 @@
+/* The values of a policy's secrets, read from their sources and kept fresh. */
+#pragma once
+
+#include "policy/policy.h"
+
+struct secret_values;
+
+/* `changed` is called from the loop after a value has. */
+int secret_values_new(const struct policy *policy, void (*changed)(void *owner), void *owner,
+                      struct secret_values **out, struct error *err);
+/* Accepts NULL. */
+void secret_values_free(struct secret_values *values);
+/* For the gateway. */
+json_t *secret_values_to_json(const struct secret_values *values);
+/* What a guest gets instead. */
+void secret_values_add_placeholders(const struct secret_values *values, struct strv *env);
