@@ -68,7 +68,9 @@ static void on_measured(struct sandbox_waiter *waiter, struct sandbox *sandbox,
 {
 	struct call *call = CONTAINER_OF(waiter, struct call, measuring);
 
-	conclude(call, usage_new_hit(&call->usage_before, &sandbox->usage));
+	conclude(call, call->end.error.code == -EFBIG
+	                       ? LIMIT_DISK
+	                       : usage_new_hit(&call->usage_before, &sandbox->usage));
 }
 
 static enum call_failure classify(const struct call *call, struct span fields)
@@ -104,8 +106,14 @@ static int on_done(struct call *call, struct span fields)
 		error_format(
 			&end->error, -ETIMEDOUT, false,
 			"the command ran past its timeout, and was ended with all that it started");
-	} else if (runs_code && (end->status != 0 || end->failure == CALL_FAILED || call->raised)) {
-		/* Whether a limit did it is for the host to say, not the agent. */
+	} else if (end->error.code == -EFBIG ||
+	           (runs_code &&
+	            (end->status != 0 || end->failure == CALL_FAILED || call->raised))) {
+		/*
+		 * Whether a limit did it is for the host to say, not the agent. And a full disk
+		 * ends what is running when it is found, which must not be the client's next
+		 * command.
+		 */
 		call->measuring.done = on_measured;
 		sandbox_measure(call->sandbox, &call->measuring);
 		return 0;
@@ -113,7 +121,7 @@ static int on_done(struct call *call, struct span fields)
 	if (runs_code)
 		sandbox_measure(call->sandbox,
 		                NULL); /* so that the next is not blamed for this one */
-	conclude(call, end->error.code == -EFBIG ? LIMIT_DISK : LIMIT_COUNT);
+	conclude(call, LIMIT_COUNT);
 	return 0;
 }
 
