@@ -17,11 +17,26 @@ static bool may_be_covered(const char *path)
 	       (!path_within(path, "/dev") || path_within(path, "/dev/shm"));
 }
 
+/* The gateway must read the very rules that the operator gave. */
+static void check_network(const struct network *network)
+{
+	CLEANUP(network_done) struct network read_back = { 0 };
+	AUTO_JSON json_t *sent = network_to_json(network);
+	struct error err;
+
+	REQUIRE(network_from_json(&read_back, sent, &err) == 0);
+	AUTO_JSON json_t *again = network_to_json(&read_back);
+	REQUIRE(json_equal(sent, again) && read_back.rule_count == network->rule_count);
+	for (size_t i = 0; i < network->rule_count; i++)
+		REQUIRE(read_back.rules[i].host.kind == network->rules[i].host.kind);
+}
+
 static void check(const struct policy *policy)
 {
 	struct error err;
 	uint64_t value;
 
+	check_network(&policy->network);
 	for (size_t i = 0; i < policy->mount_count; i++) {
 		const struct policy_mount *mount = &policy->mounts[i];
 

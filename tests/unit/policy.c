@@ -38,7 +38,10 @@ static char *describe(const struct policy *policy)
 		if (policy->limits.of[limit] != defaults.limits.of[limit])
 			buf_format(&text, " %s %s", limit_name(limit),
 			           limit_format(limit, policy->limits.of[limit]).text);
-	if (policy->allow_named)
+	for (size_t i = 0; policy->allow_named && i < policy->network.rule_count; i++)
+		buf_format(&text, " allow %s",
+		           host_pattern_format(&policy->network.rules[i].host).text);
+	if (policy->allow_named && policy->network.rule_count == 0)
 		buf_add(&text, SPAN(" allow none"));
 	policy_done(&defaults);
 	return span_dup(span_trim(buf_span(&text)));
@@ -85,6 +88,11 @@ static void test_a_file_is_taken_whole_or_refused_by_name(void **state)
 		{ "{\"isolation\": \"none\"}", .cause = "no level 'none'" },
 		{ "{\"template\": \"other\"}", .cause = "no template 'other'" },
 		{ "{\"allow\": []}", "allow none" },
+		{ "{\"allow\": [\"a.test\", \"none\"]}", "allow none" },
+		{ "{\"allow\": [\"openai\", {\"host\": \"A.test:*\"}]}",
+		  "allow api.openai.com allow a.test:*" },
+		{ "{\"allow\": [{\"hots\": \"a.test\"}]}", .cause = "needs a \"host\"" },
+		{ "{\"strict\": 1}", .cause = "must be true or false" },
 		{ "{\"allow\": [\"\"]}", .cause = "\"allow\"" },
 		{ "{\"env\": {\"A\": \"b=c\"}}", "env A=b=c" },
 		{ "{\"env\": {\"A=b\": \"c\"}}", .cause = "a name without '='" },

@@ -36,6 +36,7 @@ static struct fake_level {
 	struct span greeting;
 	bool running;
 	size_t kernels_forked;
+	json_t *rules; /* the last that were set */
 } level;
 
 static void on_connecting(struct timer *timer)
@@ -88,10 +89,16 @@ static void level_fork_kernel(struct machine *machine, int kernel_fd)
 	level.kernels_forked++;
 }
 
+static void level_set_rules(struct machine *machine, json_t *rules)
+{
+	json_decref(TAKE(level.rules, json_incref(rules)));
+}
+
 static void level_close(struct isolation *isolation)
 {
 	assert_false(level.running);
 	strv_done(&isolation->python_argv);
+	json_decref(TAKE_PTR(level.rules));
 }
 
 /* The linker sends the fleet's call of isolation_open_for_server() here. */
@@ -106,6 +113,7 @@ int level_open(const struct policy *policy, int state_fd, const char *folder,
 		.measure = level_measure,
 		.fork_kernel = level_fork_kernel,
 		.close = level_close,
+		.set_rules = level_set_rules,
 	};
 
 	level = (struct fake_level){ .base.ops = &ops, .machine.isolation = &level.base };
@@ -610,6 +618,24 @@ static void test_every_call_ends_once_whatever_is_said(void **state)
 	assert_true(succeeded > MUTATED_ROUNDS / 100 && broken > MUTATED_ROUNDS / 10);
 }
 
+static void test_rules_beyond_the_ceiling_never_reach_the_machine(void **state)
+{
+	AUTO_JSON json_t *within = json_pack("{s:[s]}", "allow", "a.test");
+	AUTO_JSON json_t *beyond = json_pack("{s:[s, s]}", "allow", "a.test", "10.0.0.0/8");
+	AUTO_JSON json_t *unknown = json_pack("{s:[{s:s, s:{s:s}}]}", "headers", "host", "a.test",
+	                                      "headers", "A", SECRET_REFERENCE_START "missing}");
+	struct error err;
+
+	assert_int_equal(network_allow(&policy.network, SPAN("a.test"), NULL, &err), 0);
+	create_sandbox();
+	assert_int_equal(sandbox_set_rules(the_sandbox(), within, &err), 0);
+	assert_int_equal(sandbox_set_rules(the_sandbox(), beyond, &err), -ERANGE);
+	expect_words(err.text, "10.0.0.0/8");
+	assert_int_equal(sandbox_set_rules(the_sandbox(), unknown, &err), -EINVAL);
+	expect_words(err.text, "no stored secret 'missing'");
+	assert_true(json_equal(level.rules, within));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -628,6 +654,7 @@ int main(void)
 		FLEET_TEST(test_an_agents_own_error_is_passed_on_and_ends_nothing),
 		FLEET_TEST(test_an_agent_cannot_talk_its_way_out_of_a_timeout),
 		FLEET_TEST(test_every_call_ends_once_whatever_is_said),
+		FLEET_TEST(test_rules_beyond_the_ceiling_never_reach_the_machine),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
