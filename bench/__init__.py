@@ -1,1 +1,1 @@
-"""Times hutch beside bubblewrap. `bench/run --help` has the options."""
+"""Measures hutch beside yardsticks. `bench/run --help` has the options."""

@@ -1,4 +1,4 @@
-"""Times hutch beside bubblewrap, in turns, and prints the ratio of their medians."""
+"""Measures hutch beside a yardstick, in turns, and prints the ratio of their medians."""
 
 import argparse
 import contextlib
@@ -17,14 +17,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from bench import api, bubblewrap, network
-from bench.cases import CASES, Case, Rig
+from bench.cases import CASES, Case, Rig, Unit
+from bench.gateway import Lab, MissingProgramError
 from bench.launch import BenchError, Launcher
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-WARM_UP_RUNS = 3
 # Both sides leave work to the background. It must not land in the other's time.
 SETTLE_S = 0.02
-ROW = "{:<8} {:<30} {:>5} {:>17} {:>17} {:>7}  {}"
+ROW = "{:<8} {:<30} {:>5} {:<5} {:>17} {:>17} {:>7}  {}"
 
 
 def positive(text: str) -> int:
@@ -79,25 +79,29 @@ def set_up(build: Path) -> Iterator[Rig]:
         hutch = Launcher([program, "run"], env)
         print(describe_setting(hutch, bwrap, folder))
         view = bubblewrap.View.inside(hutch)
-        with api.serve(program, env, folder / "server.log") as client:
-            yield Rig(hutch, bubblewrap.like(bwrap, view), bubblewrap.minimal(bwrap, view), client)
+        yardsticks = bubblewrap.like(bwrap, view), bubblewrap.minimal(bwrap, view)
+        (folder / "lab").mkdir()
+        with contextlib.ExitStack() as stack:
+            client = stack.enter_context(api.serve(program, env, folder / "server.log"))
+            yield Rig(hutch, *yardsticks, client, Lab(hutch, folder / "lab", stack))
 
 
 def measure(case: Case, rig: Rig, runs: int) -> tuple[list[float], list[float]]:
     ours: list[float] = []
     theirs: list[float] = []
     sides = [(case.work, ours), (case.baseline, theirs)]
-    for _ in range(WARM_UP_RUNS + runs):
+    for _ in range(case.warm_up_runs + runs):
         for work, samples in sides:
             time.sleep(SETTLE_S)
             samples.append(work(rig))
         sides.reverse()
-    return ours[WARM_UP_RUNS:], theirs[WARM_UP_RUNS:]
+    return ours[case.warm_up_runs :], theirs[case.warm_up_runs :]
 
 
-def summarise(samples: Sequence[float]) -> str:
-    p99 = sorted(samples)[math.ceil(0.99 * len(samples)) - 1]
-    return f"{statistics.median(samples) * 1000:.2f} / {p99 * 1000:.2f}"
+def summarise(samples: Sequence[float], unit: Unit) -> str:
+    p99 = sorted(samples, reverse=unit.more_is_better)[math.ceil(0.99 * len(samples)) - 1]
+    figures = statistics.median(samples), p99
+    return " / ".join(f"{figure / unit.size:.{unit.decimals}f}" for figure in figures)
 
 
 def row(case: Case, ours: Sequence[float], theirs: Sequence[float]) -> str:
@@ -105,8 +109,10 @@ def row(case: Case, ours: Sequence[float], theirs: Sequence[float]) -> str:
     if case.target is None:
         verdict = "none"
     else:
-        verdict = f"{case.target:g}x, {'met' if ratio <= case.target else 'MISSED'}"
-    cells = len(ours), summarise(ours), summarise(theirs), f"{ratio:.3f}x", verdict
+        is_met = ratio >= case.target if case.unit.more_is_better else ratio <= case.target
+        verdict = f"{case.target:g}x, {'met' if is_met else 'MISSED'}"
+    figures = summarise(ours, case.unit), summarise(theirs, case.unit)
+    cells = len(ours), case.unit.name, *figures, f"{ratio:.3f}x", verdict
     return ROW.format(case.name, case.title, *cells)
 
 
@@ -115,11 +121,15 @@ def main() -> None:
     with set_up(options.build) as rig:
         if options.verbose:
             print(shlex.join(rig.bubblewrap.argv))
-        print("Times are median / p99, in milliseconds.\n")
-        print(ROW.format("Name", "Work", "Runs", "hutch", "bubblewrap", "Ratio", "Target"))
+        print("Figures are median / p99. The yardstick is bubblewrap, or follows the ';'.\n")
+        print(ROW.format("Name", "Work", "Runs", "Unit", "hutch", "Yardstick", "Ratio", "Target"))
         for case in CASES:
-            if not options.only or case.name in options.only:
+            if options.only and case.name not in options.only:
+                continue
+            try:
                 print(row(case, *measure(case, rig, options.runs or case.runs)), flush=True)
+            except MissingProgramError as error:
+                print(f"{case.name:<8} {case.title:<30} {error}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What is timed. Each function does the work once, checks the answer, and returns its seconds."""
+"""What is measured. Each function does the work once, checks the answer, and returns a figure."""
 
 import dataclasses
 import time
@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from bench.api import Client
 from bench.bubblewrap import PYTHON
+from bench.gateway import HUGE, SMALL, Lab
 from bench.launch import BenchError, Launcher
 
 IMPORTS = "import pandas as pd, numpy as np"
@@ -18,6 +19,7 @@ class Rig:
     bubblewrap: Launcher
     minimal_bubblewrap: Launcher
     client: Client
+    lab: Lab
 
 
 Work = Callable[[Rig], float]
@@ -72,6 +74,24 @@ def bubblewrap_pandas(rig: Rig) -> float:
     return seconds
 
 
+def download(*, tls: bool, direct: bool) -> Work:
+    return lambda rig: rig.lab.download(tls=tls, direct=direct)
+
+
+@dataclasses.dataclass(frozen=True)
+class Unit:
+    name: str
+    size: float
+    decimals: int
+    more_is_better: bool = False
+
+
+MILLISECONDS = Unit("ms", 1e-3, 2)
+MEBIBYTES = Unit("MiB", 1 << 20, 1)
+THROUGHPUT = Unit("MiB/s", 1 << 20, 0, more_is_better=True)
+REQUEST_RATE = Unit("req/s", 1, 0, more_is_better=True)
+
+
 @dataclasses.dataclass(frozen=True)
 class Case:
     name: str
@@ -80,6 +100,8 @@ class Case:
     baseline: Work
     target: float | None
     runs: int
+    unit: Unit = MILLISECONDS
+    warm_up_runs: int = 3
 
 
 CASES = (
@@ -87,4 +109,53 @@ CASES = (
     Case("api", "API create, true", api_true, bubblewrap_true, 3, 300),
     Case("pandas", "API create, pandas cell, kill", api_pandas, bubblewrap_pandas, 0.1, 30),
     Case("minimal", "run; bubblewrap without /etc", hutch_true, minimal_bubblewrap_true, None, 300),
+    Case(
+        "tls",
+        "TLS download; direct",
+        download(tls=True, direct=False),
+        download(tls=True, direct=True),
+        0.7,
+        7,
+        THROUGHPUT,
+        warm_up_runs=1,
+    ),
+    Case(
+        "http",
+        "HTTP download; direct",
+        download(tls=False, direct=False),
+        download(tls=False, direct=True),
+        0.7,
+        7,
+        THROUGHPUT,
+        warm_up_runs=1,
+    ),
+    Case(
+        "inject",
+        "HTTPS with a secret; nginx",
+        lambda rig: rig.lab.injected_requests(),
+        lambda rig: rig.lab.proxied_requests(),
+        0.8,
+        5,
+        REQUEST_RATE,
+        warm_up_runs=0,
+    ),
+    Case(
+        "allow",
+        "run --allow X; sandbox-runtime",
+        lambda rig: rig.lab.hutch_start(),
+        lambda rig: rig.lab.srt_start(),
+        0.05,
+        20,
+        warm_up_runs=1,
+    ),
+    Case(
+        "memory",
+        "gateway's peak, 2 GiB; 16 MiB",
+        lambda rig: rig.lab.peak_memory(HUGE),
+        lambda rig: rig.lab.peak_memory(SMALL),
+        1.25,
+        1,
+        MEBIBYTES,
+        warm_up_runs=0,
+    ),
 )
