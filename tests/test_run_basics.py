@@ -118,8 +118,14 @@ def test_a_timeout_shorter_than_the_start_is_still_a_timeout(caller):
 
 @pytest.mark.parametrize("name", ["INT", "TERM", "HUP", "QUIT", "USR1", "USR2"])
 def test_signals_are_forwarded(caller, name):
-    script = f"trap 'echo caught; exit 7' {name}; echo up; for _ in {{1..600}}; do sleep 0.1; done"
-    with caller.start("run", "--", "bash", "-c", script) as process:
+    # Not a shell's trap: bash can hang on a SIGINT that arrives while it starts a command.
+    code = f"""import signal, sys
+signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+print("up", flush=True)
+if signal.sigwait(signal.valid_signals()) == signal.SIG{name}:
+    print("caught")
+    sys.exit(7)"""
+    with caller.start("run", "--", "/usr/bin/python3", "-c", code) as process:
         assert process.stdout.readline() == "up\n"
         process.send_signal(signal.Signals[f"SIG{name}"])
         assert process.communicate(timeout=30)[0] == "caught\n"
