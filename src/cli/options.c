@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/sysinfo.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "base/accounts.h"
@@ -137,6 +138,7 @@ static int gather_context(struct invocation *out, enum policy_user user, struct 
 {
 	const char *home = getenv("HOME");
 	struct sysinfo host = { 0 };
+	struct utsname kernel;
 	struct account account;
 
 	for (char **variable = environ; *variable; variable++)
@@ -151,8 +153,13 @@ static int gather_context(struct invocation *out, enum policy_user user, struct 
 	out->state = state_locate(&out->env, out->cwd, out->home);
 	sysinfo(&host);
 	out->context = (struct policy_context){
-		user,       out->cwd,  out->home,
-		out->state, &out->env, (uint64_t)host.totalram * host.mem_unit,
+		user,
+		out->cwd,
+		out->home,
+		out->state,
+		&out->env,
+		(uint64_t)host.totalram * host.mem_unit,
+		uname(&kernel) == 0 && strverscmp(kernel.release, "6.6") >= 0,
 	};
 	policy_init(&out->policy, &out->context);
 	return 0;

@@ -14,6 +14,7 @@
 #include "cli/run_out.h"
 #include "cli/run_publish.h"
 #include "cli/run_result.h"
+#include "cli/run_review.h"
 #include "cli/run_setting.h"
 #include "cli/run_setup.h"
 #include "cli/run_stdio.h"
@@ -46,6 +47,7 @@ struct run {
 	struct run_stdio stdio;
 	struct run_out out;
 	struct run_publish publish;
+	struct run_review *review;
 	char id[24];
 	int learn_fd;
 	struct run_result result;
@@ -266,6 +268,7 @@ static int start(struct run *run, struct error *err)
 	if (r < 0)
 		return error_sys(err, r, "cannot start the event loop");
 	if ((r = run_setting_show_cwd(&run->invocation, &run->cwd_shown, err)) < 0 ||
+	    (r = run_review_begin(&run->invocation, &run->review, err)) < 0 ||
 	    (r = isolation_open_for_run(policy, &run->isolation, err)) < 0 ||
 	    (r = run_out_init(&run->out, &run->invocation, err)) < 0 ||
 	    (r = run_publish_init(&run->publish, policy, err)) < 0 ||
@@ -326,6 +329,7 @@ static void gather_network_results(struct run *run)
 		egress_audit_limit(egress, run->id, LIMIT_TIMEOUT,
 		                   run->invocation.policy.limits.of[LIMIT_TIMEOUT]);
 	run->result.blocked = json_incref(egress_blocked(egress));
+	run->result.findings = json_incref(run->isolation->findings);
 	if (run->learn_fd >= 0 &&
 	    run_learned_write(run->learn_fd, egress_reached(egress), &err) < 0)
 		run->result.failure = err;
@@ -360,6 +364,7 @@ static int execute(struct run *run, int report_fd)
 	deliver_output(run);
 	run_out_done(&run->out);
 	run_result_explain(result, limits);
+	run_review_conclude(TAKE_PTR(run->review), result);
 	if (report_fd >= 0 &&
 	    run_report_write(report_fd, result, limits, confined ? &protections : NULL, &err) < 0) {
 		log_line("%s", err.text);
@@ -420,6 +425,8 @@ int run_main(char **args)
 
 	int code = r < 0 ? EXIT_HUTCH_FAILED : r > 0 ? 0 : execute(run, report_fd);
 	json_decref(run->result.blocked);
+	json_decref(run->result.findings);
+	json_decref(run->result.review);
 	fd_close(&run->learn_fd);
 	invocation_done(&run->invocation);
 	return code;

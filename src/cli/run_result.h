@@ -12,7 +12,8 @@ struct run_result {
 	bool output_lost;
 	enum limit ended_by; /* the limit for which hutch ended the run, or LIMIT_COUNT */
 	struct usage usage;
-	json_t *blocked; /* may be NULL */
+	json_t *blocked, *findings; /* may be NULL */
+	json_t *review;             /* the same */
 	uint64_t started_unix_ms, wall_us, cpu_us, largest_process;
 };
 

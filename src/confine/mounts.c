@@ -23,6 +23,7 @@
 struct site {
 	int root_fd;
 	dev_t own_device;
+	uint64_t kept_mount; /* the id of a VIEW_KEPT bind, or 0 */
 	bool inherited;
 };
 
@@ -155,12 +156,20 @@ static int attach(int tree_fd, int dir_fd, const char *name)
 	           MOVE_MOUNT_F_EMPTY_PATH | (*name ? 0 : MOVE_MOUNT_T_EMPTY_PATH));
 }
 
+static uint64_t mount_id(int fd)
+{
+	struct statx stx;
+
+	return statx(fd, "", AT_EMPTY_PATH, STATX_MNT_ID, &stx) == 0 ? stx.stx_mnt_id : 0;
+}
+
 static bool is_own(int dir_fd, const void *context)
 {
 	const struct site *site = context;
 	struct stat st;
 
-	return fstat(dir_fd, &st) == 0 && st.st_dev == site->own_device;
+	return (fstat(dir_fd, &st) == 0 && st.st_dev == site->own_device) ||
+	       (site->kept_mount && mount_id(dir_fd) == site->kept_mount);
 }
 
 static int create(int parent_fd, const char *name, const struct view_entry *entry)
@@ -366,11 +375,13 @@ int mounts_enter(const struct view *view, const int *trees, struct error *err)
 	if (r < 0 || fstat(root_fd, &st) < 0)
 		return error_sys(err, r < 0 ? r : last_errno(), "cannot attach the sandbox's root");
 
-	const struct site site = { root_fd, st.st_dev, view->inherited_fd != NULL };
+	struct site site = { root_fd, st.st_dev, .inherited = view->inherited_fd != NULL };
 	for (size_t i = 0; i < view->count; i++) {
 		r = place(&site, &view->entries[i], trees[i], err);
 		if (r < 0)
 			return r;
+		if (view->entries[i].flags & VIEW_KEPT)
+			site.kept_mount = mount_id(trees[i]);
 	}
 	r = switch_root(view, root_fd);
 	return r < 0 ? error_sys(err, r, "cannot switch to the sandbox's root") : 0;

@@ -20,6 +20,7 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/linux.h"
+#include "confine/cure.h"
 #include "confine/landlock.h"
 #include "confine/mounts.h"
 
@@ -281,23 +282,6 @@ static _Noreturn void run_child(struct setup *setup)
 	_exit(125);
 }
 
-/* Adds the usual reasons why an ordinary user may not use namespaces. */
-static void suggest_cure(struct error *err)
-{
-	uint64_t value;
-
-	if (err->code != -EPERM && err->code != -EACCES && err->code != -ENOSPC)
-		return;
-	if (file_read_number(AT_FDCWD, "/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "",
-	                     &value) &&
-	    value == 1 && geteuid() != 0)
-		error_append(err, "; AppArmor restricts user namespaces here, so hutch needs a "
-		                  "profile that grants `userns`");
-	else if (file_read_number(AT_FDCWD, "/proc/sys/user/max_user_namespaces", "", &value) &&
-	         value == 0)
-		error_append(err, "; the sysctl user.max_user_namespaces is 0, and must be raised");
-}
-
 static pid_t clone_child(struct setup *setup, int *pidfd)
 {
 	const struct plan *plan = setup->plan;
@@ -383,9 +367,7 @@ int spawn_confined(const struct plan *plan, struct child *out, struct error *err
 	}
 	if (pid < 0) {
 		error_format(err, pid, true, "cannot create namespaces");
-		if (pid == -EPERM)
-			error_append(err, "; a container or the host's policy may forbid them");
-		suggest_cure(err);
+		cure_suggest(err, true);
 		return pid;
 	}
 	fd_close(&theirs);
@@ -396,7 +378,7 @@ int spawn_confined(const struct plan *plan, struct child *out, struct error *err
 	if (r < 0) {
 		sys_pidfd_kill(pidfd, SIGKILL);
 		waitpid(pid, NULL, 0);
-		suggest_cure(err);
+		cure_suggest(err, false);
 		return r;
 	}
 	tell_child(ours, GO, NULL);
@@ -434,7 +416,7 @@ int spawn_read_status(int status_fd, struct handles *handles, struct error *err)
 		if (report.code != 0) {
 			report.text[sizeof(report.text) - 1] = '\0';
 			*err = report;
-			suggest_cure(err);
+			cure_suggest(err, false);
 			return report.code == -EAGAIN ? -EBUSY : report.code;
 		}
 		if (handles && handles->proc_fd < 0)

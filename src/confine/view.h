@@ -26,6 +26,8 @@ enum view_flag {
 	VIEW_CALLERS = 1 << 2,
 	VIEW_OF_USER = 1 << 3,  /* a folder that belongs to `user`, not root */
 	VIEW_UNSEALED = 1 << 4, /* a /proc for the keeper, whose children must mount their own */
+	VIEW_KEPT =
+		1 << 5, /* a bind of the sandbox's own files, in which mount points are created */
 };
 
 struct view_entry {

@@ -29,7 +29,9 @@ int isolation_open_for_run(const struct policy *policy, struct isolation **out, 
 	int r = trifecta_enforce(policy, err);
 
 	if (r == 0)
-		r = process_open_direct(policy, out, err);
+		r = policy->level == LEVEL_PROCESS
+		            ? process_open_direct(policy, out, err)
+		            : error_set(err, -ENOTSUP, "this version has no landlock level");
 	return r < 0 ? r : refuse_soft_limits(policy, out, err);
 }
 

@@ -24,6 +24,9 @@ struct protections {
 	bool multiuser;  /* root and setuid programs are real */
 	bool sockets_fenced;
 	bool has_network; /* through the gateway */
+	/* What the `process` level keeps and this one cannot, in words. NULL-terminated, or NULL.
+	 */
+	const char *const *unenforced;
 	struct enforcement limits[LIMIT_COUNT];
 };
 
@@ -59,7 +62,10 @@ struct isolation {
 	const struct isolation_ops *ops;
 	struct protections protections;
 	struct egress *egress;
-	struct strv env;         /* what a command there starts with, unless told otherwise */
+	struct strv env; /* what a command there starts with, unless told otherwise */
+	/* For a run, once its machine is removed: {"path", "action", "reason"} for each thing
+	 * that was done to keep the host from executing a guest's work. May be NULL. */
+	json_t *findings;
 	struct strv python_argv; /* starts a kernel; empty if the template has no Python */
 };
 
@@ -73,6 +79,8 @@ struct isolation_ops {
 	/* Every machine must have been removed. */
 	void (*close)(struct isolation *isolation);
 	void (*set_rules)(struct machine *machine, json_t *client_rules);
+	/* Optional. Returns once no guest runs any more, or they all may again. */
+	int (*freeze)(struct machine *machine, bool frozen);
 };
 
 struct machine {

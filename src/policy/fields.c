@@ -65,9 +65,12 @@ static int set_limit(struct policy *policy, int limit, const char *value, struct
 
 static int set_isolation(struct policy *policy, int variant, const char *value, struct error *err)
 {
-	if (strcmp(value, "process") != 0)
-		return error_set(err, -ENOTSUP, "this version has no level '%s', only 'process'",
-		                 value);
+	bool for_run = policy->context->user == POLICY_FOR_RUN;
+
+	policy->level = for_run && strcmp(value, "landlock") == 0 ? LEVEL_LANDLOCK : LEVEL_PROCESS;
+	if (policy->level == LEVEL_PROCESS && strcmp(value, "process") != 0)
+		return error_set(err, -ENOTSUP, "this version has no level '%s', only 'process'%s",
+		                 value, for_run ? " and 'landlock'" : " for a server");
 	policy->isolation_named = true;
 	return 0;
 }
@@ -165,23 +168,90 @@ static int set_setup_file(struct policy *policy, int variant, const char *value,
 	return 0;
 }
 
-static int set_strict(struct policy *policy, int variant, const char *value, struct error *err)
+static int parse_switch(const char *value, bool *out, struct error *err)
 {
-	policy->strict = strcmp(value, "true") == 0;
-	if (!policy->strict && strcmp(value, "false") != 0)
+	*out = strcmp(value, "true") == 0;
+	if (!*out && strcmp(value, "false") != 0)
 		return error_set(err, -EINVAL, "'%s' is not true or false", value);
 	return 0;
 }
 
+static int set_strict(struct policy *policy, int variant, const char *value, struct error *err)
+{
+	return parse_switch(value, &policy->strict, err);
+}
+
+static int set_gpu(struct policy *policy, int variant, const char *value, struct error *err)
+{
+	return parse_switch(value, &policy->gpu, err);
+}
+
+static int set_changes(struct policy *policy, int changes, const char *value, struct error *err)
+{
+	bool on;
+	int r = parse_switch(value, &on, err);
+
+	if (r < 0)
+		return r;
+	if (policy->changes == CHANGES_AS_MOUNTED || policy->changes == (enum changes)changes)
+		policy->changes = on ? (enum changes)changes : CHANGES_AS_MOUNTED;
+	else if (on)
+		return error_set(err, -EINVAL, "choose one of --scratch and --review");
+	return 0;
+}
+
+static int set_pattern(struct policy *policy, int hides, const char *value, struct error *err)
+{
+	struct strv *patterns = hides ? &policy->hidden : &policy->exempt;
+
+	if (!*value)
+		return error_set(err, -EINVAL, "name a path or a pattern, such as '**/.env'");
+	if (patterns->count == POLICY_MOUNTS_MAX)
+		return error_set(err, -E2BIG, "more than %d patterns", POLICY_MOUNTS_MAX);
+	strv_add(patterns, value);
+	return 0;
+}
+
+static int set_device(struct policy *policy, int variant, const char *value, struct error *err)
+{
+	if (policy->devices.count == POLICY_MOUNTS_MAX)
+		return error_set(err, -E2BIG, "more than %d devices", POLICY_MOUNTS_MAX);
+	strv_push(&policy->devices, policy_resolve_path(policy, span_of(value)));
+	return 0;
+}
+
+static int set_name(struct policy *policy, int variant, const char *value, struct error *err)
+{
+	int r = policy_check_name(value, err);
+
+	if (r == 0)
+		free(TAKE(policy->name, xstrdup(value)));
+	return r;
+}
+
 const struct policy_field policy_fields[] = {
-	{ "isolation", "LEVEL", "The kind of wall: process", FIELD_SINGLE, FOR_BOTH, set_isolation,
-	  0 },
+	{ "isolation", "LEVEL", "The kind of wall: process, or for run the weaker landlock",
+	  FIELD_SINGLE, FOR_BOTH, set_isolation, 0 },
 	{ "template", "NAME", "The root file system: host", FIELD_SINGLE, FOR_BOTH, set_template,
 	  0 },
 	{ "ro", "PATH[:DEST]", "Show a host path, read-only", FIELD_LIST, FOR_BOTH, set_mount,
 	  false },
 	{ "rw", "PATH[:DEST]", "Show a host path, writable", FIELD_LIST, FOR_BOTH, set_mount,
 	  true },
+	{ "scratch", "", "Make the current folder writable, and drop the changes", FIELD_SWITCH,
+	  POLICY_FOR_RUN, set_changes, CHANGES_DROPPED },
+	{ "review", "", "The same, but changes reach the host once you accept them", FIELD_SWITCH,
+	  POLICY_FOR_RUN, set_changes, CHANGES_REVIEWED },
+	{ "hide", "GLOB", "Make paths unreadable, besides .env and key files", FIELD_LIST,
+	  POLICY_FOR_RUN, set_pattern, true },
+	{ "show", "GLOB", "Exempt paths from hiding", FIELD_LIST, POLICY_FOR_RUN, set_pattern,
+	  false },
+	{ "name", "NAME",
+	  "Keep the home folder between runs, and let exec, allow and publish reach it",
+	  FIELD_SINGLE, POLICY_FOR_RUN, set_name, 0 },
+	{ "device", "PATH", "Show a device node", FIELD_LIST, POLICY_FOR_RUN, set_device, 0 },
+	{ "gpu", "", "Show the NVIDIA devices and their driver's libraries", FIELD_SWITCH,
+	  POLICY_FOR_RUN, set_gpu, 0 },
 	{ "out", "PATH:HOSTDIR", "At exit, copy the regular files in PATH to HOSTDIR", FIELD_LIST,
 	  POLICY_FOR_RUN, set_output, 0 },
 	{ "env", "NAME[=VALUE]", "Pass a variable", FIELD_LIST, FOR_BOTH, set_env, 0 },

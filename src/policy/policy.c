@@ -49,6 +49,17 @@ void policy_done(struct policy *policy)
 	network_done(&policy->setup.network);
 	strv_done(&policy->setup.files);
 	strv_done(&policy->setup.real_files);
+	strv_done(&policy->hidden);
+	strv_done(&policy->exempt);
+	strv_done(&policy->devices);
+	for (size_t i = 0; i < policy->file_count; i++) {
+		free(policy->files[i].path);
+		free(policy->files[i].text);
+	}
+	free(policy->files);
+	free(policy->name);
+	free(policy->kept_home);
+	free(policy->layer);
 	*policy = (struct policy){ 0 };
 }
 
@@ -62,7 +73,7 @@ char *policy_resolve_path(const struct policy *policy, struct span path)
 
 int policy_check_guest_path(const char *path, struct error *err)
 {
-	static const char *const reserved[] = { "/proc", "/dev", GUEST_PROGRAMS };
+	static const char *const reserved[] = { "/proc", "/dev", GUEST_PROGRAMS, GUEST_STAND_INS };
 
 	if (strcmp(path, "/") == 0)
 		return error_set(err, -EINVAL, "/ is the sandbox's own root; name a path below it");
@@ -74,6 +85,20 @@ int policy_check_guest_path(const char *path, struct error *err)
 			                 "%s belongs to the sandbox; choose a path outside it",
 			                 *top);
 	}
+	return 0;
+}
+
+int policy_check_name(const char *name, struct error *err)
+{
+	size_t len =
+		strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-");
+
+	if (len == 0 || len > 64 || name[len] || name[0] == '.' || name[0] == '-')
+		return error_set(
+			err, -EINVAL,
+			"'%s' is not a name: use up to 64 letters, digits, '.', '_' and '-', "
+			"and start with a letter or a digit",
+			name);
 	return 0;
 }
 
@@ -117,6 +142,12 @@ bool policy_writes_to_host(const struct policy *policy)
 		if (policy->mounts[i].writable)
 			return true;
 	return false;
+}
+
+bool policy_needs_layer(const struct policy *policy)
+{
+	return policy->changes == CHANGES_REVIEWED ||
+	       (policy->changes == CHANGES_DROPPED && !policy->context->memory_holds_layers);
 }
 
 static int finish_secrets(struct policy *policy, struct error *err)
@@ -168,5 +199,6 @@ int policy_finish(struct policy *policy, struct error *err)
 
 bool policy_has_network(const struct policy *policy)
 {
-	return !network_is_closed(&policy->network) || policy->secrets.count > 0;
+	/* `hutch allow` may give a named run one later. */
+	return !network_is_closed(&policy->network) || policy->secrets.count > 0 || policy->name;
 }

@@ -12,6 +12,8 @@
 #define POLICY_MOUNTS_MAX 256
 /* Where hutch's own programs are inside a sandbox. */
 #define GUEST_PROGRAMS "/.hutch"
+/* And where it keeps what stands in for a project's hidden and protected files. */
+#define GUEST_STAND_INS "/.hutch-project"
 
 enum policy_user {
 	POLICY_FOR_RUN = 1,
@@ -26,6 +28,7 @@ struct policy_context {
 	const char *state; /* the same; the state folder, which need not exist */
 	const struct strv *env;
 	uint64_t host_memory;
+	bool memory_holds_layers; /* tmpfs has the user xattrs that an overlay needs */
 };
 
 struct policy_mount {
@@ -50,8 +53,26 @@ struct setup_phase {
 	struct strv real_files; /* the same with links resolved, once the caller has */
 };
 
+enum level {
+	LEVEL_PROCESS,
+	LEVEL_LANDLOCK,
+};
+
+/* What becomes of changes to the current folder. */
+enum changes {
+	CHANGES_AS_MOUNTED,
+	CHANGES_DROPPED,  /* --scratch */
+	CHANGES_REVIEWED, /* --review */
+};
+
+/* A read-only file that is put in the sandbox. */
+struct policy_file {
+	char *path, *text;
+};
+
 struct policy {
 	const struct policy_context *context;
+	enum level level;
 	bool isolation_named, template_named, allow_named;
 	struct policy_mount *mounts;
 	size_t mount_count;
@@ -66,7 +87,17 @@ struct policy {
 	char *audit_path; /* may be NULL */
 	struct setup_phase setup;
 	bool strict;
-	bool learns; /* the destinations that are used are to be reported */
+	bool learns;                /* the destinations that are used are to be reported */
+	struct strv hidden, exempt; /* the patterns of --hide and --show, as given */
+	enum changes changes;
+	struct strv devices;
+	bool gpu;
+	struct policy_file *files;
+	size_t file_count;
+	char *name; /* may be NULL */
+	/* Folders of the host, once the caller has made them; else NULL. */
+	char *kept_home; /* becomes the home folder */
+	char *layer;     /* an empty one, for the changes to the current folder */
 };
 
 enum policy_field_shape {
@@ -108,11 +139,16 @@ char *policy_resolve_path(const struct policy *policy, struct span path);
 /* Refuses a path that the sandbox needs for itself. */
 int policy_check_guest_path(const char *path, struct error *err);
 
+/* A sandbox's name is also a folder's. */
+int policy_check_name(const char *name, struct error *err);
+
 /* Adds a mount, in place of any other at its destination. Both paths are absolute and clean. */
 int policy_add_mount(struct policy *policy, const char *source, const char *dest, bool writable,
                      struct error *err);
 /* The innermost mount that holds a path of the sandbox, or NULL. */
 const struct policy_mount *policy_mount_at(const struct policy *policy, const char *path);
 bool policy_writes_to_host(const struct policy *policy);
+/* Must changes to the current folder go to a folder on disk? */
+bool policy_needs_layer(const struct policy *policy);
 /* Can any connection leave? */
 bool policy_has_network(const struct policy *policy);

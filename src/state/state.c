@@ -92,6 +92,27 @@ static int open_folder(struct state *state, struct error *err)
 	return 0;
 }
 
+int state_open_part(const char *path, const char *part, bool create, struct error *err)
+{
+	AUTO_FREE char *copy = xstrdup(path), *part_path = path_resolve(path, part);
+	struct state state = { .path = copy, .fd = -1 };
+
+	if (!create && access(part_path, F_OK) < 0)
+		return error_errno(err, "cannot open %s", part_path);
+	int r = open_folder(&state, err);
+	AUTO_CLOSE int fd = state.fd;
+	if (r < 0)
+		return r;
+	flock(fd, LOCK_EX);
+	r = check_format(fd, path, create, err);
+	if (r < 0)
+		return r;
+	if (mkdirat(fd, part, 0700) < 0 && errno != EEXIST)
+		return error_errno(err, "cannot create %s", part_path);
+	r = fd_open(fd, part, O_RDONLY | O_DIRECTORY | O_NOFOLLOW, 0);
+	return r < 0 ? error_sys(err, r, "cannot open %s", part_path) : r;
+}
+
 static void make_key(char key[API_KEY_SIZE])
 {
 	char digits[API_KEY_SIZE - 4];

@@ -19,6 +19,11 @@ struct state {
 /* $HUTCH_HOME, or its default. On the heap. */
 char *state_locate(const struct strv *env, const char *cwd, const char *home);
 /*
+ * Opens one of its folders, such as "reviews", checking its owner, file system and format. Without
+ * `create`, a missing one gives -ENOENT.
+ */
+int state_open_part(const char *path, const char *part, bool create, struct error *err);
+/*
  * Creates what is missing. A private store has a key of its own and is removed at the end; of the
  * other kind there is one. Afterwards, even on failure, state_done() is due.
  */

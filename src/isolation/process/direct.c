@@ -116,7 +116,13 @@ static int build_view(struct direct *direct, bool for_setup, const struct accoun
 	view_add_folder(view, VIEW_SCRATCH, "/tmp", 01777);
 	view_add_folder(view, VIEW_SCRATCH, "/var/tmp", 01777);
 	view_add_folder(view, VIEW_SCRATCH, "/dev/shm", 01777);
-	view_add_folder(view, VIEW_SCRATCH, caller->home, 0700);
+	if (!policy->kept_home)
+		view_add_folder(view, VIEW_SCRATCH, caller->home, 0700);
+	else if ((r = view_add_bind(view, caller->home, policy->kept_home,
+	                            VIEW_CALLERS | VIEW_WRITABLE | VIEW_KEPT, err)) < 0)
+		return r;
+	for (size_t i = 0; i < policy->file_count; i++)
+		view_add(view, VIEW_FILE, policy->files[i].path, policy->files[i].text);
 	view_add(view, VIEW_DEVPTS, "/dev/pts", NULL);
 	view_add(view, VIEW_PROC, "/proc", NULL);
 
@@ -230,6 +236,7 @@ int process_open_direct(const struct policy *policy, struct isolation **out, str
 		.measure = process_machine_measure,
 		.close = direct_close,
 		.set_rules = process_machine_set_rules,
+		.freeze = process_machine_freeze,
 	};
 	struct direct *direct = NEW(struct direct);
 	struct protections *protections = &direct->base.protections;

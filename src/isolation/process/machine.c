@@ -141,6 +141,13 @@ void process_machine_measure(struct machine *base, bool closely)
 		timer_start(&machine->measure_due, 0, on_measure_due);
 }
 
+int process_machine_freeze(struct machine *base, bool frozen)
+{
+	struct process_machine *machine = process_machine_of(base);
+
+	return machine->connected ? monitor_freeze(&machine->monitor, frozen) : -EAGAIN;
+}
+
 void process_machine_set_rules(struct machine *base, json_t *client_rules)
 {
 	struct process_machine *machine = process_machine_of(base);

@@ -37,6 +37,7 @@ void process_machine_attach(struct process_machine *machine, int pidfd, int stat
 /* For a machine that never got a process: reports `failure`, and cleans up. */
 void process_machine_conclude(struct process_machine *machine);
 void process_machine_stop(struct machine *base);
+int process_machine_freeze(struct machine *base, bool frozen);
 void process_machine_set_rules(struct machine *base, json_t *client_rules);
 void process_machine_measure(struct machine *base, bool closely);
 

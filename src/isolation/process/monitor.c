@@ -191,6 +191,11 @@ static void look(struct monitor *monitor, uint64_t tasks_just_gone)
 	if (monitor->scratch_is_disk && fstatfs(monitor->handles.scratch_fd, &scratch) == 0) {
 		monitor->usage.disk_full =
 			scratch.f_blocks > 0 && (scratch.f_bavail == 0 || scratch.f_ffree == 0);
+		/* Nothing refuses these writes, so there is no waiting for the guest to give up. */
+		if (monitor->layer_is_full && monitor->layer_is_full(monitor)) {
+			monitor->usage.disk_full = true;
+			monitor->usage.stuck = LIMIT_DISK;
+		}
 		note_pushing(monitor, LIMIT_DISK, monitor->usage.disk_full);
 	}
 }
@@ -225,6 +230,12 @@ static void on_tick(struct timer *timer)
 	schedule(monitor);
 	if (usage_new_hit(&before, &monitor->usage) != LIMIT_COUNT)
 		monitor->changed(monitor);
+}
+
+int monitor_freeze(struct monitor *monitor, bool frozen)
+{
+	procs_signal_guests(monitor->handles.proc_fd, frozen ? SIGSTOP : SIGCONT);
+	return 0;
 }
 
 void monitor_start(struct monitor *monitor)

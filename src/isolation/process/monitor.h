@@ -14,6 +14,8 @@ struct monitor {
 	unsigned soft; /* CONTROLLER() bits of the limits that are set and have no cgroup */
 	bool scratch_is_disk, reports_stuck;
 	struct handles handles;
+	/* Optional: whether files that are kept outside the scratch space exceed the disk limit. */
+	bool (*layer_is_full)(struct monitor *monitor);
 	struct usage usage;
 	void (*changed)(struct monitor *monitor);
 
@@ -38,4 +40,5 @@ void monitor_init(struct monitor *monitor, const struct limits *limits,
 void monitor_start(struct monitor *monitor);
 /* Brings `usage` up to date, just after a command has ended. */
 void monitor_refresh(struct monitor *monitor);
+int monitor_freeze(struct monitor *monitor, bool frozen);
 void monitor_done(struct monitor *monitor);
