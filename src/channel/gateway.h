@@ -5,11 +5,11 @@
  *   host     {"audit", "learn", "authority": its PEM if there is one already, "wants_trust"};
  *            carries a file of the operator's own roots, and one of all that guests trust
  *   gateway  only if trust is wanted: {"authority", "certificate"}; carries a Java keystore
- *   host     "G" for each sandbox; carries that sandbox's socket, and its DNS and TCP sockets
+ *   host     a guest_kind for each sandbox; carries that sandbox's socket, and then its own
  *
  * A sandbox's socket:
- *   host     {"id", "flag", "network", "client", "secrets"}, at first and at each change.
- *            Shutting the socket down ends the sandbox's connections.
+ *   host     {"id", "flag", "proxy_token", "network", "client", "secrets"}, at first and at each
+ *            change. Shutting the socket down ends the sandbox's connections.
  *   gateway  reports, each starting with its kind
  */
 #pragma once
@@ -20,6 +20,11 @@
 #define GATEWAY_MESSAGE_MAX (192 * KIB)
 #define GATEWAY_ROOTS_MAX (8 * MIB)
 #define AUDIT_FORMAT 1
+
+enum guest_kind {
+	GUEST_CAPTURED = 'G', /* a DNS socket, and a listener if it has a network */
+	GUEST_PROXIED = 'P',  /* a listener for the requests of an HTTP proxy's clients */
+};
 
 enum gateway_report {
 	REPORT_AUDIT = 'A',   /* whole lines */

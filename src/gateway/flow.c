@@ -20,7 +20,8 @@ static void drop_state(struct flow *flow)
 void flow_free(struct flow *flow)
 {
 	drop_state(flow);
-	audit_connection(flow);
+	if (flow->to.port || flow->refused)
+		audit_connection(flow);
 	flow->guest->flow_count--;
 	list_remove(&flow->link);
 	dial_done(&flow->dial);
@@ -109,16 +110,21 @@ void flow_spend(struct flow *flow, uint64_t bytes)
 		*sent_under_cap(flow) += MIN(bytes, flow_allowance(flow));
 }
 
-bool flow_is_still_allowed(const struct flow *flow)
+bool flow_judge_again(struct flow *flow)
 {
 	const struct guest *guest = flow->guest;
 	bool has_address = flow->dial.tried > 0 && !flow->dial.proxy;
 
-	if (flow->refused || flow->granted_by)
+	if (!flow->verdict.rule)
 		return true;
-	return network_judge(&guest->network, &guest->client, &flow->to).rule &&
-	       !(has_address && network_refuse_address(&guest->network, &guest->client, &flow->to,
-	                                               &flow->dial.address, false));
+	struct verdict now = network_judge(&guest->network, &guest->client, &flow->to);
+	if (!now.rule || (now.narrowed && !flow->verdict.narrowed) ||
+	    (has_address && network_refuse_address(&guest->network, &guest->client, &flow->to,
+	                                           &flow->dial.address, false)))
+		return false;
+	flow->verdict.rule = now.rule;
+	flow->verdict.cap = now.cap;
+	return true;
 }
 
 void flow_cut(struct flow *flow, const char *reason)
@@ -138,11 +144,12 @@ bool flow_has_unsent(struct flow *flow)
 	       (unread > 0 || flow->to_host.held > 0 || buf_len(&flow->upstream.out) > 0);
 }
 
-static void judge(struct flow *flow)
+flow_step *flow_judge(struct flow *flow)
 {
 	struct guest *guest = flow->guest;
 	struct destination *to = &flow->to;
 	const char *kind = ip_special_kind(&to->ip);
+	flow_step *step = step_sniff;
 
 	if (ip_is_alias(&to->ip) && !aliases_find(&guest->aliases, &to->ip, &to->name)) {
 		flow_note_refusal(flow, "that address stands for no name; look the name up again",
@@ -152,10 +159,13 @@ static void judge(struct flow *flow)
 		if (network_has_host_port(&guest->network, to->port))
 			flow->granted_by = "host-port";
 		else
-			flow_note_refusal(flow, "nothing listens there", false);
+			flow_note_refusal(flow,
+			                  guest->is_proxied ? "no --host-port opens that port"
+			                                    : "nothing listens there",
+			                  false);
 	} else if (guest_database_at(guest, to)) {
 		flow->granted_by = "secret";
-		flow->step = step_postgres;
+		step = step_postgres;
 	} else {
 		flow->verdict = network_judge(&guest->network, &guest->client, to);
 		if (!flow->verdict.rule)
@@ -163,6 +173,7 @@ static void judge(struct flow *flow)
 			                  flow->verdict.operator_can_allow);
 	}
 	flow->dial.target = *to;
+	return step;
 }
 
 void flow_start(struct guest *guest, int fd)
@@ -171,15 +182,17 @@ void flow_start(struct guest *guest, int fd)
 
 	flow->guest = guest;
 	flow->started_ms = clock_monotonic_ms();
-	flow->step = step_sniff;
 	guest->flow_count++;
 	list_append(&guest->flows, &flow->link);
 	link_open(&flow->client, fd, on_client);
-	if (!socket_original_destination(fd, &flow->to)) {
+	if (guest->is_proxied) {
+		flow->step = step_proxy;
+	} else if (socket_original_destination(fd, &flow->to)) {
+		flow->step = flow_judge(flow);
+	} else {
 		flow_cut(flow, "its destination is not known");
 		return;
 	}
-	judge(flow);
 	if (guest->flow_count > GUEST_FLOWS_MAX) {
 		audit_limit(guest, &flow->to, "connections", GUEST_FLOWS_MAX);
 		flow_cut(flow, "the sandbox has 1024 connections open, which is the most");

@@ -45,6 +45,7 @@ struct flow {
 	struct verdict verdict;
 	const char *granted_by; /* for a way that the operator opened without a rule */
 	enum protocol protocol;
+	bool has_one_request; /* a proxy's client might send its next for another host */
 	struct link client, upstream;
 	struct dial dial;
 	struct pump to_host, to_guest;
@@ -63,13 +64,16 @@ struct flow {
 /* Takes over a connection that was accepted inside the sandbox. */
 void flow_start(struct guest *guest, int fd);
 void flow_free(struct flow *flow);
-bool flow_is_still_allowed(const struct flow *flow);
+/* After a change of rules. Unless it returns false, the flow no longer points into the old ones. */
+bool flow_judge_again(struct flow *flow);
 /* Ends it at once, as refused. */
 void flow_cut(struct flow *flow, const char *reason);
 /* Is something that the guest sent still on its way? */
 bool flow_has_unsent(struct flow *flow);
 
 /* For steps. */
+/* Decides about `to`, perhaps noting a refusal, and returns the step that is due. */
+flow_step *flow_judge(struct flow *flow);
 void flow_wake(struct flow *flow);
 void flow_on_upstream(struct link *link);
 /* 0 lifts it. */
@@ -89,9 +93,11 @@ enum step flow_fail(struct flow *flow, const char *format, ...) PRINTF(2);
 enum step flow_break_off(struct flow *flow);
 /* Delivers what waits for the guest, and then closes. */
 flow_step step_finish;
+/* Goes over to that, and does not wait long for the guest. */
+enum step flow_wind_up(struct flow *flow);
 
 /* The other steps. */
-flow_step step_sniff, step_relay, step_http, step_postgres;
+flow_step step_proxy, step_sniff, step_relay, step_http, step_postgres;
 
 /* In relay.c. pump_run() between two plain links whose buffers are empty, keeping their counts. */
 int flow_splice(struct link *from, struct link *to, struct pump *pump, uint64_t *allowance);

@@ -38,6 +38,7 @@ static void guest_free(struct guest *guest)
 	strv_done(&guest->reported);
 	buf_done(&guest->audit);
 	free(guest->sent);
+	free(guest->proxy_token);
 	free(guest->flag);
 	free(guest->id);
 	free(guest);
@@ -92,19 +93,38 @@ static void begin_closing(struct guest *guest)
 	timer_start(&guest->closing, 0, on_closing);
 }
 
+/* What has been sent under a cap stays sent. */
+static uint64_t *carry_over(const struct network *from, const uint64_t *sent,
+                            const struct network *to)
+{
+	uint64_t *counts = xalloc(to->rule_count * sizeof(*counts));
+
+	for (size_t i = 0; i < from->rule_count; i++)
+		for (size_t j = 0; sent[i] > 0 && j < to->rule_count; j++)
+			if (from->rules[i].max_sent == to->rules[j].max_sent &&
+			    strcmp(host_pattern_format(&from->rules[i].host).text,
+			           host_pattern_format(&to->rules[j].host).text) == 0)
+				counts[j] = sent[i];
+	return counts;
+}
+
 static int configure(struct guest *guest, struct span text, struct error *err)
 {
+	/* Connections point into it until they have been judged again. */
+	CLEANUP(network_done) struct network former = TAKE(guest->network, (struct network){ 0 });
 	AUTO_JSON json_t *configuration = NULL;
 	int r = json_parse_object(text, 0, &configuration, err);
 
-	/* The operator's part never changes, and connections point into it. */
 	if (r == 0 && !guest->id) {
 		guest->id = xstrdup(json_get_string(configuration, "id") ?: "");
 		guest->flag = xstrdup(json_get_string(configuration, "flag") ?: "--allow");
+		guest->proxy_token = xstrdup(json_get_string(configuration, "proxy_token") ?: "");
+	}
+	if (r == 0)
 		r = network_from_json(&guest->network, json_object_get(configuration, "network"),
 		                      err);
-		guest->sent = xalloc(guest->network.rule_count * sizeof(*guest->sent));
-	}
+	uint64_t *sent = carry_over(&former, guest->sent, &guest->network);
+	free(TAKE(guest->sent, sent));
 	client_rules_done(&guest->client);
 	if (r == 0)
 		r = client_rules_from_json(&guest->client, json_object_get(configuration, "client"),
@@ -114,7 +134,7 @@ static int configure(struct guest *guest, struct span text, struct error *err)
 	LIST_EACH(link, &guest->flows) {
 		struct flow *flow = CONTAINER_OF(link, struct flow, link);
 
-		if (r < 0 || !flow_is_still_allowed(flow))
+		if (r < 0 || !flow_judge_again(flow))
 			flow_cut(flow, "the network's rules have changed");
 	}
 	return r;
@@ -167,15 +187,17 @@ static void on_question(struct watch *watch, uint32_t events)
 		guest_on_question(watch, events);
 }
 
-void guest_start(struct fds *sockets)
+void guest_start(struct fds *sockets, bool is_proxied)
 {
 	struct guest *guest = NEW(struct guest);
 
+	guest->is_proxied = is_proxied;
 	list_init(&guest->flows);
 	list_init(&guest->questions);
 	lookups_init(&guest->lookups);
 	watch_start(&guest->control, fds_shift(sockets), EPOLLIN, on_control);
-	watch_start(&guest->dns, fds_shift(sockets), EPOLLIN, on_question);
+	if (!is_proxied)
+		watch_start(&guest->dns, fds_shift(sockets), EPOLLIN, on_question);
 	if (sockets->count > 0)
 		watch_start(&guest->listener, fds_shift(sockets), EPOLLIN, on_connection);
 }

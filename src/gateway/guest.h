@@ -14,7 +14,9 @@
 struct guest {
 	struct watch control, dns, listener;
 	char *id;
-	char *flag; /* the one that would allow a destination */
+	char *flag;        /* the one that would allow a destination */
+	bool is_proxied;   /* its listener takes a proxy's requests, and it has no DNS */
+	char *proxy_token; /* which must carry this */
 	struct network network;
 	struct client_rules client;
 	struct credentials credentials;
@@ -34,8 +36,8 @@ struct guest {
 	struct strv reported; /* refusals and destinations that the host has been told of */
 };
 
-/* Takes the sandbox's socket, then its DNS socket and perhaps its listener. It frees itself. */
-void guest_start(struct fds *sockets);
+/* Takes the sockets that channel/gateway.h lists. It frees itself. */
+void guest_start(struct fds *sockets, bool is_proxied);
 /* The secret that is a login to this database, if any is. */
 const struct credential *guest_database_at(const struct guest *guest, const struct destination *to);
 

@@ -34,6 +34,13 @@ enum step step_finish(struct flow *flow)
 	return changed ? STEP_AGAIN : STEP_WAIT;
 }
 
+enum step flow_wind_up(struct flow *flow)
+{
+	flow_become(flow, step_finish);
+	flow_set_deadline(flow, FINISH_WITHIN_MS);
+	return STEP_AGAIN;
+}
+
 static void explain_in_http(struct flow *flow)
 {
 	struct address_text to = destination_format(&flow->to);
@@ -62,9 +69,7 @@ enum step flow_break_off(struct flow *flow)
 		link_reset(&flow->client);
 		return STEP_DONE;
 	}
-	flow_become(flow, step_finish);
-	flow_set_deadline(flow, FINISH_WITHIN_MS);
-	return STEP_AGAIN;
+	return flow_wind_up(flow);
 }
 
 enum step flow_refuse(struct flow *flow, const char *format, ...)

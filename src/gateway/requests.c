@@ -40,7 +40,7 @@ static int check(const struct flow *flow, const struct exchange *exchange, struc
 	/* A WebSocket starts as a GET, but sends all it likes. */
 	const char *method = exchange->wants_websocket ? "WEBSOCKET" : request->method;
 
-	if (!host_agrees(request, &flow->to))
+	if (!flow->granted_by && !host_agrees(request, &flow->to))
 		return error_set(err, -EACCES, "its Host header names another server, %.*s",
 		                 SPAN_SHOWN(http_header(request, "Host")));
 	if (!flow->verdict.narrowed)
@@ -63,7 +63,7 @@ static int prepare(struct flow *flow, struct exchange *exchange, struct error *e
 	struct outgoing *out = &exchange->outgoing;
 
 	outgoing_init(out, request);
-	exchange->is_last = !request->keep_alive || request->is_old;
+	exchange->is_last = !request->keep_alive || request->is_old || flow->has_one_request;
 	exchange->wants_websocket = strcmp(request->method, "GET") == 0 &&
 	                            request->framing == HTTP_NO_BODY &&
 	                            span_is_nocase(http_header(request, "Upgrade"), "websocket");

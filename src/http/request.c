@@ -159,15 +159,15 @@ static const char *check_head(const struct http_parser *parser)
 {
 	const struct http_request *request = &parser->request;
 	struct span encoding = http_header(request, "Transfer-Encoding");
-	bool is_request = parser->role != HTTP_READING_REPLIES;
+	bool is_for_host = parser->role == HTTP_SERVING || parser->role == HTTP_PROXYING;
 	size_t hosts = count_headers(request, "Host");
 
 	if (!parser->in_body || parser->llhttp.http_major != 1 ||
 	    (request->is_old && (parser->role == HTTP_SERVING || encoding.data)))
 		return "a version other than HTTP/1.1";
-	if (is_request && !span_is(span_head(request->path, 1), "/"))
+	if (is_for_host && !span_is(span_head(request->path, 1), "/"))
 		return "a target that is not a path";
-	if (is_request && (hosts > 1 || (hosts == 0 && !request->is_old)))
+	if (is_for_host && (hosts > 1 || (hosts == 0 && !request->is_old)))
 		return "no Host header, or two";
 	if (count_headers(request, "Content-Length") + count_headers(request, "Transfer-Encoding") >
 	    1)

@@ -16,6 +16,7 @@ struct http_header {
 enum http_role {
 	HTTP_SERVING,         /* requests, in HTTP/1.1 */
 	HTTP_PROXYING,        /* requests, in HTTP/1.0 too */
+	HTTP_ASKED_AS_PROXY,  /* the same, with any target, and no need of a Host header */
 	HTTP_READING_REPLIES, /* responses */
 };
 

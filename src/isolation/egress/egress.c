@@ -7,6 +7,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/program.h"
+#include "base/text.h"
 #include "channel/gateway.h"
 #include "isolation/egress/internal.h"
 #include "policy/quantity.h"
@@ -111,11 +112,12 @@ static int start_gateway(struct egress *egress, bool wants_trust, struct error *
 	return 0;
 }
 
-int egress_introduce(struct egress *egress, const struct fds *sockets, struct error *err)
+int egress_introduce(struct egress *egress, enum guest_kind kind, const struct fds *sockets,
+                     struct error *err)
 {
 	int r = watch_active(&egress->control) ? 0 : start_gateway(egress, false, err);
-	ssize_t sent =
-		r < 0 ? 0 : socket_send(egress->control.fd, SPAN("G"), sockets, MSG_DONTWAIT);
+	const struct span message = { &(char){ (char)kind }, 1 };
+	ssize_t sent = r < 0 ? 0 : socket_send(egress->control.fd, message, sockets, MSG_DONTWAIT);
 
 	return sent < 0 ? error_sys(err, (int)sent, "cannot reach the gateway") : r;
 }
@@ -155,6 +157,7 @@ int egress_new(const struct policy *policy, struct egress **out, struct error *e
 
 	egress->policy = policy;
 	egress->blocked = json_array();
+	text_random(egress->proxy_token, sizeof(egress->proxy_token), ALPHABET_HEX);
 	list_init(&egress->links);
 
 	int r = prepare(egress, err);
@@ -196,6 +199,16 @@ void egress_add_env(const struct egress *egress, bool with_secrets, struct strv 
 void egress_add_trust(const struct egress *egress, struct view *view)
 {
 	trust_add_files(&egress->trust, view);
+}
+
+int egress_write_trust(struct egress *egress, const char *folder, struct error *err)
+{
+	return trust_write(&egress->trust, folder, err);
+}
+
+const char *egress_proxy_token(const struct egress *egress)
+{
+	return egress->proxy_token;
 }
 
 void egress_audit_limit(struct egress *egress, const char *id, enum limit limit, uint64_t value)

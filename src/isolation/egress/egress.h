@@ -8,6 +8,9 @@
 #include "confine/view.h"
 #include "policy/policy.h"
 
+#define TRUST_BUNDLE_NAME "ca-bundle.pem"
+#define TRUST_KEYSTORE_NAME "cacerts"
+
 struct egress;
 struct egress_link;
 
@@ -22,12 +25,30 @@ void egress_free(struct egress *egress);
 void egress_add_env(const struct egress *egress, bool with_secrets, struct strv *env);
 /* Adds those roots to a view that has the template in it already. */
 void egress_add_trust(const struct egress *egress, struct view *view);
+/*
+ * For a level without mounts: writes them, if there are any, into a folder that the guest can read,
+ * as TRUST_BUNDLE_NAME and TRUST_KEYSTORE_NAME. From then on egress_add_env() points there.
+ */
+int egress_write_trust(struct egress *egress, const char *folder, struct error *err);
 
-/* Takes over the sockets; `tcp_fd` is -1 for a sandbox with no network. */
+/*
+ * Takes over the sockets, which must not block; `tcp_fd` is -1 for a sandbox with no network.
+ *
+ * If `dns_fd` is -1, nothing is captured, and the listener (TCP or Unix) is an HTTP proxy's: it
+ * takes CONNECT HOST:PORT, and plain requests for http:// URLs. localhost means a --host-port.
+ */
 struct egress_link *egress_attach(struct egress *egress, const char *id, bool is_setup,
                                   json_t *client_rules, int dns_fd, int tcp_fd);
+/* The password that such a proxy wants, with any user name. It needs no escaping in a URL. */
+const char *egress_proxy_token(const struct egress *egress);
 /* They apply to every connection made after this returns, and to those that are open. */
 void egress_set_rules(struct egress_link *link, json_t *client_rules);
+/*
+ * After a change to the policy's network, which then applies in the same way. A failure changes
+ * nothing here, and the caller must undo its own change. A sandbox with no listener stays offline,
+ * and a rule can be narrowed only if the gateway opened TLS from the start: both are failures.
+ */
+int egress_refresh(struct egress *egress, struct error *err);
 /* Accepts NULL. */
 void egress_detach(struct egress_link *link);
 

@@ -5,6 +5,7 @@
 #include "base/list.h"
 #include "base/loop.h"
 #include "base/socket.h"
+#include "channel/gateway.h"
 #include "isolation/egress/audit_file.h"
 #include "isolation/egress/egress.h"
 #include "isolation/egress/trust.h"
@@ -15,6 +16,7 @@ struct egress {
 	struct secret_values *secrets;
 	struct trust trust;
 	char *authority; /* with its key, for a gateway that takes another's place */
+	char proxy_token[33];
 	struct audit_file audit;
 	struct watch control;
 	pid_t pid;
@@ -25,7 +27,8 @@ struct egress {
 };
 
 /* Starts the gateway if need be, and sends it copies of a sandbox's sockets. */
-int egress_introduce(struct egress *egress, const struct fds *sockets, struct error *err);
+int egress_introduce(struct egress *egress, enum guest_kind kind, const struct fds *sockets,
+                     struct error *err);
 /* Sends every link's configuration again. */
 void egress_refresh_links(void *egress);
 /* -E2BIG if a sandbox's configuration would not fit in a message. */

@@ -43,10 +43,11 @@ static void add_configuration(struct buf *out, const struct egress *egress, cons
 {
 	const struct policy *policy = egress->policy;
 	AUTO_JSON json_t *configuration = json_pack(
-		"{s:s, s:s, s:o, s:O*, s:o*}", "id", id, "flag",
-		is_setup ? "--setup-allow" : "--allow", "network",
-		network_to_json(is_setup ? &policy->setup.network : &policy->network), "client",
-		client_rules, "secrets", is_setup ? NULL : secret_values_to_json(egress->secrets));
+		"{s:s, s:s, s:s, s:o, s:O*, s:o*}", "id", id, "flag",
+		is_setup ? "--setup-allow" : "--allow", "proxy_token", egress->proxy_token,
+		"network", network_to_json(is_setup ? &policy->setup.network : &policy->network),
+		"client", client_rules, "secrets",
+		is_setup ? NULL : secret_values_to_json(egress->secrets));
 
 	json_add(out, configuration);
 }
@@ -157,9 +158,23 @@ static void turn_away(struct egress_link *link)
 		                            ? accept4(link->listener.fd, NULL, NULL, SOCK_CLOEXEC)
 		                            : -1;
 
-		if (recv(link->dns.fd, NULL, 0, MSG_DONTWAIT) < 0 && fd < 0)
+		if ((!watch_active(&link->dns) || recv(link->dns.fd, NULL, 0, MSG_DONTWAIT) < 0) &&
+		    fd < 0)
 			return;
 	}
+}
+
+static int introduce(struct egress_link *link, int socket_fd, struct error *err)
+{
+	struct fds sockets = { { socket_fd }, 1 }; /* borrowed */
+
+	if (watch_active(&link->dns))
+		fds_push(&sockets, link->dns.fd);
+	if (watch_active(&link->listener))
+		fds_push(&sockets, link->listener.fd);
+	return egress_introduce(link->egress,
+	                        watch_active(&link->dns) ? GUEST_CAPTURED : GUEST_PROXIED, &sockets,
+	                        err);
 }
 
 static void hand_over(struct egress_link *link)
@@ -169,10 +184,7 @@ static void hand_over(struct egress_link *link)
 
 	watch_guest(link, false);
 	if (socket_pair(SOCK_SEQPACKET, &ours, &theirs) == 0 && send_configuration(link, ours) &&
-	    egress_introduce(link->egress,
-	                     &(struct fds){ { theirs, link->dns.fd, link->listener.fd },
-	                                    watch_active(&link->listener) ? 3 : 2 },
-	                     &err) == 0) {
+	    introduce(link, theirs, &err) == 0) {
 		watch_start(&link->gateway, TAKE_FD(ours), EPOLLIN, on_report);
 		return;
 	}
@@ -202,7 +214,8 @@ struct egress_link *egress_attach(struct egress *egress, const char *id, bool is
 	link->is_setup = is_setup;
 	link->client_rules = json_incref(client_rules);
 	list_append(&egress->links, &link->link);
-	watch_start(&link->dns, dns_fd, EPOLLIN, on_first_lookup);
+	if (dns_fd >= 0)
+		watch_start(&link->dns, dns_fd, EPOLLIN, on_first_lookup);
 	if (tcp_fd >= 0)
 		watch_start(&link->listener, tcp_fd, EPOLLIN, on_first_connection);
 	return link;
@@ -225,6 +238,26 @@ void egress_refresh_links(void *egress)
 {
 	LIST_EACH(at, &((struct egress *)egress)->links)
 		refresh(CONTAINER_OF(at, struct egress_link, link));
+}
+
+int egress_refresh(struct egress *egress, struct error *err)
+{
+	LIST_EACH(at, &egress->links) {
+		const struct egress_link *link = CONTAINER_OF(at, struct egress_link, link);
+
+		if (!link->detached && !link->is_setup && !watch_active(&link->listener))
+			return error_set(err, -ENETDOWN,
+			                 "the sandbox was started with no network; start it again "
+			                 "with --allow");
+	}
+	if (network_narrows_any(&egress->policy->network) && !egress->authority)
+		return error_set(err, -ENOTSUP,
+		                 "the sandbox does not trust the gateway's certificates, so its "
+		                 "requests cannot be read; start it again with that rule");
+	int r = egress_check_size(egress, err);
+	if (r == 0)
+		egress_refresh_links(egress);
+	return r;
 }
 
 void egress_detach(struct egress_link *link)

@@ -3,11 +3,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/alloc.h"
 #include "base/fd.h"
+#include "base/path.h"
 #include "channel/gateway.h"
+#include "isolation/egress/egress.h"
 
-#define BUNDLE "/etc/hutch/ca-bundle.pem"
-#define KEYSTORE "/etc/hutch/cacerts"
+#define FOLDER "/etc/hutch"
+#define BUNDLE FOLDER "/" TRUST_BUNDLE_NAME
+#define KEYSTORE FOLDER "/" TRUST_KEYSTORE_NAME
 #define BEGIN "-----BEGIN CERTIFICATE-----"
 #define END "-----END CERTIFICATE-----"
 
@@ -58,6 +62,7 @@ void trust_done(struct trust *trust)
 	buf_done(&trust->own_roots);
 	buf_done(&trust->bundle);
 	buf_done(&trust->keystore);
+	free(trust->folder);
 }
 
 void trust_gather(struct trust *trust)
@@ -91,6 +96,26 @@ void trust_add_files(const struct trust *trust, struct view *view)
 		cover(view, *path, KEYSTORE);
 }
 
+static int write_public(int folder_fd, const char *name, const struct buf *contents)
+{
+	int r = file_replace(folder_fd, name, buf_span(contents));
+
+	return r == 0 && fchmodat(folder_fd, name, 0644, 0) < 0 ? last_errno() : r;
+}
+
+int trust_write(struct trust *trust, const char *folder, struct error *err)
+{
+	if (buf_len(&trust->keystore) == 0)
+		return 0;
+
+	AUTO_CLOSE int fd = fd_open(AT_FDCWD, folder, O_RDONLY | O_DIRECTORY, 0);
+	int r = fd < 0 ? fd : write_public(fd, TRUST_BUNDLE_NAME, &trust->bundle);
+	if (r < 0 || (r = write_public(fd, TRUST_KEYSTORE_NAME, &trust->keystore)) < 0)
+		return error_sys(err, r, "cannot write the trusted certificates into %s", folder);
+	free(TAKE(trust->folder, xstrdup(folder)));
+	return 0;
+}
+
 void trust_add_env(const struct trust *trust, struct strv *env)
 {
 	/* For programs that bring a bundle of their own. */
@@ -98,7 +123,8 @@ void trust_add_env(const struct trust *trust, struct strv *env)
 		"SSL_CERT_FILE",  "CURL_CA_BUNDLE",      "REQUESTS_CA_BUNDLE", "PIP_CERT",
 		"GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "AWS_CA_BUNDLE",      "CARGO_HTTP_CAINFO",
 	};
+	AUTO_FREE char *bundle = path_resolve(trust->folder ?: FOLDER, TRUST_BUNDLE_NAME);
 
 	for (size_t i = 0; buf_len(&trust->keystore) > 0 && i < ARRAY_LEN(names); i++)
-		env_set(env, names[i], BUNDLE);
+		env_set(env, names[i], bundle);
 }
