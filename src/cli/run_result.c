@@ -12,6 +12,7 @@
 
 #define REPORT_FORMAT 1
 #define BLOCKED_SAID 10
+#define FINDINGS_SAID 20
 
 int run_result_exit_code(const struct run_result *result)
 {
@@ -45,6 +46,12 @@ void run_result_explain(const struct run_result *result, const struct limits *li
 		egress_explain(json_array_get(result->blocked, i), NULL);
 	if (count > BLOCKED_SAID)
 		log_line("more was blocked; --report or --audit lists it");
+	count = json_array_size(result->findings);
+	for (size_t i = 0; i < MIN(count, FINDINGS_SAID); i++)
+		log_line("%s", json_get_string(json_array_get(result->findings, i), "message"));
+	if (count > FINDINGS_SAID)
+		log_line("%zu more were found in the project; --report lists them",
+		         count - FINDINGS_SAID);
 	if (result->failure.code)
 		log_line("%s", result->failure.text);
 	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
@@ -75,7 +82,7 @@ int run_report_write(int fd, const struct run_result *result, const struct limit
 
 	/* clang-format off */
 	AUTO_JSON json_t *report = json_pack(
-		"{s:i, s:i, s:o?, s:s?, s:o, s:o?, s:s, s:o, s:o, s:I, s:o?, s:o}",
+		"{s:i, s:i, s:o?, s:s?, s:o, s:o?, s:s, s:o, s:o, s:I, s:o?, s:o, s:o, s:O?}",
 		"version", REPORT_FORMAT,
 		"exit_code", run_result_exit_code(result),
 		"signal", signalled ? json_integer(WTERMSIG(result->status)) : NULL,
@@ -87,7 +94,9 @@ int run_report_write(int fd, const struct run_result *result, const struct limit
 		"cpu_seconds", seconds(MAX(result->cpu_us, result->usage.cpu_ms * 1000)),
 		"peak_memory_bytes", (json_int_t)MAX(result->usage.peak_memory, result->largest_process),
 		"protections", protections ? protections_to_json(protections, limits) : NULL,
-		"blocked_connections", json_incref(result->blocked) ?: json_array());
+		"blocked_connections", json_incref(result->blocked) ?: json_array(),
+		"project_findings", json_incref(result->findings) ?: json_array(),
+		"review", result->review);
 	/* clang-format on */
 	json_add(&text, report);
 	buf_add_u8(&text, '\n');

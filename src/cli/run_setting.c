@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "project/current.h"
 
 static bool holds(const char *folder, const char *path)
 {
@@ -43,12 +44,16 @@ int run_setting_show_cwd(struct invocation *invocation, bool *shown, struct erro
 	const char *cwd = invocation->cwd;
 
 	*shown = true;
-	if (policy_mount_at(&invocation->policy, cwd))
-		return 0;
-
-	const char *objection = objection_to(cwd, invocation->home);
+	const char *objection = policy_mount_at(&invocation->policy, cwd)
+	                                ? NULL
+	                                : objection_to(cwd, invocation->home);
 	if (!objection)
-		return policy_add_mount(&invocation->policy, cwd, cwd, false, err);
+		return current_folder_show(&invocation->policy, err);
+	if (invocation->policy.changes != CHANGES_AS_MOUNTED)
+		return error_set(err, -EPERM,
+		                 "--scratch and --review are for a project's folder, and %s is %s; "
+		                 "change to one",
+		                 cwd, objection);
 	log_line("the current folder, %s, is not shown, as it is %s; change to a project's folder, "
 	         "or "
 	         "name paths with --ro",

@@ -16,9 +16,10 @@
 #include "base/limits.h"
 #include "base/linux.h"
 #include "base/path.h"
+#include "confine/covers.h"
 #include "confine/ids.h"
-
-#define INERT (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
+#include "confine/mount_calls.h"
+#include "confine/overlay.h"
 
 struct site {
 	int root_fd;
@@ -26,27 +27,6 @@ struct site {
 	uint64_t kept_mount; /* the id of a VIEW_KEPT bind, or 0 */
 	bool inherited;
 };
-
-struct option {
-	const char *name, *value; /* a flag has no value */
-};
-
-static int set_attributes(int fd, unsigned flags, uint64_t attributes, int mapping_fd)
-{
-	/* Private, so that no mount travels between sandbox and host, in either direction. */
-	struct mount_attr attr = { .attr_set = attributes, .propagation = MS_PRIVATE };
-
-	if (mapping_fd >= 0) {
-		attr.attr_set |= MOUNT_ATTR_IDMAP;
-		attr.userns_fd = (uint64_t)mapping_fd;
-	}
-	return SYS(mount_setattr, fd, "", AT_EMPTY_PATH | flags, &attr, sizeof(attr));
-}
-
-static int clone_tree(int dir_fd, const char *path, unsigned flags)
-{
-	return SYS(open_tree, dir_fd, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | flags);
-}
 
 static int check_source(int fd, const struct view_entry *entry, struct error *err)
 {
@@ -72,8 +52,8 @@ static int check_source(int fd, const struct view_entry *entry, struct error *er
 
 int mounts_clone_source(const struct view_entry *entry, int mapping_fd, struct error *err)
 {
-	uint64_t attributes = entry->flags & VIEW_DEVICE ? MOUNT_ATTR_NOSUID : INERT;
-	AUTO_CLOSE int fd = clone_tree(AT_FDCWD, entry->source, AT_RECURSIVE);
+	uint64_t attributes = entry->flags & VIEW_DEVICE ? MOUNT_ATTR_NOSUID : MOUNT_INERT;
+	AUTO_CLOSE int fd = mount_clone(AT_FDCWD, entry->source, AT_RECURSIVE);
 
 	if (fd == -EPERM && mapping_fd >= 0)
 		return error_set(
@@ -89,7 +69,7 @@ int mounts_clone_source(const struct view_entry *entry, int mapping_fd, struct e
 	if (!(entry->flags & VIEW_WRITABLE))
 		attributes |= MOUNT_ATTR_RDONLY;
 
-	r = set_attributes(fd, AT_RECURSIVE, attributes, mapping_fd);
+	r = mount_restrict(fd, AT_RECURSIVE, attributes, mapping_fd);
 	if (r < 0 && mapping_fd >= 0) {
 		if (entry->flags & VIEW_WRITABLE)
 			return error_sys(
@@ -99,22 +79,9 @@ int mounts_clone_source(const struct view_entry *entry, int mapping_fd, struct e
 				"hutch as an ordinary user",
 				entry->source);
 		/* The guest then reads only what everyone may. */
-		r = set_attributes(fd, AT_RECURSIVE, attributes, -1);
+		r = mount_restrict(fd, AT_RECURSIVE, attributes, -1);
 	}
 	return r < 0 ? error_sys(err, r, "cannot restrict %s", entry->source) : TAKE_FD(fd);
-}
-
-static int new_file_system(const char *type, const struct option *options, unsigned attributes)
-{
-	AUTO_CLOSE int fd = SYS(fsopen, type, FSOPEN_CLOEXEC);
-	int r = MIN(fd, 0);
-
-	for (; r == 0 && options->name; options++)
-		r = SYS(fsconfig, fd, options->value ? FSCONFIG_SET_STRING : FSCONFIG_SET_FLAG,
-		        options->name, options->value, 0);
-	if (r == 0)
-		r = SYS(fsconfig, fd, FSCONFIG_CMD_CREATE, NULL, NULL, 0);
-	return r < 0 ? r : SYS(fsmount, fd, FSMOUNT_CLOEXEC, attributes);
 }
 
 static int new_tmpfs(uint64_t bytes, const char *mode)
@@ -124,36 +91,11 @@ static int new_tmpfs(uint64_t bytes, const char *mode)
 	/* To tmpfs, 0 means no limit. Empty files take memory too, so they are counted. */
 	snprintf(size, sizeof(size), "%" PRIu64, bytes == UNLIMITED ? 0 : bytes);
 	snprintf(inodes, sizeof(inodes), "%" PRIu64, bytes == UNLIMITED ? 0 : bytes / 4096 + 1024);
-	return new_file_system(
+	return mount_create(
 		"tmpfs",
-		(struct option[]){
+		(struct mount_option[]){
 			{ "size", size }, { "nr_inodes", inodes }, { "mode", mode }, { 0 } },
-		INERT);
-}
-
-static int new_overlay(const struct view *view)
-{
-	char upper[128], work[128];
-
-	snprintf(upper, sizeof(upper), "%s/upper", view->layer);
-	snprintf(work, sizeof(work), "%s/work", view->layer);
-	if (mkdir(upper, 0755) < 0 || mkdir(work, 0700) < 0)
-		return last_errno();
-	/* Without `volatile`, unmounting would sync the host's whole file system. */
-	return new_file_system("overlay",
-	                       (struct option[]){ { "lowerdir", view->lower },
-	                                          { "upperdir", upper },
-	                                          { "workdir", work },
-	                                          { "userxattr", NULL },
-	                                          { "volatile", NULL },
-	                                          { 0 } },
-	                       MOUNT_ATTR_NODEV);
-}
-
-static int attach(int tree_fd, int dir_fd, const char *name)
-{
-	return SYS(move_mount, tree_fd, "", dir_fd, name,
-	           MOVE_MOUNT_F_EMPTY_PATH | (*name ? 0 : MOVE_MOUNT_T_EMPTY_PATH));
+		MOUNT_INERT);
 }
 
 static uint64_t mount_id(int fd)
@@ -172,18 +114,30 @@ static bool is_own(int dir_fd, const void *context)
 	       (site->kept_mount && mount_id(dir_fd) == site->kept_mount);
 }
 
+static int create_file(int parent_fd, const char *name, const struct view_entry *entry)
+{
+	if (S_ISSOCK(entry->mode))
+		return sys_result(mknodat(parent_fd, name, entry->mode, 0));
+
+	AUTO_CLOSE int fd = fd_open(parent_fd, name, O_WRONLY | O_CREAT | O_EXCL, entry->mode);
+	int r = fd < 0 ? fd
+	               : fd_write_all(fd, entry->contents.data ? entry->contents
+	                                                       : span_of(entry->source));
+
+	if (r == 0 && entry->bytes)
+		r = sys_result(ftruncate(fd, (off_t)entry->bytes));
+	if (r == 0 && entry->modified.tv_sec)
+		r = sys_result(
+			futimens(fd, (struct timespec[]){ entry->modified, entry->modified }));
+	return r;
+}
+
 static int create(int parent_fd, const char *name, const struct view_entry *entry)
 {
 	if (entry->kind == VIEW_LINK)
 		return sys_result(symlinkat(entry->source, parent_fd, name));
-	if (entry->kind == VIEW_FILE) {
-		AUTO_CLOSE int fd =
-			fd_open(parent_fd, name, O_WRONLY | O_CREAT | O_EXCL, entry->mode);
-
-		return fd < 0 ? fd
-		              : fd_write_all(fd, entry->contents.data ? entry->contents
-		                                                      : span_of(entry->source));
-	}
+	if (entry->kind == VIEW_FILE)
+		return create_file(parent_fd, name, entry);
 	if (!S_ISDIR(entry->mode))
 		return sys_result(mknodat(parent_fd, name, S_IFREG | 0444, 0));
 	if (mkdirat(parent_fd, name, entry->mode & 01777) < 0)
@@ -218,10 +172,10 @@ static int open_mount_point(const struct site *site, int parent_fd, const char *
 /* Covers `name` with a read-only copy of `source`. */
 static int cover(int dir_fd, const char *name, int source_dir_fd, const char *source)
 {
-	AUTO_CLOSE int fd = clone_tree(source_dir_fd, source, 0);
-	int r = fd < 0 ? fd : set_attributes(fd, 0, MOUNT_ATTR_RDONLY, -1);
+	AUTO_CLOSE int fd = mount_clone(source_dir_fd, source, 0);
+	int r = fd < 0 ? fd : mount_restrict(fd, 0, MOUNT_ATTR_RDONLY, -1);
 
-	return r < 0 ? r : attach(fd, dir_fd, name);
+	return r < 0 ? r : mount_attach(fd, dir_fd, name);
 }
 
 /* Works through the new file system's own descriptor, before anything is mounted beneath it. */
@@ -229,7 +183,7 @@ static int seal_proc(const struct site *site, int proc_fd)
 {
 	/* These count against the host's user, so one sandbox could use up its neighbours' share.
 	 */
-	static const struct option budgets[] = {
+	static const struct mount_option budgets[] = {
 		{ "sys/user/max_user_namespaces", "0" },
 		{ "sys/user/max_inotify_instances", "32" },
 		{ "sys/user/max_inotify_watches", "65536" },
@@ -248,8 +202,8 @@ static int seal_proc(const struct site *site, int proc_fd)
 
 static int clone_alias(const struct site *site, const struct view_entry *entry)
 {
-	AUTO_CLOSE int fd = clone_tree(site->root_fd, entry->source + 1, AT_EMPTY_PATH);
-	int r = fd < 0 ? fd : set_attributes(fd, 0, MOUNT_ATTR_RDONLY, -1);
+	AUTO_CLOSE int fd = mount_clone(site->root_fd, entry->source + 1, AT_EMPTY_PATH);
+	int r = fd < 0 ? fd : mount_restrict(fd, 0, MOUNT_ATTR_RDONLY, -1);
 
 	return r < 0 ? r : TAKE_FD(fd);
 }
@@ -260,19 +214,21 @@ static int new_tree(const struct site *site, const struct view_entry *entry, int
 	case VIEW_ALIAS:
 		return clone_alias(site, entry);
 	case VIEW_SCRATCH:
-		return clone_tree(point_fd, "", AT_EMPTY_PATH);
+		return mount_clone(point_fd, "", AT_EMPTY_PATH);
 	case VIEW_TMPFS:
 		return new_tmpfs(entry->bytes, "1777");
+	case VIEW_OVERLAY:
+		return overlay_from_stage(site->root_fd, entry->source);
 	case VIEW_PROC:
-		return new_file_system("proc", (struct option[]){ { 0 } },
-		                       INERT | MOUNT_ATTR_NOEXEC);
+		return mount_create("proc", (struct mount_option[]){ { 0 } },
+		                    MOUNT_INERT | MOUNT_ATTR_NOEXEC);
 	case VIEW_DEVPTS:
-		return new_file_system("devpts",
-		                       (struct option[]){ { "ptmxmode", "0666" },
-		                                          { "mode", "0620" },
-		                                          { "max", "128" },
-		                                          { 0 } },
-		                       MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC);
+		return mount_create("devpts",
+		                    (struct mount_option[]){ { "ptmxmode", "0666" },
+		                                             { "mode", "0620" },
+		                                             { "max", "128" },
+		                                             { 0 } },
+		                    MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC);
 	default:
 		return -EINVAL;
 	}
@@ -290,14 +246,19 @@ static int place_in(const struct site *site, int parent_fd, const struct view_en
 		return made == -EEXIST && site->inherited ? 0 : made;
 	}
 
+	if (entry->kind == VIEW_COVER)
+		return cover_place(site->root_fd, entry->path, entry->source);
+
 	AUTO_CLOSE int point_fd = open_mount_point(site, parent_fd, name, entry);
 	if (point_fd < 0 || entry->kind == VIEW_FOLDER)
 		return MIN(point_fd, 0);
 	if (entry->kind == VIEW_BIND)
-		return attach(tree_fd, point_fd, "");
+		return mount_attach(tree_fd, point_fd, "");
+	if (entry->kind == VIEW_PIN)
+		return cover_pin(site->root_fd, entry->source, point_fd);
 
 	AUTO_CLOSE int fd = new_tree(site, entry, point_fd);
-	int r = fd < 0 ? fd : attach(fd, point_fd, "");
+	int r = fd < 0 ? fd : mount_attach(fd, point_fd, "");
 	if (r == 0 && entry->kind == VIEW_PROC && !(entry->flags & VIEW_UNSEALED))
 		r = seal_proc(site, fd);
 	return r;
@@ -317,6 +278,16 @@ static int place(const struct site *site, const struct view_entry *entry, int tr
 
 	if (r == 0)
 		return 0;
+	if (entry->kind == VIEW_COVER || entry->kind == VIEW_PIN)
+		return error_sys(err, r, "cannot hide or protect %s",
+		                 entry->kind == VIEW_PIN ? entry->source : entry->path);
+	if (entry->kind == VIEW_OVERLAY && r == -EINVAL)
+		return error_set(
+			err, r,
+			"cannot lay an overlay on %s: nothing may be mounted beneath it, "
+		        "HUTCH_HOME must be on ext4, XFS or Btrfs, and root needs Linux 5.19; "
+			"--rw works without one",
+			entry->path);
 	if (r == -ELOOP)
 		return error_set(
 			err, r,
@@ -338,7 +309,7 @@ static int place(const struct site *site, const struct view_entry *entry, int tr
 
 static int switch_root(const struct view *view, int root_fd)
 {
-	int r = view->layer ? 0 : set_attributes(root_fd, 0, MOUNT_ATTR_RDONLY, -1);
+	int r = view->layer ? 0 : mount_restrict(root_fd, 0, MOUNT_ATTR_RDONLY, -1);
 
 	/* Pivoting onto itself leaves the old root stacked on top, from where it is taken off. */
 	if (r == 0)
@@ -355,8 +326,8 @@ static int new_root(const struct view *view)
 	if (view->inherited_fd)
 		return sys_result(fcntl(*view->inherited_fd, F_DUPFD_CLOEXEC, 0));
 	if (view->layer)
-		return new_overlay(view);
-	return view->lower ? clone_tree(AT_FDCWD, view->lower, 0)
+		return overlay_create(view->lower, view->layer, MOUNT_ATTR_NODEV);
+	return view->lower ? mount_clone(AT_FDCWD, view->lower, 0)
 	                   : new_tmpfs(view->root_bytes, "755");
 }
 
@@ -371,7 +342,7 @@ int mounts_enter(const struct view *view, const int *trees, struct error *err)
 		                 "HUTCH_HOME to a folder on ext4, XFS or Btrfs");
 	if (root_fd < 0)
 		return error_sys(err, root_fd, "cannot create the sandbox's root");
-	int r = attach(root_fd, AT_FDCWD, "/");
+	int r = mount_attach(root_fd, AT_FDCWD, "/");
 	if (r < 0 || fstat(root_fd, &st) < 0)
 		return error_sys(err, r < 0 ? r : last_errno(), "cannot attach the sandbox's root");
 
@@ -390,7 +361,7 @@ int mounts_enter(const struct view *view, const int *trees, struct error *err)
 int mounts_clone_root(void)
 {
 	struct mount_attr writable = { .attr_clr = MOUNT_ATTR_RDONLY };
-	AUTO_CLOSE int fd = clone_tree(AT_FDCWD, "/", 0);
+	AUTO_CLOSE int fd = mount_clone(AT_FDCWD, "/", 0);
 	int r = fd < 0 ? fd
 	               : SYS(mount_setattr, fd, "", AT_EMPTY_PATH, &writable, sizeof(writable));
 

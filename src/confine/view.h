@@ -8,13 +8,17 @@
 
 enum view_kind {
 	VIEW_FOLDER,
-	VIEW_FILE,    /* `source` is its text, or else `contents` its bytes */
+	VIEW_FILE,    /* `source` is its text, or else `contents` its bytes; `bytes` pads it */
 	VIEW_LINK,    /* `source` is its target */
 	VIEW_BIND,    /* `source` is a path outside, shown with all that is mounted beneath it */
 	VIEW_ALIAS,   /* `source` is a path of this view, read-only and without what is mounted
 	                 beneath it */
 	VIEW_SCRATCH, /* a folder that stays writable when the root is made read-only */
 	VIEW_TMPFS,   /* a writable file system of its own, of `bytes` */
+	VIEW_OVERLAY, /* `source` is a folder of this view, which holds "lower" and "layer" */
+	VIEW_COVER,   /* a read-only copy of `source`, a path of this view, on what is there */
+	VIEW_PIN, /* an empty folder, which keeps the folder `source` of this view from being moved
+	           */
 	VIEW_PROC,
 	VIEW_DEVPTS,
 };
@@ -37,6 +41,7 @@ struct view_entry {
 	struct span contents; /* borrowed */
 	mode_t mode;          /* for a bind, the type of its source */
 	uint64_t bytes;
+	struct timespec modified; /* of a file, unless zero */
 	/* What the source was when it was checked. Anything else found there later is refused. */
 	dev_t device;
 	ino_t inode;

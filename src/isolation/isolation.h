@@ -63,7 +63,7 @@ struct isolation {
 	struct protections protections;
 	struct egress *egress;
 	struct strv env; /* what a command there starts with, unless told otherwise */
-	/* For a run, once its machine is removed: {"path", "action", "reason"} for each thing
+	/* For a run, once its machine is removed: {"path", "action", "message"} for each thing
 	 * that was done to keep the host from executing a guest's work. May be NULL. */
 	json_t *findings;
 	struct strv python_argv; /* starts a kernel; empty if the template has no Python */

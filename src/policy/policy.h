@@ -35,6 +35,7 @@ struct policy_mount {
 	char *source, *dest;
 	bool writable;
 	char *real_source; /* with links resolved, once the caller has; NULL if it has none */
+	bool layered;      /* the sandbox can write to it, but the host's files stay as they are */
 };
 
 struct policy_output {

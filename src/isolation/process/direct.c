@@ -71,7 +71,7 @@ static int add_outputs(struct view *view, const struct policy *policy, struct er
 		const char *path = policy->outputs[i].path;
 		const struct policy_mount *mount = policy_mount_at(policy, path);
 
-		if (mount && !mount->writable)
+		if (mount && !mount->writable && !mount->layered)
 			return error_set(err, -EROFS,
 			                 "--out %s lies in %s, which is read-only; name a path "
 			                 "outside it, such as /out",

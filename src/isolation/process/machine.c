@@ -60,7 +60,8 @@ static void on_status(struct watch *watch, uint32_t events)
 		return;
 	watch_close(watch);
 	/* A child that was killed half way says nothing, and sends no handles. */
-	if (r < 0 || machine->monitor.handles.proc_fd < 0 || machine->stop_wanted) {
+	if (r < 0 || machine->monitor.handles.proc_fd < 0 || machine->stop_wanted ||
+	    (machine->prepare && machine->prepare(machine, &machine->failure) < 0)) {
 		sys_pidfd_kill(machine->exit.fd, SIGKILL);
 		return;
 	}

@@ -20,6 +20,8 @@ struct process_machine {
 	int channel_fd;
 	bool connected, stop_wanted;
 	struct error failure;
+	/* Optional: the walls stand, and no guest runs yet. A failure stops the machine. */
+	int (*prepare)(struct process_machine *machine, struct error *err);
 	/* Called after `stopped`. It must remove the cgroup, send `removed` and free the machine.
 	 */
 	void (*clean_up)(struct process_machine *machine);

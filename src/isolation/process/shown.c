@@ -26,6 +26,29 @@ static int refuse_secret_files(const struct policy *policy, const char *source, 
 	return r;
 }
 
+/* The current folder's changes go to the top of the policy's layer, and any other's beneath it. */
+static int add_overlay(struct view *view, const struct policy *policy, const char *dest,
+                       const char *source, const struct stat *st, struct error *err)
+{
+	AUTO_FREE char *stage = xformat(GUEST_STAND_INS "/stage-%zu", view->count);
+	AUTO_FREE char *lower = path_resolve(stage, "lower"), *layer = path_resolve(stage, "layer");
+	AUTO_FREE char *on_disk = NULL;
+
+	view_add_folder(view, VIEW_FOLDER, stage, 0);
+	int r = view_add_checked_bind(view, lower, source, st, VIEW_CALLERS, err);
+	if (!policy->layer) {
+		view_add_folder(view, VIEW_FOLDER, layer, 0700);
+	} else if (r == 0) {
+		on_disk = strcmp(dest, policy->context->cwd) == 0
+		                  ? xstrdup(policy->layer)
+		                  : xformat("%s/%zu", policy->layer, view->count);
+		mkdir(on_disk, 0700);
+		r = view_add_bind(view, layer, on_disk, VIEW_CALLERS | VIEW_WRITABLE, err);
+	}
+	view_add(view, VIEW_OVERLAY, dest, stage);
+	return r;
+}
+
 int shown_add(struct view *view, const struct policy *policy, const struct policy_mount *mount,
               const char *dest, struct error *err)
 {
@@ -48,8 +71,10 @@ int shown_add(struct view *view, const struct policy *policy, const struct polic
 	if (fstatat(parent_fd, path_name(source), &st, AT_SYMLINK_NOFOLLOW) < 0)
 		return error_errno(err, "cannot show %s", mount->source);
 
-	int r = view_add_checked_bind(view, dest, source, &st,
-	                              VIEW_CALLERS | (mount->writable ? VIEW_WRITABLE : 0), err);
+	int r = mount->layered ? add_overlay(view, policy, dest, source, &st, err)
+	                       : view_add_checked_bind(
+					 view, dest, source, &st,
+					 VIEW_CALLERS | (mount->writable ? VIEW_WRITABLE : 0), err);
 	/* It holds the API key, and other sandboxes' files and sockets. */
 	if (r == 0 && state && path_within(state, source)) {
 		AUTO_FREE char *covered = xformat("%s%s", dest, state + strlen(source));
