@@ -19,9 +19,24 @@
 #endif
 #define UMOUNT_DETACH 2 /* <sys/mount.h> has it, but clashes with <linux/mount.h> */
 
-#define LANDLOCK_FS_REFER (1ULL << 13)        /* ABI 2 */
-#define LANDLOCK_FS_RESOLVE_UNIX (1ULL << 16) /* ABI 9 */
+#define LANDLOCK_FS_REFER (1ULL << 13)
+#define LANDLOCK_FS_TRUNCATE (1ULL << 14)
+#define LANDLOCK_FS_RESOLVE_UNIX (1ULL << 16)
+#define LANDLOCK_NET_CONNECT_TCP (1ULL << 1)
+#define LANDLOCK_SCOPED_ABSTRACT_UNIX (1ULL << 0)
+#define LANDLOCK_SCOPED_SIGNAL (1ULL << 1)
+/* The version of Landlock's interface that brought each. */
+#define LANDLOCK_ABI_REFER 2
+#define LANDLOCK_ABI_TRUNCATE 3
+#define LANDLOCK_ABI_TCP 4
+#define LANDLOCK_ABI_SCOPES 6
 #define LANDLOCK_ABI_RESOLVE_UNIX 9
+
+#define SECCOMP_WAIT_KILLABLE_RECV (1UL << 5) /* Linux 5.19 */
+/* Newer calls have one number on all architectures. */
+#ifndef SYS_fchmodat2
+#define SYS_fchmodat2 452
+#endif
 
 /* A system call's result, or its negative errno. */
 static inline int sys_result(long result)

@@ -20,8 +20,9 @@ struct enforcement {
 /* What is in force, for reports and the API. */
 struct protections {
 	const char *level;
-	const char *ids; /* "reserved", "subordinate" or "single" */
-	bool multiuser;  /* root and setuid programs are real */
+	const char *ids;        /* "reserved", "subordinate" or "single" */
+	bool shares_namespaces; /* it has none of its own */
+	bool multiuser;         /* root and setuid programs are real */
 	bool sockets_fenced;
 	bool has_network; /* through the gateway */
 	/* What the `process` level keeps and this one cannot, in words. NULL-terminated, or NULL.

@@ -16,16 +16,23 @@ static json_t *limit_to_json(enum limit limit, uint64_t value, const struct enfo
 
 json_t *protections_to_json(const struct protections *protections, const struct limits *limits)
 {
-	json_t *by_name = json_object();
+	json_t *by_name = json_object(), *unenforced = json_array();
 
 	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
 		json_object_set_new(
 			by_name, limit_name(limit),
 			limit_to_json(limit, limits->of[limit], &protections->limits[limit]));
-	return json_pack("{s:s, s:s, s:[s,s,s,s,s,s,s], s:b, s:b, s:s, s:s, s:b, s:o}", "isolation",
-	                 protections->level, "kernel", "shared", "namespaces", "user", "mount",
-	                 "pid", "net", "ipc", "uts", "cgroup", "seccomp", true, "no_new_privs",
-	                 !protections->multiuser, "ids", protections->ids, "network",
-	                 protections->has_network ? "gateway" : "none", "sockets_fenced",
-	                 protections->sockets_fenced, "limits", by_name);
+	for (const char *const *item = protections->unenforced; item && *item; item++)
+		json_array_append_new(unenforced, json_string(*item));
+
+	json_t *namespaces = protections->shares_namespaces
+	                             ? json_array()
+	                             : json_pack("[s,s,s,s,s,s,s]", "user", "mount", "pid", "net",
+	                                         "ipc", "uts", "cgroup");
+	return json_pack("{s:s, s:s, s:o, s:b, s:b, s:s, s:s, s:b, s:o, s:o}", "isolation",
+	                 protections->level, "kernel", "shared", "namespaces", namespaces,
+	                 "seccomp", true, "no_new_privs", !protections->multiuser, "ids",
+	                 protections->ids, "network", protections->has_network ? "gateway" : "none",
+	                 "sockets_fenced", protections->sockets_fenced, "limits", by_name,
+	                 "unenforced", unenforced);
 }
