@@ -18,6 +18,9 @@ readonly TEST_PACKAGES=(
 	curl default-jdk-headless golang-go=go npm=npm openssl python3-botocore python3-httpx
 	python3-requests
 )
+# The profiles are tested with these. docs/profiles.md names the same versions.
+readonly AGENT_PACKAGES=(@anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3
+	@google/gemini-cli@0.72.0 opencode-ai@1.19.5)
 # Each version of clang-format lays code out differently, and each clang-tidy has other checks.
 readonly CLANG_VERSION=14.0.6
 readonly NODE_VERSION=22.19.0 # the least that the JavaScript SDKs accept
@@ -220,6 +223,26 @@ with_node() {
 	PATH=${HUTCH_TEST_NODE%/*}:$PATH "$@"
 }
 
+# No agent runs outside the tests' network namespace, so their install scripts do not either. All
+# that those would do is put the platform's program in place.
+fetch_agents() {
+	local modules=$1/lib/node_modules
+	say "Installing the coding agents into $1"
+	with_node npm install --global --prefix "$1" --ignore-scripts --no-audit --no-fund \
+		--loglevel=error "${AGENT_PACKAGES[@]}"
+	local claude=("$modules"/@anthropic-ai/claude-code/node_modules/@anthropic-ai/*/claude)
+	local opencode=("$modules"/opencode-ai/node_modules/*/bin/opencode)
+	ln --force "${claude[0]}" "$modules/@anthropic-ai/claude-code/bin/claude.exe"
+	ln --force "${opencode[0]}" "$modules/opencode-ai/bin/opencode.exe"
+}
+
+# Sets HUTCH_TEST_AGENTS to an npm prefix that has them.
+use_agents() {
+	HUTCH_TEST_AGENTS=$cache/agents-$(digest <<<"${AGENT_PACKAGES[*]}")
+	cached "$HUTCH_TEST_AGENTS" fetch_agents "$HUTCH_TEST_AGENTS"
+	export HUTCH_TEST_AGENTS
+}
+
 # The three levels of set-up.
 
 # Further packages may be named, so that apt runs once.
@@ -238,9 +261,12 @@ set_up_example() {
 set_up_test() {
 	set_up_build "${EXAMPLE_PACKAGES[@]}" "${TEST_PACKAGES[@]}"
 	need_postgresql
+	# Ubuntu's is a snap, which no sandbox can start.
+	! grep -qx ID=debian /etc/os-release || need_packages chromium=chromium
 	use_venv test
 	use_clang_tools
 	use_node
+	use_agents
 }
 
 # Building.
