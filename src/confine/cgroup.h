@@ -21,6 +21,7 @@ struct cgroup_home {
 		int fd;
 		unsigned controllers;
 	} trees[CGROUP_TREES_MAX];
+	const char *route;  /* for people: how it was come by, or why there is none */
 	bool stepped_aside; /* we moved into a child, and should move back */
 };
 

@@ -25,6 +25,8 @@
 #define ASIDE "hutch.self"
 #define BUSCTL "/usr/bin/busctl"
 #define SYSTEMD_WAIT_MS 5000
+#define OWN_ROUTE "beneath hutch's own cgroup"
+#define NO_ROUTE "no cgroup is writable"
 
 static unsigned parse_controllers(struct span names, char separator)
 {
@@ -84,8 +86,10 @@ static void find_v1(struct cgroup_home *home, unsigned wanted)
 		AUTO_FREE char *path = xformat(MOUNT_POINT "/%.*s%.*s", (int)names.len, names.data,
 		                               (int)line.len, line.data);
 		int fd = open_writable(path);
-		if (fd >= 0)
-			add_tree(home, 1, fd, controllers);
+		if (fd < 0)
+			continue;
+		add_tree(home, 1, fd, controllers);
+		home->route = OWN_ROUTE;
 	}
 }
 
@@ -187,35 +191,43 @@ static char *ask_systemd(void)
 	return NULL;
 }
 
-static void find_v2(struct cgroup_home *home, unsigned wanted)
+/* Returns the route. */
+static const char *find_v2(struct cgroup_home *home, unsigned wanted)
 {
 	AUTO_FREE char *own = own_v2_path();
 
-	if (!own || try_v2(home, own, wanted) || has_limit(own, "memory.max") ||
-	    has_limit(own, "cpu.max"))
-		return;
+	if (!own)
+		return NO_ROUTE;
+	if (try_v2(home, own, wanted))
+		return OWN_ROUTE;
+	if (has_limit(own, "memory.max") || has_limit(own, "cpu.max"))
+		return "hutch's own cgroup is shared or not writable, and leaving it would shed "
+		       "its "
+		       "limits";
 
 	/* A slice is writable by its user, but only systemd may arrange it. */
 	AUTO_FREE char *parent = path_parent(own);
 	if (path_within(parent, MOUNT_POINT) && !span_ends_with(span_of(parent), ".slice") &&
 	    !span_ends_with(span_of(own), ".scope") && !has_limit(own, "pids.max") &&
 	    try_v2(home, parent, wanted))
-		return;
+		return "beside hutch's own cgroup, in its delegated parent";
 
 	AUTO_FREE char *scope = ask_systemd();
-	if (scope && try_v2(home, scope, wanted))
-		home->stepped_aside = false; /* systemd removes the scope when we exit */
+	if (!scope || !try_v2(home, scope, wanted))
+		return "no cgroup is writable, and systemd delegates none";
+	home->stepped_aside = false; /* systemd removes the scope when we exit */
+	return "in a scope that systemd delegates";
 }
 
 void cgroup_home_find(struct cgroup_home *home, unsigned wanted)
 {
 	struct statfs fs;
 
-	*home = (struct cgroup_home){ 0 };
+	*home = (struct cgroup_home){ .route = NO_ROUTE };
 	if (!wanted || statfs(MOUNT_POINT, &fs) < 0)
 		return;
 	if (fs.f_type == CGROUP2_SUPER_MAGIC)
-		find_v2(home, wanted);
+		home->route = find_v2(home, wanted);
 	else
 		find_v1(home, wanted);
 }

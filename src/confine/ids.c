@@ -209,24 +209,29 @@ int ids_open_namespace(pid_t pid, struct error *err)
 	return fd < 0 ? error_sys(err, fd, "cannot open %s", path) : fd;
 }
 
-int ids_open_mount_mapping(const struct ids *ids, uid_t owner, gid_t group, unsigned guest,
-                           struct error *err)
+int ids_open_new_namespace(const struct id_map *map, struct error *err)
 {
 	static char stack[32 * KIB] __attribute__((aligned(16)));
-	struct id_map map = { .kind = IDS_RESERVED };
-
-	format_mount_map(map.users, owner, ids->uid_base, guest);
-	format_mount_map(map.groups, group, ids->gid_base, guest);
 
 	/* A namespace is born only with a process. Sharing our memory makes that one cheap. */
 	pid_t pid = clone_on_stack(wait_to_be_killed, stack, sizeof(stack),
 	                           CLONE_NEWUSER | CLONE_VM | CLONE_FILES | SIGCHLD, NULL);
 	if (pid < 0)
 		return error_errno(err, "cannot create a user namespace");
-	int fd = id_map_write(&map, pid, err);
+	int fd = id_map_write(map, pid, err);
 	if (fd == 0)
 		fd = ids_open_namespace(pid, err);
 	kill(pid, SIGKILL);
 	waitpid(pid, NULL, 0);
 	return fd;
+}
+
+int ids_open_mount_mapping(const struct ids *ids, uid_t owner, gid_t group, unsigned guest,
+                           struct error *err)
+{
+	struct id_map map = { .kind = IDS_RESERVED };
+
+	format_mount_map(map.users, owner, ids->uid_base, guest);
+	format_mount_map(map.groups, group, ids->gid_base, guest);
+	return ids_open_new_namespace(&map, err);
 }

@@ -38,6 +38,8 @@ struct id_map id_map_outer(const struct ids *ids);
 struct id_map id_map_inner(bool has_range);
 int id_map_write(const struct id_map *map, pid_t pid, struct error *err);
 
+/* A new user namespace with this map, and no process in it. */
+int ids_open_new_namespace(const struct id_map *map, struct error *err);
 /* The user namespace of a process. */
 int ids_open_namespace(pid_t pid, struct error *err);
 /*
