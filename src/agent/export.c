@@ -3,6 +3,7 @@
 
 #include "agent/files.h"
 #include "agent/requests.h"
+#include "agent/sharing.h"
 #include "base/alloc.h"
 #include "base/fd.h"
 
@@ -113,7 +114,8 @@ static void send_more(void *owner)
 void export_folder(struct stream *stream, struct frame *request)
 {
 	static const struct stream_ops ops = { refuse_frames, send_more, export_free };
-	AUTO_FREE char *path = field_text(request->body, FIELD_PATH);
+	AUTO_FREE char *named = field_text(request->body, FIELD_PATH);
+	AUTO_FREE char *path = named ? sharing_locate(named) : NULL;
 	struct export *export = NEW(struct export);
 	struct error err;
 

@@ -1,6 +1,7 @@
 /*
  * PID 1 of every sandbox. It is started with an empty environment, behind the same walls as the
- * guest, and does what the host asks over its channels.
+ * guest, and does what the host asks over its channels. For a sandbox with no namespaces, see
+ * sharing.h.
  */
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -8,6 +9,7 @@
 #include "agent/children.h"
 #include "agent/launch.h"
 #include "agent/requests.h"
+#include "agent/sharing.h"
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/linux.h"
@@ -56,9 +58,12 @@ static void on_failed(void *owner, const struct error *err)
 {
 	struct session *session = owner;
 
-	/* With no listener, nobody can come back. Our exit ends every process here. */
-	if (!watch_active(&listener))
-		_exit(0);
+	/* With no listener, nobody can come back. */
+	if (!watch_active(&listener)) {
+		if (sharing_is_on())
+			kill(-1, SIGKILL);
+		_exit(0); /* as PID 1, that ends every process here */
+	}
 	channel_free(session->channel);
 	free(session);
 	session_count--;
@@ -86,8 +91,9 @@ int main(int argc, char **argv)
 	bool listening = argc == 2 && strcmp(argv[1], "listen") == 0;
 	sigset_t harmless;
 
-	/* As anything but PID 1, "end every process" would reach the host's. */
-	if (getpid() != 1 || (!listening && (argc != 2 || strcmp(argv[1], "channel") != 0))) {
+	/* Outside the walls, "end every process" would reach the host's. */
+	if (!sharing_begin(argc, argv) &&
+	    (getpid() != 1 || (!listening && (argc != 2 || strcmp(argv[1], "channel") != 0)))) {
 		log_line("hutch-agent is started by hutch, inside a sandbox");
 		return 125;
 	}

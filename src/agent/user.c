@@ -4,13 +4,15 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "agent/sharing.h"
 #include "base/alloc.h"
 #include "base/path.h"
 #include "channel/frame.h"
 
 static bool can_change_ids(void)
 {
-	return geteuid() == 0 && prctl(PR_CAPBSET_READ, CAP_SETUID, 0, 0, 0) == 1;
+	return !sharing_is_on() && geteuid() == 0 &&
+	       prctl(PR_CAPBSET_READ, CAP_SETUID, 0, 0, 0) == 1;
 }
 
 int user_from_request(struct span fields, struct user *out, struct error *err)
@@ -27,6 +29,9 @@ int user_from_request(struct span fields, struct user *out, struct error *err)
 	}
 	if (!can_change_ids()) {
 		out->creds = creds_powerless(getuid(), getgid(), false);
+		/* Narrowing it takes a capability, and no_new_privs leaves it with no effect. */
+		if (sharing_is_on())
+			out->creds.bounding = ~0ULL;
 		return 0;
 	}
 	out->creds = creds_multiuser(out->account.uid, out->account.gid,

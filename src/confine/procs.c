@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include "base/alloc.h"
 #include "base/fd.h"
 #include "base/linux.h"
 
@@ -13,6 +14,7 @@
 enum stat_field {
 	STAT_STATE = 3,
 	STAT_PARENT = 4,
+	STAT_GROUP = 5,
 	STAT_USER_TIME = 14,
 	STAT_CHILDREN_SYSTEM_TIME = 17,
 	STAT_THREADS = 20,
@@ -23,6 +25,7 @@ enum stat_field {
 /* The caller is an event loop, and cannot look for long. */
 #define DESCRIPTORS_MAX 20000
 #define UNLINKED_MAX 1024
+#define GENERATIONS_MAX 4096
 
 bool proc_parse_stat(struct span text, struct proc *out)
 {
@@ -44,6 +47,7 @@ bool proc_parse_stat(struct span text, struct proc *out)
 	for (int field = STAT_USER_TIME; field <= STAT_CHILDREN_SYSTEM_TIME; field++)
 		ticks += fields[field];
 	out->parent = (pid_t)fields[STAT_PARENT];
+	out->group = (pid_t)fields[STAT_GROUP];
 	out->threads = fields[STAT_THREADS];
 	out->cpu_ms = ticks * MS_PER_TICK;
 	out->resident_bytes = fields[STAT_RESIDENT] * (uint64_t)getpagesize();
@@ -64,17 +68,24 @@ static uint64_t resident_by_thread(int proc_fd, pid_t pid)
 	return kib * KIB;
 }
 
+static bool read_stat(int dir_fd, const char *path, struct proc *out)
+{
+	AUTO_CLOSE int fd = fd_open(dir_fd, path, O_RDONLY, 0);
+	char text[1024];
+	ssize_t len = fd < 0 ? -1 : read(fd, text, sizeof(text));
+
+	return len > 0 && proc_parse_stat((struct span){ text, (size_t)len }, out);
+}
+
 bool procs_next(DIR *proc, struct proc *out)
 {
 	for (struct dirent *entry; (entry = dir_next(proc));) {
-		char path[sizeof(entry->d_name) + 8], text[1024];
+		char path[sizeof(entry->d_name) + 8];
 
 		if (entry->d_name[0] < '1' || entry->d_name[0] > '9')
 			continue;
 		snprintf(path, sizeof(path), "%s/stat", entry->d_name);
-		AUTO_CLOSE int fd = fd_open(dirfd(proc), path, O_RDONLY, 0);
-		ssize_t len = fd < 0 ? -1 : read(fd, text, sizeof(text));
-		if (len <= 0 || !proc_parse_stat((struct span){ text, (size_t)len }, out))
+		if (!read_stat(dirfd(proc), path, out))
 			continue;
 		/* With its first thread gone, a process shows no memory here. */
 		if (out->dead && out->threads > 1)
@@ -84,13 +95,83 @@ bool procs_next(DIR *proc, struct proc *out)
 	return false;
 }
 
+/* Once that process has gone its folder is empty, so it leads to no other. */
+static bool is_of_one_process(int proc_fd)
+{
+	return faccessat(proc_fd, "task", F_OK, 0) == 0;
+}
+
+static int compare_pids(const void *a, const void *b)
+{
+	return ((const struct proc *)a)->pid - ((const struct proc *)b)->pid;
+}
+
+static bool is_in_tree(const struct proc_list *all, const struct proc *proc, pid_t top)
+{
+	for (size_t steps = 0; proc && steps < all->count; steps++) {
+		if (proc->pid == top || proc->parent == top)
+			return true;
+		proc = bsearch(&(struct proc){ .pid = proc->parent }, all->items, all->count,
+		               sizeof(*proc), compare_pids);
+	}
+	return false;
+}
+
+void procs_list(int proc_fd, struct proc_list *out)
+{
+	bool is_tree = is_of_one_process(proc_fd);
+	AUTO_PROCS struct proc_list all = { 0 };
+	struct proc top = { .pid = 1 }, proc;
+
+	*out = (struct proc_list){ 0 };
+	if (is_tree && !read_stat(proc_fd, "stat", &top))
+		return;
+	out->first = top.pid;
+
+	/* The kernel lists them in order. */
+	AUTO_DIR DIR *dir = dir_open(proc_fd, is_tree ? ".." : ".");
+	while (procs_next(dir, &proc))
+		APPEND(all.items, all.count) = proc;
+	for (size_t i = 0; i < all.count; i++)
+		if (!is_tree || is_in_tree(&all, &all.items[i], top.pid))
+			APPEND(out->items, out->count) = all.items[i];
+}
+
+void procs_done(struct proc_list *list)
+{
+	free(list->items);
+	*list = (struct proc_list){ 0 };
+}
+
+int procs_descends(pid_t pid, pid_t top)
+{
+	pid_t at = pid;
+
+	for (int steps = 0; at > 0 && steps < GENERATIONS_MAX; steps++) {
+		struct proc proc;
+		char path[32];
+
+		snprintf(path, sizeof(path), "/proc/%d/stat", at);
+		/* One that is being reaped shows no threads, and no parent either. */
+		bool is_there = read_stat(AT_FDCWD, path, &proc) && proc.threads > 0;
+		if (!is_there && at == pid)
+			return -ESRCH;
+		if (is_there && proc.parent == top)
+			return 1;
+		/* If an ancestor has just gone, the line has changed. */
+		at = is_there ? proc.parent : pid;
+	}
+	return 0;
+}
+
 uint64_t procs_held_bytes(int proc_fd, const struct proc *proc)
 {
 	AUTO_BUF struct buf text = { 0 };
 	uint64_t anonymous_kib, shared_kib;
 	char path[48];
 
-	snprintf(path, sizeof(path), "%d/smaps_rollup", proc->pid);
+	snprintf(path, sizeof(path), "%s%d/smaps_rollup", is_of_one_process(proc_fd) ? "../" : "",
+	         proc->pid);
 	if (file_read(proc_fd, path, &text, 64 * KIB) < 0 ||
 	    !text_find_number(buf_span(&text), "Pss_Anon:", &anonymous_kib) ||
 	    !text_find_number(buf_span(&text), "Pss_Shmem:", &shared_kib))
@@ -102,7 +183,7 @@ int procs_signal(int proc_fd, pid_t pid, int signal)
 {
 	char name[16];
 
-	snprintf(name, sizeof(name), "%d", pid);
+	snprintf(name, sizeof(name), "%s%d", is_of_one_process(proc_fd) ? "../" : "", pid);
 	AUTO_CLOSE int fd = fd_open(proc_fd, name, O_RDONLY | O_DIRECTORY, 0);
 	return fd < 0 ? fd : sys_pidfd_kill(fd, signal);
 }
@@ -110,8 +191,15 @@ int procs_signal(int proc_fd, pid_t pid, int signal)
 void procs_signal_guests(int proc_fd, int signal)
 {
 	AUTO_DIR DIR *dir = dir_open(proc_fd, ".");
+	AUTO_PROCS struct proc_list tree = { 0 };
 	uint64_t pid;
 
+	if (is_of_one_process(proc_fd))
+		procs_list(proc_fd, &tree);
+	for (size_t i = 0; i < tree.count; i++)
+		if (tree.items[i].pid != tree.first)
+			procs_signal(proc_fd, tree.items[i].pid, signal);
+	/* With a /proc of its own, the names are enough. */
 	for (struct dirent *entry; (entry = dir_next(dir));)
 		if (span_to_u64(span_of(entry->d_name), &pid) && pid > 1)
 			procs_signal(proc_fd, (pid_t)pid, signal);
