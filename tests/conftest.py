@@ -55,6 +55,19 @@ def prefix(workspace, build):
     return (workspace / "installed").rename(workspace / "prefix")
 
 
+@pytest.fixture(scope="session")
+def probes(workspace):
+    """A folder with a program for each file in probes/."""
+    require(shutil.which("gcc"), "gcc")
+    folder = workspace / "probes"
+    folder.mkdir()
+    folder.chmod(0o755)
+    for source in Path(__file__).with_name("probes").glob("*.c"):
+        compile_it = ["gcc", "-Wall", "-Werror", "-pthread", "-o", folder / source.stem, source]
+        subprocess.run(compile_it, check=True, umask=0o022)
+    return folder
+
+
 def add_ranged_account(workspace):
     """In the tests' own mount namespace only."""
     lines = {
