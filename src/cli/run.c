@@ -11,6 +11,7 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/names.h"
 #include "cli/run_out.h"
 #include "cli/run_publish.h"
 #include "cli/run_result.h"
@@ -48,6 +49,7 @@ struct run {
 	struct run_out out;
 	struct run_publish publish;
 	struct run_review *review;
+	struct name_slot slot;
 	char id[24];
 	int learn_fd;
 	struct run_result result;
@@ -268,6 +270,8 @@ static int start(struct run *run, struct error *err)
 	if (r < 0)
 		return error_sys(err, r, "cannot start the event loop");
 	if ((r = run_setting_show_cwd(&run->invocation, &run->cwd_shown, err)) < 0 ||
+	    (policy->name && (r = name_claim(run->invocation.state, policy->name, &run->slot,
+	                                     &run->invocation.policy.kept_home, err)) < 0) ||
 	    (r = run_review_begin(&run->invocation, &run->review, err)) < 0 ||
 	    (r = isolation_open_for_run(policy, &run->isolation, err)) < 0 ||
 	    (r = run_out_init(&run->out, &run->invocation, err)) < 0 ||
@@ -361,6 +365,7 @@ static int execute(struct run *run, int report_fd)
 	if (run->isolation)
 		gather_network_results(run);
 	isolation_close(TAKE_PTR(run->isolation));
+	name_slot_done(&run->slot);
 	deliver_output(run);
 	run_out_done(&run->out);
 	run_result_explain(result, limits);
