@@ -14,6 +14,7 @@ static void on_edge(struct watch *watch, uint32_t events)
 
 	link->peer_closing |= !!(events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR));
 	link->readable |= events & EPOLLIN || link->peer_closing;
+	link->drained &= !(events & EPOLLIN) && !link->peer_closing;
 	link->writable |= !!(events & (EPOLLOUT | EPOLLHUP | EPOLLERR));
 	link->stirred(link);
 }
@@ -46,10 +47,59 @@ void link_reset(struct link *link)
 		           sizeof(struct linger));
 }
 
+/*
+ * OpenSSL's own socket layer does not tell when a read was short, so that every read would be
+ * followed by one that finds nothing.
+ */
+static int wire_read(BIO *wire, char *bytes, int size)
+{
+	struct link *link = BIO_get_data(wire);
+	ssize_t len = recv(link->watch.fd, bytes, (size_t)size, 0);
+
+	BIO_clear_retry_flags(wire);
+	if (len < 0 && errno == EAGAIN)
+		BIO_set_retry_read(wire);
+	if (len == 0)
+		BIO_set_flags(wire, BIO_FLAGS_IN_EOF);
+	link->drained = len < size && !link->peer_closing;
+	return (int)len;
+}
+
+static int wire_write(BIO *wire, const char *bytes, int size)
+{
+	struct link *link = BIO_get_data(wire);
+	ssize_t len = send(link->watch.fd, bytes, (size_t)size, MSG_NOSIGNAL);
+
+	BIO_clear_retry_flags(wire);
+	if (len < 0 && errno == EAGAIN)
+		BIO_set_retry_write(wire);
+	return (int)len;
+}
+
+static long wire_control(BIO *wire, int command, long number, void *pointer)
+{
+	return command == BIO_CTRL_FLUSH ||
+	       (command == BIO_CTRL_EOF && BIO_test_flags(wire, BIO_FLAGS_IN_EOF));
+}
+
 void link_start_tls(struct link *link, SSL *tls)
 {
+	static BIO_METHOD *method;
+
+	if (!method && (method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "link"))) {
+		BIO_meth_set_read(method, wire_read);
+		BIO_meth_set_write(method, wire_write);
+		BIO_meth_set_ctrl(method, wire_control);
+	}
 	link->tls = tls;
-	SSL_set_fd(tls, link->watch.fd);
+
+	/* Without one, the handshake fails. */
+	BIO *wire = method ? BIO_new(method) : NULL;
+	if (wire) {
+		BIO_set_data(wire, link);
+		BIO_set_init(wire, 1);
+		SSL_set_bio(tls, wire, wire);
+	}
 }
 
 /* Notes what an operation that did not succeed is waiting for. False if it failed for good. */
@@ -98,6 +148,7 @@ static size_t read_some(struct link *link, char *bytes)
 			link->broken |= SSL_get_error(link->tls, len) != SSL_ERROR_ZERO_RETURN;
 			ERR_clear_error();
 		}
+		link->readable &= !link->drained || SSL_has_pending(link->tls);
 		return (size_t)MAX(len, 0);
 	}
 	ssize_t len = recv(link->watch.fd, bytes, READ_SIZE, 0);

@@ -20,8 +20,9 @@ struct link {
 	SSL *tls;
 	struct buf in, out;
 	bool readable, writable, peer_closing;
-	bool ended;  /* nothing more will come in */
-	bool broken; /* nor can anything go out */
+	bool drained; /* TLS has taken all that the socket had, since the last edge */
+	bool ended;   /* nothing more will come in */
+	bool broken;  /* nor can anything go out */
 	bool shut;
 	uint64_t bytes_in, bytes_out;
 };

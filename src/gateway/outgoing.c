@@ -2,13 +2,14 @@
 
 bool header_is_hop_by_hop(struct span name)
 {
-	static const char *const names[] = {
-		"Connection", "Keep-Alive",        "Proxy-Connection", "Proxy-Authorization", "TE",
-		"Trailer",    "Transfer-Encoding", "Upgrade",          "HTTP2-Settings",
+	const struct span names[] = {
+		SPAN("Connection"),          SPAN("Keep-Alive"), SPAN("Proxy-Connection"),
+		SPAN("Proxy-Authorization"), SPAN("TE"),         SPAN("Trailer"),
+		SPAN("Transfer-Encoding"),   SPAN("Upgrade"),    SPAN("HTTP2-Settings"),
 	};
 
 	ARRAY_EACH(known, names) {
-		if (span_is_nocase(name, *known))
+		if (name.len == known->len && span_is_nocase(name, known->data))
 			return true;
 	}
 	return false;
@@ -96,7 +97,7 @@ void header_write(struct buf *bytes, struct span name, struct span value)
 
 void outgoing_write(const struct outgoing *out, struct buf *bytes)
 {
-	buf_reserve(bytes, KIB);
+	buf_reserve(bytes, HEAD_USUAL);
 	buf_add(bytes, span_of(out->method));
 	buf_add(bytes, SPAN(" "));
 	buf_add(bytes, out->path);

@@ -4,6 +4,8 @@
 #include "base/strv.h"
 #include "http/request.h"
 
+/* Room for most heads, and still small enough for malloc's fast path. */
+#define HEAD_USUAL 1000
 #define OUTGOING_HEADERS_MAX (HTTP_HEADERS_MAX + 64)
 
 /* It borrows from the request that it was made from. */

@@ -113,13 +113,15 @@ void redact(const struct redactions *redactions, struct buf *held, struct span b
             struct buf *out)
 {
 	AUTO_BUF struct buf blanked = { 0 };
+	bool was_holding = buf_len(held) > 0;
 
-	buf_add(held, bytes);
-	struct span text = buf_span(held);
+	if (was_holding)
+		buf_add(held, bytes);
+	struct span text = was_holding ? buf_span(held) : bytes;
 	size_t ready = text.len - (is_last ? 0 : unfinished_word(redactions, text));
 
 	/* In a copy, or a secret that lies within a longer one would hide that from the search. */
-	for (size_t i = 0; i < redactions->patterns.count; i++) {
+	for (size_t i = 0; ready > 0 && i < redactions->patterns.count; i++) {
 		struct span pattern = span_of(redactions->patterns.items[i]);
 
 		for (size_t from = 0, at;
@@ -131,10 +133,12 @@ void redact(const struct redactions *redactions, struct buf *held, struct span b
 			memset(blanked.data + from + at, '*', pattern.len);
 		}
 	}
-	if (buf_len(&blanked) > 0) {
-		buf_done(held);
-		*held = TAKE(blanked, (struct buf){ 0 });
-	}
-	buf_add(out, span_head(buf_span(held), ready));
-	buf_consume(held, ready);
+	if (buf_len(&blanked) > 0)
+		text = buf_span(&blanked);
+
+	struct buf rest = { 0 };
+	buf_add(out, span_head(text, ready));
+	buf_add(&rest, span_after(text, ready));
+	buf_done(held);
+	*held = rest;
 }

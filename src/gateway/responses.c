@@ -5,20 +5,19 @@
 #include "gateway/exchange.h"
 
 #define INFLATE_SIZE (64 * KIB)
+#define REASON_MAX 200
 #define GZIP_OR_ZLIB (32 + MAX_WBITS)
 
 static void deliver(struct flow *flow, struct exchange *exchange, struct span bytes, bool is_last)
 {
 	AUTO_BUF struct buf clean = { 0 };
 
-	if (exchange->redacts) {
+	if (exchange->redacts)
 		redact(&flow->guest->credentials.redactions, &exchange->unredacted, bytes, is_last,
-		       &clean);
-		bytes = buf_span(&clean);
-	}
+		       exchange->sends_chunks ? &clean : &flow->client.out);
 	if (exchange->sends_chunks)
-		body_add_chunk(&flow->client.out, bytes);
-	else
+		body_add_chunk(&flow->client.out, exchange->redacts ? buf_span(&clean) : bytes);
+	else if (!exchange->redacts)
 		buf_add(&flow->client.out, bytes);
 }
 
@@ -36,8 +35,13 @@ static void write_head(struct flow *flow, struct exchange *exchange, struct span
 	const struct http_request *response = &exchange->responses.request;
 	AUTO_BUF struct buf head = { 0 };
 
-	buf_reserve(&head, KIB);
-	buf_format(&head, "HTTP/1.1 %03d %.*s\r\n", response->status, SPAN_SHOWN(response->reason));
+	buf_reserve(&head, HEAD_USUAL);
+	buf_add(&head, SPAN("HTTP/1.1 "));
+	for (int unit = 100; unit > 0; unit /= 10)
+		buf_add_u8(&head, (uint8_t)('0' + response->status / unit % 10));
+	buf_add(&head, SPAN(" "));
+	buf_add(&head, span_head(response->reason, REASON_MAX));
+	buf_add(&head, SPAN("\r\n"));
 	for (size_t i = 0; i < response->header_count; i++)
 		if (!is_dropped(exchange, response->headers[i].name))
 			header_write(&head, response->headers[i].name, response->headers[i].value);
@@ -102,9 +106,10 @@ static enum step begin_body(struct flow *flow, struct exchange *exchange)
 	exchange->body_is_whole = !has_body;
 	flow->protocol = PROTOCOL_OTHER;
 
-	AUTO_FREE char *own = xformat("%s%s", chunks ? "Transfer-Encoding: chunked\r\n" : "",
-	                              exchange->is_last ? "Connection: close\r\n" : "");
-	write_head(flow, exchange, span_of(own));
+	AUTO_BUF struct buf own = { 0 };
+	buf_add(&own, chunks ? SPAN("Transfer-Encoding: chunked\r\n") : SPAN(""));
+	buf_add(&own, exchange->is_last ? SPAN("Connection: close\r\n") : SPAN(""));
+	write_head(flow, exchange, buf_span(&own));
 	exchange->sends_chunks = chunks;
 	return STEP_AGAIN;
 }
@@ -210,7 +215,7 @@ static enum step read_body(struct flow *flow, struct exchange *exchange)
 	                  exchange->inflater ? &exchange->compressed : &piece, &err);
 	if (r < 0 && r != -EAGAIN)
 		return flow_fail(flow, "%s", err.text);
-	deliver(flow, exchange, buf_span(&piece), false);
+	deliver(flow, exchange, buf_span(&piece), r == 0 && !exchange->inflater);
 	exchange->body_is_whole = r == 0;
 	return r == 0 && !exchange->inflater ? finish(flow, exchange) : STEP_AGAIN;
 }

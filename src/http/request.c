@@ -110,7 +110,8 @@ void http_parser_init_for(struct http_parser *parser, enum http_role role)
 		.on_message_complete = on_message_end,
 	};
 
-	*parser = (struct http_parser){ .role = role };
+	memset(parser, 0, offsetof(struct http_parser, request.headers));
+	parser->role = role;
 	llhttp_init(&parser->llhttp, role == HTTP_READING_REPLIES ? HTTP_RESPONSE : HTTP_REQUEST,
 	            &settings);
 }
@@ -123,35 +124,38 @@ void http_parser_done(struct http_parser *parser)
 /* Older versions of llhttp let some of these through. The length is 0 while incomplete. */
 static const char *scan_head(struct span in, size_t *len)
 {
-	*len = 0;
-	for (size_t i = 0, line_start = 0; i < in.len; i++) {
-		bool after_cr = i > 0 && in.data[i - 1] == '\r';
+	struct span rest = in, line;
 
-		if (after_cr != (in.data[i] == '\n'))
+	for (*len = 0; rest.len > 0;) {
+		bool is_whole = span_take_until(&rest, '\n', &line);
+
+		if (!is_whole)
+			span_take(&rest, rest.len, &line);
+		bool has_cr = line.len > 0 && line.data[line.len - 1] == '\r';
+		line.len -= has_cr;
+		if ((is_whole && !has_cr) || span_has(line, '\r'))
 			return "a line that does not end in CR LF";
-		if (i == line_start && (in.data[i] == ' ' || in.data[i] == '\t'))
-			return "a folded header";
-		if (i == line_start && in.data[i] == ':')
-			return "a header without a name";
-		if (in.data[i] == '\0')
+		if (span_has(line, '\0'))
 			return "a NUL";
-		if (!after_cr)
-			continue;
-		if (i == line_start + 1) {
-			*len = i + 1;
+		if (line.len == 0) {
+			*len = is_whole ? in.len - rest.len : 0;
 			break;
 		}
-		line_start = i + 1;
+		if (line.data[0] == ' ' || line.data[0] == '\t')
+			return "a folded header";
+		if (line.data[0] == ':')
+			return "a header without a name";
 	}
 	return NULL;
 }
 
 static size_t count_headers(const struct http_request *request, const char *name)
 {
-	size_t count = 0;
+	size_t count = 0, len = strlen(name);
 
 	for (size_t i = 0; i < request->header_count; i++)
-		count += span_is_nocase(request->headers[i].name, name);
+		count += request->headers[i].name.len == len &&
+		         span_is_nocase(request->headers[i].name, name);
 	return count;
 }
 
@@ -235,8 +239,9 @@ int http_parse_body(struct http_parser *parser, struct span *in, struct buf *out
 
 struct span http_header(const struct http_request *request, const char *name)
 {
-	for (size_t i = 0; i < request->header_count; i++)
-		if (span_is_nocase(request->headers[i].name, name))
+	for (size_t i = 0, len = strlen(name); i < request->header_count; i++)
+		if (request->headers[i].name.len == len &&
+		    span_is_nocase(request->headers[i].name, name))
 			return request->headers[i].value;
 	return (struct span){ 0 };
 }

@@ -36,20 +36,20 @@ struct http_request {
 	bool is_old; /* HTTP/1.0 */
 	enum http_framing framing;
 	uint64_t length;
-	struct http_header headers[HTTP_HEADERS_MAX];
-	size_t header_count;
 	bool keep_alive;
+	size_t header_count;
+	struct http_header headers[HTTP_HEADERS_MAX]; /* last, as it is not cleared */
 };
 
 struct http_parser {
 	llhttp_t llhttp;
-	struct http_request request;
 	struct buf head;
 	struct buf *body;
 	size_t framing; /* bytes since the last of the body */
 	bool in_body, complete;
 	enum http_role role;
 	bool answers_head; /* the next response is to a HEAD request */
+	struct http_request request;
 };
 
 void http_parser_init(struct http_parser *parser);
