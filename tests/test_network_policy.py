@@ -140,7 +140,7 @@ def test_max_sent_cuts_off_a_body_of_unknown_length(caller):
 @pytest.mark.parametrize(
     ("rule", "words"),
     [
-        ("https://api.test/", "is a URL"),
+        ("https://api.test/v1", "has a path"),
         ("api.test:0", "1 to 65535"),
         ("*", "is not a host"),
         ("a.*.test", "is not a host"),

@@ -17,6 +17,30 @@ static bool parse_host(struct span host, struct host_pattern *out)
 	       (hostname_parse(host, &out->name) && strcmp(out->name.text, "public") != 0);
 }
 
+/* Leaves the host and port of a URL, whose scheme gives the default port. */
+static int unwrap_url(struct span *text, int *port, struct error *err)
+{
+	struct span rest = span_after(*text, span_find(*text, SPAN("://")) + 3), authority = rest;
+	struct span scheme = span_head(*text, text->len - rest.len - 3);
+	bool secure = span_is_nocase(scheme, "https") || span_is_nocase(scheme, "wss");
+
+	if (span_has(rest, '@'))
+		return error_set(err, -EINVAL, "a URL here cannot have a user; give only its host");
+	if (!secure && !span_is_nocase(scheme, "http") && !span_is_nocase(scheme, "ws"))
+		return error_set(err, -EINVAL, "'%.*s' is not a URL of the web; write HOST:PORT",
+		                 SPAN_SHOWN(*text));
+	/* To take the host alone would allow more than was written. */
+	if (span_take_until(&rest, '/', &authority) && rest.len > 0)
+		return error_set(
+			err, -EINVAL,
+			"'%.*s' has a path, but a rule is for a whole host; write %.*s, and "
+			"narrow it with \"paths\" in a policy file if you wish",
+			SPAN_SHOWN(*text), SPAN_SHOWN(authority));
+	*text = authority;
+	*port = secure ? 443 : 80;
+	return 0;
+}
+
 int host_pattern_parse(struct span text, int default_port, struct host_pattern *out,
                        struct error *err)
 {
@@ -24,10 +48,8 @@ int host_pattern_parse(struct span text, int default_port, struct host_pattern *
 	struct span host, port;
 	uint16_t number;
 
-	if (span_find(text, SPAN("://")) != SIZE_MAX)
-		return error_set(err, -EINVAL,
-		                 "'%.*s' is a URL; give only its host, as HOST[:PORT]",
-		                 SPAN_SHOWN(text));
+	if (span_find(text, SPAN("://")) != SIZE_MAX && unwrap_url(&text, &pattern.port, err) < 0)
+		return err->code;
 	if (!authority_split(text, &host, &port) || !parse_host(host, &pattern))
 		return error_set(
 			err, -EINVAL,

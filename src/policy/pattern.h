@@ -23,7 +23,7 @@ struct host_pattern {
 };
 
 /* HOST[:PORT], where HOST is a name, *.name, an address, a CIDR range or `public`; PORT may be *.
- */
+ * A URL without a path stands for its host and port. */
 int host_pattern_parse(struct span text, int default_port, struct host_pattern *out,
                        struct error *err);
 /* In a form that parses back to the same, given PORTS_WEB as the default. */

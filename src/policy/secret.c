@@ -112,6 +112,17 @@ int secrets_set_source(struct secrets *secrets, enum secret_source source, struc
 	return 0;
 }
 
+/* A short one would also be found where it was not meant. */
+static int set_placeholder(struct secret *secret, const char *text, struct error *err)
+{
+	size_t len = strspn(text, NAME_CHARACTERS "-");
+
+	if (text[len] || len < 20 || len >= sizeof(secret->placeholder))
+		return error_set(err, -EINVAL, "must be 20 to 127 letters, digits, '_' and '-'");
+	memcpy(secret->placeholder, text, len + 1);
+	return 0;
+}
+
 static int set_key(struct secret *secret, const char *key, json_t *value, struct error *err)
 {
 	static const char *const sources[] = { "env", "file", "command" };
@@ -127,6 +138,8 @@ static int set_key(struct secret *secret, const char *key, json_t *value, struct
 		return error_set(err, -EINVAL, "must be a string");
 	if (strcmp(key, "hosts") == 0)
 		return add_host(secret, text, err);
+	if (strcmp(key, "placeholder") == 0)
+		return set_placeholder(secret, json_string_value(value), err);
 	if (strcmp(key, "refresh") == 0)
 		return limit_parse(LIMIT_TIMEOUT, text, &secret->refresh_ms, err);
 	for (enum secret_source source = 0; source < ARRAY_LEN(sources); source++) {
@@ -142,7 +155,7 @@ static int set_key(struct secret *secret, const char *key, json_t *value, struct
 		return error_set(
 			err, -EINVAL,
 			"unknown key; a secret has name, hosts, env, file, command, refresh, "
-			"header and query");
+			"header, query and placeholder");
 	free(*place);
 	*place = span_dup(text);
 	return 0;

@@ -6,6 +6,7 @@
 #include "policy/pattern.h"
 
 #define SECRETS_MAX 64
+#define PLACEHOLDER_SIZE 128
 
 /* With this name, a secret signs requests instead of being sent, and brings the other two along. */
 #define AWS_SECRET_KEY "AWS_SECRET_ACCESS_KEY"
@@ -27,7 +28,8 @@ struct secret {
 	enum secret_source source;
 	char *from; /* a path or a command; for a variable, NULL means `name` */
 	uint64_t refresh_ms;
-	char *header, *query; /* if set, the one place that it may be put */
+	char *header, *query;               /* if set, the one place that it may be put */
+	char placeholder[PLACEHOLDER_SIZE]; /* if empty, each start makes up another */
 };
 
 struct secrets {
@@ -39,7 +41,7 @@ void secrets_done(struct secrets *secrets);
 struct secret *secrets_find(const struct secrets *secrets, const char *name);
 /* NAME=HOST[:PORT], or NAME alone. */
 int secrets_declare(struct secrets *secrets, struct span text, struct error *err);
-/* {"name", "hosts", "env" or "file" or "command", "refresh", "header", "query"} */
+/* {"name", "hosts", "env" or "file" or "command", "refresh", "header", "query", "placeholder"} */
 int secrets_declare_json(struct secrets *secrets, json_t *object, struct error *err);
 /* NAME=PATH or NAME=COMMAND */
 int secrets_set_source(struct secrets *secrets, enum secret_source source, struct span text,

@@ -18,7 +18,7 @@
 struct value {
 	struct secret_values *all;
 	const struct secret *secret;
-	char placeholder[48];
+	char placeholder[PLACEHOLDER_SIZE];
 	char *text;
 	char *for_guest;
 	char *roots; /* of a database, if its URL names any */
@@ -164,6 +164,8 @@ static int value_init(struct value *value, struct error *err)
 			                 value->secret->name);
 	text_random(digits, sizeof(digits), ALPHABET_HEX);
 	snprintf(value->placeholder, sizeof(value->placeholder), "hutch_%s", digits);
+	if (*value->secret->placeholder)
+		memcpy(value->placeholder, value->secret->placeholder, PLACEHOLDER_SIZE);
 	if (value->secret->refresh_ms != UNLIMITED) {
 		if (!all->worker && (r = worker_new(&all->worker)) < 0)
 			return error_sys(err, r, "cannot start a thread");
