@@ -9,7 +9,18 @@
 
 #define REMOVE_DEPTH_MAX 32
 #define MEASURE_DEPTH_MAX 512
+#define SYNC_SINGLY_MAX 64
 #define ENDLESS (UINT64_MAX / 2)
+
+/* A guest can leave folders that even their owner may not read or change. */
+static bool unlock(int dir_fd, const char *name)
+{
+	struct stat st;
+
+	return fstatat(dir_fd, name, &st, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(st.st_mode) &&
+	       (st.st_mode & S_IRWXU) != S_IRWXU &&
+	       fchmodat(dir_fd, name, S_IRWXU, AT_SYMLINK_NOFOLLOW) == 0;
+}
 
 /* Folders past the depth limit are moved up to `top_fd`, for a later round. */
 static int remove_entries(int top_fd, DIR *dir, int depth)
@@ -21,6 +32,7 @@ static int remove_entries(int top_fd, DIR *dir, int depth)
 
 		if (entry->d_type != DT_DIR && unlinkat(fd, name, 0) == 0)
 			continue;
+		unlock(fd, name);
 		if (depth == REMOVE_DEPTH_MAX) {
 			char fresh[24];
 
@@ -40,6 +52,7 @@ int tree_remove(int dir_fd, const char *name)
 {
 	if (unlinkat(dir_fd, name, 0) == 0 || errno == ENOENT)
 		return 0;
+	unlock(dir_fd, name);
 	for (;;) {
 		AUTO_DIR DIR *top = dir_open(dir_fd, name);
 		int r = top ? remove_entries(dirfd(top), top, 0) : last_errno();
@@ -74,4 +87,32 @@ static uint64_t measure(int dir_fd, const char *name, int depth)
 uint64_t tree_measure(int dir_fd, const char *name)
 {
 	return measure(dir_fd, name, 0);
+}
+
+/* Counts `*left` down, and gives -E2BIG if it runs out, which also bounds the depth. */
+static int sync_singly(int dir_fd, const char *name, bool only_count, int *left)
+{
+	struct stat st;
+
+	if (--*left < 0)
+		return -E2BIG;
+	if (fstatat(dir_fd, name, &st, AT_SYMLINK_NOFOLLOW) < 0)
+		return last_errno();
+	if (!S_ISDIR(st.st_mode) && (only_count || !S_ISREG(st.st_mode)))
+		return 0;
+
+	AUTO_CLOSE int fd = fd_open(dir_fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK, 0);
+	AUTO_DIR DIR *dir = fd >= 0 && S_ISDIR(st.st_mode) ? dir_open(fd, ".") : NULL;
+	int r = fd < 0 ? fd : S_ISDIR(st.st_mode) && !dir ? last_errno() : 0;
+
+	for (struct dirent *entry; r == 0 && (entry = dir_next(dir));)
+		r = sync_singly(fd, entry->d_name, only_count, left);
+	return r == 0 && !only_count && fsync(fd) < 0 ? last_errno() : r;
+}
+
+int tree_sync(int fd)
+{
+	if (sync_singly(fd, ".", true, &(int){ SYNC_SINGLY_MAX }) == 0)
+		return sync_singly(fd, ".", false, &(int){ SYNC_SINGLY_MAX });
+	return syncfs(fd) < 0 ? last_errno() : 0;
 }
