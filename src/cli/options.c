@@ -2,6 +2,7 @@
 
 #include <signal.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <sys/sysinfo.h>
 #include <sys/utsname.h>
 #include <unistd.h>
@@ -12,20 +13,10 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "cli/profiles.h"
+#include "cli/sources.h"
+#include "policy/profile.h"
 #include "state/state.h"
-
-#define POLICY_FILE_MAX MIB
-
-/* A flag and its value, in the order given. */
-struct setting {
-	const struct policy_field *field; /* NULL for --policy */
-	const char *value;
-};
-
-struct settings {
-	struct setting *items;
-	size_t count;
-};
 
 void process_prepare(void)
 {
@@ -52,6 +43,8 @@ static void print_help(const struct syntax *syntax)
 		return;
 	printf("\nPolicy flags:\n");
 	print_option("policy", "FILE", "The same fields as JSON; flags win");
+	if (syntax->user == POLICY_FOR_RUN)
+		print_option(NO_PROJECT_POLICY, "", "Ignore the current folder's .hutch.json");
 	for (const struct policy_field *field = policy_fields; field->name; field++)
 		if (field->users & syntax->user)
 			print_option(field->name, field->value_name, field->help);
@@ -85,6 +78,10 @@ static int take_flag(const struct syntax *syntax, char ***args, struct settings 
 
 	while (option->name && !span_is(name, option->name))
 		option++;
+	if (strcmp(word, "--" NO_PROJECT_POLICY) == 0 && syntax->user == POLICY_FOR_RUN) {
+		settings->ignores_project = true;
+		return 0;
+	}
 	if (!is_long || (!field && !option->name && !span_is(name, "policy")))
 		return refuse_flag(syntax, word, name, err);
 	if (field && field->shape == FIELD_SWITCH && !equals)
@@ -100,47 +97,14 @@ static int take_flag(const struct syntax *syntax, char ***args, struct settings 
 	return 0;
 }
 
-static int apply_file(struct policy *policy, const char *path, struct error *err)
-{
-	/* Not file_read(): `--policy <(...)` is a pipe. */
-	AUTO_CLOSE int fd = fd_open(AT_FDCWD, path, O_RDONLY, 0);
-	AUTO_BUF struct buf text = { 0 };
-	int r = fd < 0 ? fd : fd_read_all(fd, &text, POLICY_FILE_MAX);
-
-	if (r == -EFBIG)
-		return error_set(err, r, "the policy file %s is larger than 1M", path);
-	if (r < 0)
-		return error_sys(err, r, "cannot read the policy file %s", path);
-	r = policy_apply_json(policy, buf_span(&text), err);
-	if (r < 0)
-		error_prefix(err, "%s", path);
-	return r;
-}
-
-static int apply(struct policy *policy, const struct settings *settings, struct error *err)
-{
-	int r = 0;
-
-	for (size_t i = 0; r == 0 && i < settings->count; i++)
-		if (!settings->items[i].field)
-			r = apply_file(policy, settings->items[i].value, err);
-	for (size_t i = 0; r == 0 && i < settings->count; i++) {
-		const struct setting *setting = &settings->items[i];
-
-		if (setting->field &&
-		    (r = policy_set(policy, setting->field, setting->value, err)) < 0)
-			error_prefix(err, "--%s", setting->field->name);
-	}
-	return r;
-}
-
-static int gather_context(struct invocation *out, enum policy_user user, struct error *err)
+int invocation_init(struct invocation *out, enum policy_user user, struct error *err)
 {
 	const char *home = getenv("HOME");
 	struct sysinfo host = { 0 };
 	struct utsname kernel;
 	struct account account;
 
+	*out = (struct invocation){ 0 };
 	for (char **variable = environ; *variable; variable++)
 		strv_add(&out->env, *variable);
 	if (!home || home[0] != '/')
@@ -160,6 +124,7 @@ static int gather_context(struct invocation *out, enum policy_user user, struct 
 		&out->env,
 		(uint64_t)host.totalram * host.mem_unit,
 		uname(&kernel) == 0 && strverscmp(kernel.release, "6.6") >= 0,
+		profiles_apply,
 	};
 	policy_init(&out->policy, &out->context);
 	return 0;
@@ -218,6 +183,22 @@ int invocation_open_output(const struct invocation *invocation, const char *path
 	return fd < 0 ? error_sys(err, fd, "cannot write %s", path) : fd;
 }
 
+static int resolve_mount(const struct invocation *invocation, struct policy_mount *mount,
+                         struct error *err)
+{
+	int r = invocation_resolve_host_path(invocation, mount->source, &mount->real_source, err);
+	AUTO_FREE char *state = mount->narrows ? path_make_real(invocation->state) : NULL;
+	struct stat st;
+
+	if (r == 0 && lstat(mount->real_source, &st) < 0 && errno == ENOENT)
+		r = error_errno(err, "cannot show %s", mount->source);
+	if (r == 0 && mount->narrows &&
+	    (strcmp(mount->real_source, mount->source) != 0 || path_within(mount->source, state)))
+		r = error_set(err, -ELOOP, "%s is reached through a link; name the real path",
+		              mount->source);
+	return r < 0 ? policy_blame(&invocation->policy, "mount", mount->dest, err) : 0;
+}
+
 static int resolve_host_paths(struct invocation *invocation, struct error *err)
 {
 	struct policy *policy = &invocation->policy;
@@ -226,8 +207,7 @@ static int resolve_host_paths(struct invocation *invocation, struct error *err)
 	int r = 0;
 
 	for (size_t i = 0; r == 0 && i < policy->mount_count; i++)
-		r = invocation_resolve_host_path(invocation, policy->mounts[i].source,
-		                                 &policy->mounts[i].real_source, err);
+		r = resolve_mount(invocation, &policy->mounts[i], err);
 	for (size_t i = 0; r == 0 && i < policy->setup.files.count; i++)
 		if ((r = invocation_resolve_host_path(invocation, policy->setup.files.items[i],
 		                                      &real, err)) == 0)
@@ -240,8 +220,11 @@ static int resolve_host_paths(struct invocation *invocation, struct error *err)
 
 void invocation_warn_of_credentials(const struct invocation *invocation)
 {
-	const struct strv *env = &invocation->policy.env;
+	const struct policy *policy = &invocation->policy;
+	const struct strv *env = &policy->env;
 
+	if (policy->secret_help && profile_lacks_secret(policy))
+		log_line("%s", policy->secret_help);
 	for (size_t i = 0; i < env->count; i++) {
 		int len = (int)strcspn(env->items[i], "=");
 
@@ -268,13 +251,11 @@ int invocation_parse(struct invocation *out, const struct syntax *syntax, char *
 			r = take_flag(syntax, &args, &settings, err);
 		}
 	}
+	if (r == 0)
+		r = invocation_init(out, syntax->user, err);
 	out->command = *args && strcmp(*args, "--") == 0 ? args + 1 : args;
 	if (r == 0)
-		r = gather_context(out, syntax->user, err);
-	if (r == 0)
-		r = apply(&out->policy, &settings, err);
-	if (r == 0)
-		r = policy_finish(&out->policy, err);
+		r = sources_apply(&out->policy, &settings, err);
 	if (r == 0)
 		r = resolve_host_paths(out, err);
 	free(settings.items);

@@ -26,6 +26,8 @@ struct invocation {
 	char *cwd, *home, *state;
 };
 
+/* With the default policy. Afterwards, even on failure, invocation_done() is due. */
+int invocation_init(struct invocation *out, enum policy_user user, struct error *err);
 /*
  * `args` follows the subcommand's name. Returns 1 if it has printed the help instead. Afterwards,
  * even on failure, invocation_done() is due.
@@ -45,6 +47,7 @@ int invocation_resolve_host_path(const struct invocation *invocation, const char
 /* Opens a file that hutch is to write, with that care. `flags` has O_TRUNC or O_APPEND. */
 int invocation_open_output(const struct invocation *invocation, const char *path, int flags,
                            struct error *err);
+/* Of those that the sandbox can read, and of a key that its profile lacks. */
 void invocation_warn_of_credentials(const struct invocation *invocation);
 /* Keeps a descriptor that the caller closed from being reused as stdin, stdout or stderr. */
 void process_prepare(void);

@@ -1,17 +1,19 @@
-/* `hutch policy check` and `hutch policy explain`. They read no secret, and look nothing up. */
+/* `hutch policy check` and `explain`, which read no secret and look nothing up; `trust` and
+ * `untrust`. */
 #include <stdio.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/project_policy.h"
 #include "cli/run_setting.h"
 #include "policy/quantity.h"
 #include "policy/trifecta.h"
 
 #define USAGE                                                                                      \
 	"hutch policy check [POLICY FLAGS]\n       hutch policy explain HOST[:PORT] [POLICY "      \
-	"FLAGS]"
+	"FLAGS]\n       hutch policy trust | untrust"
 
 static void print_line(const char *indent, const char *text)
 {
@@ -26,6 +28,8 @@ static int check(const struct policy *policy)
 	CLEANUP(trifecta_done) struct trifecta found;
 
 	trifecta_assess(policy, &found);
+	if (policy->name)
+		printf("name: %s\n", policy->name);
 	for (enum trifecta_leg leg = 0; leg < LEG_COUNT; leg++) {
 		printf("%s: %s\n", trifecta_leg_name(leg), found.causes[leg].count ? "yes" : "no");
 		for (size_t i = 0; i < found.causes[leg].count; i++)
@@ -108,6 +112,54 @@ static int parse_destination(const char *text, struct destination *out, struct e
 	return 0;
 }
 
+/* What is printed is what was read, whatever has become of the file since. */
+static int trust(struct invocation *invocation, struct error *err)
+{
+	AUTO_PROJECT_POLICY struct project_policy project;
+	int r = project_policy_read(&project, &invocation->context, err);
+
+	if (r == 0 && !project.exists)
+		return error_set(err, -ENOENT, "there is no " PROJECT_POLICY " in %s",
+		                 invocation->cwd);
+	if (r < 0 || (r = policy_apply_document(&invocation->policy, &project.document, err)) < 0 ||
+	    (r = project_policy_trust(&project, &invocation->context, err)) < 0)
+		return r;
+	print_line("Until it changes, " PROJECT_POLICY " is trusted in ", invocation->cwd);
+	for (struct node member = { 0 }; node_next(&project.document.top, &member);) {
+		AUTO_BUF struct buf text = { 0 };
+
+		buf_format(&text, "%s: ", member.key);
+		json_add(&text, member.value);
+		print_line("  ", buf_string(&text));
+	}
+	puts("`hutch policy untrust` takes that back.");
+	return 0;
+}
+
+static int untrust(const struct invocation *invocation, struct error *err)
+{
+	int r = project_policy_untrust(&invocation->context, err);
+
+	if (r >= 0)
+		print_line(r ? PROJECT_POLICY " is no longer trusted in "
+		             : "Nothing was trusted in ",
+		           invocation->cwd);
+	return r;
+}
+
+static int trust_main(bool gives)
+{
+	AUTO_INVOCATION struct invocation invocation;
+	struct error err;
+	int r = invocation_init(&invocation, POLICY_FOR_RUN, &err);
+
+	if (r == 0)
+		r = gives ? trust(&invocation, &err) : untrust(&invocation, &err);
+	if (r < 0)
+		log_line("%s", err.text);
+	return r < 0 ? EXIT_HUTCH_FAILED : 0;
+}
+
 int policy_main(char **args)
 {
 	static const struct own_option no_options[] = { { 0 } };
@@ -117,12 +169,19 @@ int policy_main(char **args)
 		"check says which of private data, untrusted content and a way out `hutch run` "
 		"would have\n"
 		"here, and exits with 1 for all three. explain says what would become of a "
-		"connection.",
+		"connection.\ntrust lets the current folder's " PROJECT_POLICY
+		" grant access, until it changes.",
 		no_options,
 	};
+	bool trusts = args[0] && strcmp(args[0], "trust") == 0;
+	bool untrusts = args[0] && strcmp(args[0], "untrust") == 0;
+
+	if ((trusts || untrusts) && !args[1])
+		return trust_main(trusts);
+
 	bool checks = args[0] && strcmp(args[0], "check") == 0;
 	bool explains = args[0] && strcmp(args[0], "explain") == 0;
-	char **rest = args + (checks || explains);
+	char **rest = args + (checks || explains || trusts || untrusts);
 	const char *host = explains && *rest && (*rest)[0] != '-' ? *rest++ : NULL;
 	AUTO_INVOCATION struct invocation invocation;
 	struct destination to;
@@ -133,8 +192,10 @@ int policy_main(char **args)
 	if (r == 0 && explains && !host && *invocation.command)
 		host = *invocation.command++;
 	if (r == 0 && ((!checks && !explains) || *invocation.command))
-		r = error_set(&err, -EINVAL,
-		              "the forms are `hutch policy check` and `hutch policy explain HOST`");
+		r = error_set(
+			&err, -EINVAL,
+			"the forms are `hutch policy check`, `hutch policy explain HOST`, and "
+			"with nothing after them `hutch policy trust` and `untrust`");
 	if (r == 0)
 		r = explains ? parse_destination(host, &to, &err)
 		             : run_setting_show_cwd(&invocation, &shown, &err);

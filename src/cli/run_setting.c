@@ -15,8 +15,7 @@ static bool holds(const char *folder, const char *path)
 	return path_within(real ? real : path, folder);
 }
 
-/* Why a folder is not shown unasked, or NULL. */
-static const char *objection_to(const char *folder, const char *home)
+const char *run_setting_objection_to(const char *folder, const char *home)
 {
 	/* Showing one of these would bring in the host's sockets or secrets, and hide our own. */
 	static const char *const shared[] = { "/tmp", "/var/tmp", "/dev/shm", "/run", "/etc" };
@@ -46,7 +45,7 @@ int run_setting_show_cwd(struct invocation *invocation, bool *shown, struct erro
 	*shown = true;
 	const char *objection = policy_mount_at(&invocation->policy, cwd)
 	                                ? NULL
-	                                : objection_to(cwd, invocation->home);
+	                                : run_setting_objection_to(cwd, invocation->home);
 	if (!objection)
 		return current_folder_show(&invocation->policy, err);
 	if (invocation->policy.changes != CHANGES_AS_MOUNTED)

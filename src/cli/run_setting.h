@@ -4,6 +4,8 @@
 #include "cli/options.h"
 #include "isolation/isolation.h"
 
+/* Why a folder is not shown unasked, or NULL. */
+const char *run_setting_objection_to(const char *folder, const char *home);
 /*
  * Shows the current folder, unless the policy does or it holds too much; then it says so. Returns
  * whether the command can start there.

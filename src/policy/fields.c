@@ -1,10 +1,15 @@
 /* The table of fields, which flags and policy files both go through. */
+#include <ctype.h>
+
 #include "base/alloc.h"
 #include "base/text.h"
-#include "policy/policy.h"
+#include "policy/profile.h"
 #include "policy/quantity.h"
 
 #define FOR_BOTH (POLICY_FOR_RUN | POLICY_FOR_SERVE)
+#define SWITCH(member) (int)offsetof(struct policy, member)
+/* As a variant, beside those of enum secret_source. */
+#define OPTIONAL_SECRET (-1)
 
 static int set_mount(struct policy *policy, int writable, const char *value, struct error *err)
 {
@@ -91,7 +96,9 @@ static int set_allow(struct policy *policy, int for_setup, const char *value, st
 	int r = 0;
 
 	policy->allow_named |= !for_setup;
-	if (strcmp(value, "none") == 0) {
+	if (for_setup)
+		policy_note_place(policy, "setup", SPAN(""));
+	if (span_is_nocase(span_trim(rest), "none")) {
 		network_allow_nothing(network);
 		return 0;
 	}
@@ -109,17 +116,32 @@ static int set_allow_object(struct policy *policy, int for_setup, json_t *object
 	                          err);
 }
 
+static void note_secret(struct policy *policy, int source, struct span name)
+{
+	policy_note_place(policy, "secret", name);
+	if (source == SECRET_FROM_VARIABLE || source == OPTIONAL_SECRET)
+		profile_note_secret(policy, name, source == OPTIONAL_SECRET);
+}
+
 static int set_secret(struct policy *policy, int source, const char *value, struct error *err)
 {
-	if (source == SECRET_FROM_VARIABLE)
+	note_secret(policy, source, (struct span){ value, strcspn(value, "=") });
+	if (source == SECRET_FROM_VARIABLE || source == OPTIONAL_SECRET)
 		return secrets_declare(&policy->secrets, span_of(value), err);
 	return secrets_set_source(&policy->secrets, (enum secret_source)source, span_of(value),
 	                          err);
 }
 
-static int set_secret_object(struct policy *policy, int variant, json_t *object, struct error *err)
+static int set_secret_object(struct policy *policy, int source, json_t *object, struct error *err)
 {
+	note_secret(policy, source, span_of(json_get_string(object, "name") ?: ""));
 	return secrets_declare_json(&policy->secrets, object, err);
+}
+
+static int set_secret_help(struct policy *policy, int variant, const char *value, struct error *err)
+{
+	free(TAKE(policy->secret_help, *value ? xstrdup(value) : NULL));
+	return 0;
 }
 
 static int set_resolve(struct policy *policy, int variant, const char *value, struct error *err)
@@ -164,11 +186,12 @@ static int set_setup_file(struct policy *policy, int variant, const char *value,
 {
 	if (policy->setup.files.count == POLICY_MOUNTS_MAX)
 		return error_set(err, -E2BIG, "more than %d files", POLICY_MOUNTS_MAX);
+	policy_note_place(policy, "setup", SPAN(""));
 	strv_push(&policy->setup.files, policy_resolve_path(policy, span_of(value)));
 	return 0;
 }
 
-static int parse_switch(const char *value, bool *out, struct error *err)
+int policy_parse_switch(const char *value, bool *out, struct error *err)
 {
 	*out = strcmp(value, "true") == 0;
 	if (!*out && strcmp(value, "false") != 0)
@@ -176,20 +199,15 @@ static int parse_switch(const char *value, bool *out, struct error *err)
 	return 0;
 }
 
-static int set_strict(struct policy *policy, int variant, const char *value, struct error *err)
+static int set_switch(struct policy *policy, int offset, const char *value, struct error *err)
 {
-	return parse_switch(value, &policy->strict, err);
-}
-
-static int set_gpu(struct policy *policy, int variant, const char *value, struct error *err)
-{
-	return parse_switch(value, &policy->gpu, err);
+	return policy_parse_switch(value, (bool *)((char *)policy + offset), err);
 }
 
 static int set_changes(struct policy *policy, int changes, const char *value, struct error *err)
 {
 	bool on;
-	int r = parse_switch(value, &on, err);
+	int r = policy_parse_switch(value, &on, err);
 
 	if (r < 0)
 		return r;
@@ -208,6 +226,7 @@ static int set_pattern(struct policy *policy, int hides, const char *value, stru
 		return error_set(err, -EINVAL, "name a path or a pattern, such as '**/.env'");
 	if (patterns->count == POLICY_MOUNTS_MAX)
 		return error_set(err, -E2BIG, "more than %d patterns", POLICY_MOUNTS_MAX);
+	policy_note_place(policy, "pattern", span_of(value));
 	strv_add(patterns, value);
 	return 0;
 }
@@ -230,6 +249,8 @@ static int set_name(struct policy *policy, int variant, const char *value, struc
 }
 
 const struct policy_field policy_fields[] = {
+	{ "profile", "NAME", "Start from a policy by name: claude, codex, gemini, opencode, aider",
+	  FIELD_LIST, POLICY_FOR_RUN, profile_set, 0 },
 	{ "isolation", "LEVEL", "The kind of wall: process, or for run the weaker landlock",
 	  FIELD_SINGLE, FOR_BOTH, set_isolation, 0 },
 	{ "template", "NAME", "The root file system: host", FIELD_SINGLE, FOR_BOTH, set_template,
@@ -238,6 +259,8 @@ const struct policy_field policy_fields[] = {
 	  false },
 	{ "rw", "PATH[:DEST]", "Show a host path, writable", FIELD_LIST, FOR_BOTH, set_mount,
 	  true },
+	{ "rw-project", "", "As --rw . would, but only for a project's folder, and not over --ro .",
+	  FIELD_SWITCH, POLICY_FOR_RUN, set_switch, SWITCH(writes_project) },
 	{ "scratch", "", "Make the current folder writable, and drop the changes", FIELD_SWITCH,
 	  POLICY_FOR_RUN, set_changes, CHANGES_DROPPED },
 	{ "review", "", "The same, but changes reach the host once you accept them", FIELD_SWITCH,
@@ -249,9 +272,15 @@ const struct policy_field policy_fields[] = {
 	{ "name", "NAME",
 	  "Keep the home folder between runs, and let exec, allow and publish reach it",
 	  FIELD_SINGLE, POLICY_FOR_RUN, set_name, 0 },
+	{ "keep-home", "", "The same, under a name made from the profile and the current folder",
+	  FIELD_SWITCH, POLICY_FOR_RUN, set_switch, SWITCH(keeps_home) },
+	{ "git-user", "", "Tell git your name and email", FIELD_SWITCH, POLICY_FOR_RUN, set_switch,
+	  SWITCH(tells_git_user) },
+	{ "file", "PATH=TEXT", "Put a file in the sandbox", FIELD_LIST, POLICY_FOR_RUN,
+	  profile_set_file, 0, profile_set_file_object },
 	{ "device", "PATH", "Show a device node", FIELD_LIST, POLICY_FOR_RUN, set_device, 0 },
 	{ "gpu", "", "Show the NVIDIA devices and their driver's libraries", FIELD_SWITCH,
-	  POLICY_FOR_RUN, set_gpu, 0 },
+	  POLICY_FOR_RUN, set_switch, SWITCH(gpu) },
 	{ "out", "PATH:HOSTDIR", "At exit, copy the regular files in PATH to HOSTDIR", FIELD_LIST,
 	  POLICY_FOR_RUN, set_output, 0 },
 	{ "env", "NAME[=VALUE]", "Pass a variable", FIELD_LIST, FOR_BOTH, set_env, 0 },
@@ -275,6 +304,10 @@ const struct policy_field policy_fields[] = {
 	  set_secret, SECRET_FROM_FILE },
 	{ "secret-command", "NAME=CMD", "Or from a command on the host, run every 5 minutes",
 	  FIELD_LIST, FOR_BOTH, set_secret, SECRET_FROM_COMMAND },
+	{ "optional-secret", "NAME=HOST", "A secret that is left out if NAME is not set",
+	  FIELD_LIST, POLICY_FOR_RUN, set_secret, OPTIONAL_SECRET, set_secret_object },
+	{ "secret-help", "TEXT", "What to say if none of those is set", FIELD_SINGLE,
+	  POLICY_FOR_RUN, set_secret_help, 0 },
 	{ "resolve", "NAME=ADDR", "Connect to ADDR for NAME, even if it is private", FIELD_LIST,
 	  FOR_BOTH, set_resolve, 0 },
 	{ "publish", "[HOSTPORT:]PORT", "Reach a port inside from the host's loopback", FIELD_LIST,
@@ -290,7 +323,7 @@ const struct policy_field policy_fields[] = {
 	{ "setup-file", "PATH", "A file that it may read", FIELD_LIST, POLICY_FOR_RUN,
 	  set_setup_file, 0 },
 	{ "strict", "", "Refuse soft limits, and private data with untrusted content and a way out",
-	  FIELD_SWITCH, FOR_BOTH, set_strict, 0 },
+	  FIELD_SWITCH, FOR_BOTH, set_switch, SWITCH(strict) },
 	{ 0 },
 };
 
@@ -306,9 +339,12 @@ const struct policy_field *policy_guess_field(struct span name)
 {
 	const struct policy_field *best = NULL;
 	size_t best_distance = name.len > 4 ? 3 : 2;
+	AUTO_FREE char *lower = span_dup(name);
 
+	for (char *at = lower; *at; at++)
+		*at = (char)tolower((uint8_t)*at);
 	for (const struct policy_field *field = policy_fields; field->name; field++) {
-		size_t distance = text_distance(name, span_of(field->name));
+		size_t distance = text_distance(span_of(lower), span_of(field->name));
 
 		if (distance < best_distance) {
 			best = field;
@@ -318,11 +354,18 @@ const struct policy_field *policy_guess_field(struct span name)
 	return best;
 }
 
-int policy_set(struct policy *policy, const struct policy_field *field, const char *value,
-               struct error *err)
+int policy_check_user(const struct policy *policy, const struct policy_field *field,
+                      struct error *err)
 {
 	if (!(field->users & policy->context->user))
 		return error_set(err, -EINVAL, "applies to `hutch %s` only",
 		                 field->users == POLICY_FOR_RUN ? "run" : "serve");
-	return field->set(policy, field->variant, value, err);
+	return 0;
+}
+
+int policy_set(struct policy *policy, const struct policy_field *field, const char *value,
+               struct error *err)
+{
+	return policy_check_user(policy, field, err)
+	               ?: field->set(policy, field->variant, value, err);
 }

@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/path.h"
+#include "policy/profile.h"
 
 void policy_init(struct policy *policy, const struct policy_context *context)
 {
@@ -52,15 +53,42 @@ void policy_done(struct policy *policy)
 	strv_done(&policy->hidden);
 	strv_done(&policy->exempt);
 	strv_done(&policy->devices);
-	for (size_t i = 0; i < policy->file_count; i++) {
-		free(policy->files[i].path);
-		free(policy->files[i].text);
-	}
+	for (size_t i = 0; i < policy->file_count; i++)
+		policy_file_done(&policy->files[i]);
 	free(policy->files);
 	free(policy->name);
+	free(policy->profile);
+	strv_done(&policy->optional_secrets);
+	strv_done(&policy->required_secrets);
+	free(policy->secret_help);
+	json_decref(policy->places);
 	free(policy->kept_home);
 	free(policy->layer);
 	*policy = (struct policy){ 0 };
+}
+
+void policy_note_place(struct policy *policy, const char *kind, struct span entry)
+{
+	AUTO_FREE char *key = xformat("%s %.*s", kind, (int)entry.len, entry.data);
+
+	if (!policy->place) {
+		json_object_del(policy->places, key);
+		return;
+	}
+	if (!policy->places)
+		policy->places = json_object();
+	json_object_set_new_nocheck(policy->places, key, json_text(span_of(policy->place)));
+}
+
+int policy_blame(const struct policy *policy, const char *kind, const char *entry,
+                 struct error *err)
+{
+	AUTO_FREE char *key = xformat("%s %s", kind, entry);
+	const char *place = json_get_string(policy->places, key);
+
+	if (place)
+		error_prefix(err, "%s", place);
+	return err->code;
 }
 
 char *policy_resolve_path(const struct policy *policy, struct span path)
@@ -125,7 +153,28 @@ int policy_add_mount(struct policy *policy, const char *source, const char *dest
 		        (policy->mount_count - 1 - at) * sizeof(*policy->mounts));
 	}
 	policy->mounts[at] = (struct policy_mount){ xstrdup(source), xstrdup(dest), writable };
+	policy_note_place(policy, "mount", span_of(dest));
 	return 0;
+}
+
+void policy_file_done(struct policy_file *file)
+{
+	free(file->path);
+	free(file->text);
+	free(file->if_secret);
+}
+
+struct policy_file *policy_put_file(struct policy *policy, const char *path, const char *text)
+{
+	size_t at = 0;
+
+	while (at < policy->file_count && strcmp(policy->files[at].path, path) != 0)
+		at++;
+	if (at == policy->file_count)
+		APPEND(policy->files, policy->file_count) = (struct policy_file){ 0 };
+	policy_file_done(&policy->files[at]);
+	policy->files[at] = (struct policy_file){ xstrdup(path), xstrdup(text) };
+	return &policy->files[at];
 }
 
 const struct policy_mount *policy_mount_at(const struct policy *policy, const char *path)
@@ -150,10 +199,28 @@ bool policy_needs_layer(const struct policy *policy)
 	       (policy->changes == CHANGES_DROPPED && !policy->context->memory_holds_layers);
 }
 
+static int finish_secret(struct policy *policy, const struct secret *secret, struct error *err)
+{
+	AUTO_FREE char *origin = xformat("secret %s", secret->name);
+	int r = 0;
+
+	if (!secret->declared)
+		return error_set(err, -EINVAL, "%s has a source but no host; add --secret %s=HOST",
+		                 secret->name, secret->name);
+	if (env_get(&policy->env, secret->name))
+		return error_set(err, -EINVAL,
+		                 "%s is a secret, so --env would give it away; drop the --env",
+		                 secret->name);
+	for (size_t i = 0; r == 0 && i < secret->host_count; i++)
+		r = network_allow(&policy->network,
+		                  span_of(host_pattern_format(&secret->hosts[i]).text), origin,
+		                  err);
+	return r;
+}
+
 static int finish_secrets(struct policy *policy, struct error *err)
 {
 	struct secrets *secrets = &policy->secrets;
-	int r = 0;
 
 	if (secrets_find(secrets, AWS_SECRET_KEY)) {
 		secrets_add_companion(secrets, AWS_KEY_ID, AWS_SECRET_KEY);
@@ -161,25 +228,10 @@ static int finish_secrets(struct policy *policy, struct error *err)
 		    secrets_find(secrets, AWS_SESSION_TOKEN))
 			secrets_add_companion(secrets, AWS_SESSION_TOKEN, AWS_SECRET_KEY);
 	}
-	for (size_t i = 0; r == 0 && i < secrets->count; i++) {
-		const struct secret *secret = &secrets->items[i];
-		AUTO_FREE char *origin = xformat("secret %s", secret->name);
-
-		if (!secret->declared)
-			return error_set(err, -EINVAL,
-			                 "%s has a source but no host; add --secret %s=HOST",
-			                 secret->name, secret->name);
-		if (env_get(&policy->env, secret->name))
-			return error_set(
-				err, -EINVAL,
-				"%s is a secret, so --env would give it away; drop the --env",
-				secret->name);
-		for (size_t j = 0; r == 0 && j < secret->host_count; j++)
-			r = network_allow(&policy->network,
-			                  span_of(host_pattern_format(&secret->hosts[j]).text),
-			                  origin, err);
-	}
-	return r;
+	for (size_t i = 0; i < secrets->count; i++)
+		if (finish_secret(policy, &secrets->items[i], err) < 0)
+			return policy_blame(policy, "secret", secrets->items[i].name, err);
+	return 0;
 }
 
 int policy_finish(struct policy *policy, struct error *err)
@@ -187,8 +239,12 @@ int policy_finish(struct policy *policy, struct error *err)
 	struct setup_phase *setup = &policy->setup;
 	int r = 0;
 
-	if (!setup->command && (setup->network.rule_count > 0 || setup->files.count > 0))
-		return error_set(err, -EINVAL, "--setup-allow and --setup-file need --setup CMD");
+	if (!setup->command && (setup->network.rule_count > 0 || setup->files.count > 0)) {
+		error_format(err, -EINVAL, false,
+		             "--setup-allow and --setup-file need --setup CMD");
+		return policy_blame(policy, "setup", "", err);
+	}
+	profile_finish(policy);
 	for (size_t i = 0; setup->command && i < policy->network.mapping_count; i++)
 		APPEND(setup->network.mappings, setup->network.mapping_count) =
 			policy->network.mappings[i];

@@ -20,6 +20,8 @@ enum policy_user {
 	POLICY_FOR_SERVE = 2,
 };
 
+struct policy;
+
 /* What the meaning of a field depends on. */
 struct policy_context {
 	enum policy_user user;
@@ -29,6 +31,8 @@ struct policy_context {
 	const struct strv *env;
 	uint64_t host_memory;
 	bool memory_holds_layers; /* tmpfs has the user xattrs that an overlay needs */
+	/* Reads a profile, and applies it. May be NULL. */
+	int (*apply_profile)(struct policy *policy, const char *name, struct error *err);
 };
 
 struct policy_mount {
@@ -36,6 +40,7 @@ struct policy_mount {
 	bool writable;
 	char *real_source; /* with links resolved, once the caller has; NULL if it has none */
 	bool layered;      /* the sandbox can write to it, but the host's files stay as they are */
+	bool narrows;      /* an untrusted file added it, so it must bring nothing into view */
 };
 
 struct policy_output {
@@ -66,9 +71,11 @@ enum changes {
 	CHANGES_REVIEWED, /* --review */
 };
 
-/* A read-only file that is put in the sandbox. */
+/* A file that is put in the sandbox: read-only, or in the home folder a first version to change. */
 struct policy_file {
-	char *path, *text;
+	char *path; /* absolute, or relative to the sandbox's home folder */
+	char *text;
+	char *if_secret; /* without this secret, it is left out; may be NULL */
 };
 
 struct policy {
@@ -95,7 +102,14 @@ struct policy {
 	bool gpu;
 	struct policy_file *files;
 	size_t file_count;
-	char *name; /* may be NULL */
+	char *name;    /* may be NULL */
+	char *profile; /* the first that was named, or NULL */
+	size_t profiles_applied;
+	bool writes_project, keeps_home, tells_git_user;
+	struct strv optional_secrets, required_secrets;
+	char *secret_help; /* may be NULL */
+	const char *place; /* while a file is applied, its name and line */
+	json_t *places;    /* of entries that can only be found wrong later */
 	/* Folders of the host, once the caller has made them; else NULL. */
 	char *kept_home; /* becomes the home folder */
 	char *layer;     /* an empty one, for the changes to the current folder */
@@ -128,12 +142,22 @@ void policy_done(struct policy *policy);
 const struct policy_field *policy_find_field(struct span name);
 /* The field that a mistyped name was probably meant to be, or NULL. */
 const struct policy_field *policy_guess_field(struct span name);
+/* Refuses a field that is for the other subcommand. */
+int policy_check_user(const struct policy *policy, const struct policy_field *field,
+                      struct error *err);
+int policy_parse_switch(const char *value, bool *out, struct error *err);
 int policy_set(struct policy *policy, const struct policy_field *field, const char *value,
                struct error *err);
 /* Applies the text of a policy file. */
 int policy_apply_json(struct policy *policy, struct span text, struct error *err);
 /* Once every field is set: checks them against each other, and adds what they imply. */
 int policy_finish(struct policy *policy, struct error *err);
+
+/* Notes where a file gives this entry, so that policy_blame() can put that before an error. */
+void policy_note_place(struct policy *policy, const char *kind, struct span entry);
+/* Returns the error's code. */
+int policy_blame(const struct policy *policy, const char *kind, const char *entry,
+                 struct error *err);
 
 /* Makes a path absolute and clean, from the current folder or "~". On the heap. */
 char *policy_resolve_path(const struct policy *policy, struct span path);
@@ -146,6 +170,9 @@ int policy_check_name(const char *name, struct error *err);
 /* Adds a mount, in place of any other at its destination. Both paths are absolute and clean. */
 int policy_add_mount(struct policy *policy, const char *source, const char *dest, bool writable,
                      struct error *err);
+/* Adds a file, in place of any other at that path. The result is short-lived. */
+struct policy_file *policy_put_file(struct policy *policy, const char *path, const char *text);
+void policy_file_done(struct policy_file *file);
 /* The innermost mount that holds a path of the sandbox, or NULL. */
 const struct policy_mount *policy_mount_at(const struct policy *policy, const char *path);
 bool policy_writes_to_host(const struct policy *policy);

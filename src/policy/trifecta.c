@@ -90,14 +90,34 @@ static void assess_network(const struct policy *policy, struct trifecta *out)
 		     describe_rule("--setup-allow", &policy->setup.network.rules[i]));
 }
 
+static void assess_devices_and_home(const struct policy *policy, struct trifecta *out)
+{
+	/* What a device holds or leads to is not known. */
+	for (size_t i = 0; i < policy->devices.count; i++) {
+		note(out, LEG_PRIVATE_DATA, xformat("--device %s", policy->devices.items[i]));
+		note_two_way(out, xformat("--device %s", policy->devices.items[i]));
+	}
+	/* An earlier run, under another policy, may have left either in the home folder. */
+	if (policy->name) {
+		note(out, LEG_PRIVATE_DATA, xformat("--name %s (its home folder)", policy->name));
+		note(out, LEG_UNTRUSTED_CONTENT,
+		     xformat("--name %s (its home folder)", policy->name));
+	}
+}
+
 void trifecta_assess(const struct policy *policy, struct trifecta *out)
 {
 	*out = (struct trifecta){ 0 };
 	for (size_t i = 0; i < policy->mount_count; i++) {
 		const struct policy_mount *mount = &policy->mounts[i];
+		const char *layered = policy->changes == CHANGES_DROPPED ? "scratch" : "review";
 
 		note(out, LEG_PRIVATE_DATA,
-		     xformat("--%s %s%s", mount->writable ? "rw" : "ro", mount->source,
+		     xformat("--%s %s%s",
+		             mount->layered    ? layered
+		             : mount->writable ? "rw"
+		                               : "ro",
+		             mount->source,
 		             strcmp(mount->source, policy->context->cwd) == 0
 		                     ? " (the current folder)"
 		                     : ""));
@@ -118,6 +138,7 @@ void trifecta_assess(const struct policy *policy, struct trifecta *out)
 			note_two_way(out, xformat("--secret %s", secret->name));
 	}
 	assess_network(policy, out);
+	assess_devices_and_home(policy, out);
 }
 
 void trifecta_done(struct trifecta *trifecta)

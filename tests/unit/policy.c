@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/sha256.h"
 #include "cli/options.h"
 #include "policy/quantity.h"
 #include "unit/support.h"
@@ -74,9 +75,8 @@ static void test_a_file_is_taken_whole_or_refused_by_name(void **state)
 		{ "{}", "" },
 		{ "\xef\xbb\xbf{\"version\": 1}", "" },
 		{ "{\"version\": 2}", .cause = "\"version\" must be 1" },
-		{ "", .cause = "bad JSON" },
+		{ "", .cause = "no JSON" },
 		{ "[]", .cause = "must be an object" },
-		{ "{\n\"pids\": 1,}", .cause = "line 2" },
 		{ "{\"pids\": 9, \"cpus\": 0.5, \"memory\": \"1G\"}", "memory 1G cpus 0.5 pids 9" },
 		{ "{\"pids\": 9, \"pids\": \"none\"}", .cause = "duplicate" },
 		{ "{\"pids\": null}", .cause = "\"pids\": must be a string" },
@@ -105,6 +105,68 @@ static void test_a_file_is_taken_whole_or_refused_by_name(void **state)
 
 	ARRAY_EACH(row, cases)
 		check_file(&for_run, row);
+}
+
+static void test_files_are_read_as_people_save_them(void **state)
+{
+	static const struct file_case cases[] = {
+		{ "{\r\n\t\"pids\": 1,\r\n}\r\n", "pids 1" },
+		{ "// a\n# b\n{/* \" */\"pids\"/**/: 1// ,\n,/* c\n*/}//", "pids 1" },
+		{ "{\"ro\": [\"/a\",\n],\xc2\xa0}", "ro /a:/a" },
+		{ "{\"env\": {\"A\": \"//b /*c*/ #d ,] \\\" \\\\\",}}",
+		  "env A=//b /*c*/ #d ,] \" \\" },
+		{ "{\"$schema\": \"x\", \"version\": 1.0}", "" },
+		{ "{\"memory\": \"512m\", \"disk\": \"1.5GiB\"}", "memory 512M disk 1536M" },
+		{ "{\"allow\": [\"A.Test\", \"HTTPS://B.test/\", \"http://c.test:81\"]}",
+		  "allow a.test allow b.test:443 allow c.test:81" },
+		{ "{,}", .cause = "line 1: bad JSON" },
+		{ "{\"ro\": [\"a\",,]}", .cause = "line 1: bad JSON" },
+		{ "{\"pids\": 1/**/2}", .cause = "line 1: bad JSON" },
+	};
+
+	ARRAY_EACH(row, cases)
+		check_file(&for_run, row);
+}
+
+static void test_an_error_gives_its_line(void **state)
+{
+	static const struct file_case cases[] = {
+		{ "{\n\"pids\": 1\n\"cpus\": 1}", .cause = "line 3: bad JSON" },
+		{ "{\r\r\"memory\": 512m}", .cause = "put text in double quotes" },
+		{ "{\r\r\"memory\": \"x\"}", .cause = "line 3: \"memory\"" },
+		{ "{\n'pids': 1}", .cause = "line 2: JSON takes only plain double quotes" },
+		{ "{\n/* a\n\n}", .cause = "line 2: this comment has no */" },
+		{ "{\n\"ro\": \"caf\xe9\"}", .cause = "line 2: bad JSON" },
+		{ "{\"pids\": 1,\n\"pids\": 2}", .cause = "line 2: bad JSON: duplicate" },
+		{ "/*\n*/\n[]", .cause = "line 3: the JSON must be an object" },
+		{ "{\"ro\": [\"a\"],\r\n\"MEMORY\": 1}",
+		  .cause = "line 2: unknown key \"MEMORY\"; did you mean \"memory\"" },
+		{ "{\"memroy\": 1,\n\"version\": 2}", .cause = "line 2: \"version\"" },
+		{ "{\"allow\": [{\"host\": \"a.test\", \"paths\": "
+		  "[\"/a\",\n\"/b\"]},\n\"b.test\",\n\"b c\"]}",
+		  .cause = "line 4: \"allow\": 'b c'" },
+		{ "{\"allow\": [{\"host\": \"a.test\",\n\"methods\": [\"get\"]}]}",
+		  .cause = "line 2: \"allow\": a.test: \"methods\"" },
+		{ "{\"env\": {\"A\": \"a\",\n\n\"B\": true}}", .cause = "line 3: \"env\": 'B'" },
+		{ "{\"file\": {\"path\": \"/a\", \"json\": [{}, []],\n\"mode\": 1}}",
+		  .cause = "line 2: \"file\": \"mode\": unknown key" },
+		{ "{\"file\": {\"path\": \"/a\"}}", .cause = "\"text\" or \"json\"" },
+		{ "{\"file\": \"a=b\"}", .cause = "must start with / or ~/" },
+		{ "{\"file\": \"/a/../proc/x=b\"}", .cause = "/proc belongs to the sandbox" },
+	};
+
+	ARRAY_EACH(row, cases)
+		check_file(&for_run, row);
+}
+
+/* The values are those of FIPS 180's examples. */
+static void test_the_digest_that_ties_trust_to_content_is_sha256(void **state)
+{
+	assert_string_equal(sha256_of(SPAN("abc")).text,
+	                    "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
+	assert_string_equal(
+		sha256_of(SPAN("abcdbcdecdefdefgefghfghighijhijkijkljklmklmnlmnomnopnopq")).text,
+		"248d6a61d20638b8e5c026930c3e6039a33ce45964ff2167f6ecedd419db06c1");
 }
 
 static void test_paths_are_cleaned_before_they_are_judged(void **state)
@@ -243,6 +305,9 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		FIXTURE_TEST(test_a_file_is_taken_whole_or_refused_by_name),
+		FIXTURE_TEST(test_files_are_read_as_people_save_them),
+		FIXTURE_TEST(test_an_error_gives_its_line),
+		FIXTURE_TEST(test_the_digest_that_ties_trust_to_content_is_sha256),
 		FIXTURE_TEST(test_paths_are_cleaned_before_they_are_judged),
 		FIXTURE_TEST(test_a_server_takes_only_its_own_fields),
 		FIXTURE_TEST(test_the_innermost_mount_decides_and_mounts_are_capped),
