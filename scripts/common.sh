@@ -288,16 +288,3 @@ build() {
 apparmor_restricts_namespaces() {
 	grep -qsx 1 /proc/sys/kernel/apparmor_restrict_unprivileged_userns
 }
-
-# namespace_profiles NAME [PROGRAM...]: profiles that confine nothing, and grant that. With no
-# program, there is one that must be entered by its name.
-namespace_profiles() {
-	local name=$1 program body=$'flags=(unconfined) {\n  userns,\n}'
-	shift
-	echo 'abi <abi/4.0>,'
-	(($# > 0)) || echo "profile $name $body"
-	for program; do
-		printf 'profile %s "%s" %s\n' "$name.${program##*/}" \
-			"$(printf %s "$program" | sed 's/[][{}*?^"\\]/\\&/g')" "$body"
-	done
-}

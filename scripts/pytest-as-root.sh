@@ -8,9 +8,14 @@ readonly PROFILE=hutch-tests-$$
 PATH+=:/usr/sbin:/sbin
 wrapper=()
 
+# The shipped profile under a name of our own, and with no path: it is entered by that name.
+named_profile() {
+	sed -E "s/^profile hutch(\S*) \S+/profile $PROFILE\1/" "$repository/packaging/apparmor/hutch"
+}
+
 clean_up() {
 	if ((${#wrapper[@]} > 0)); then
-		namespace_profiles "$PROFILE" | apparmor_parser --remove || true
+		named_profile | apparmor_parser --remove || true
 	fi
 	# `cmake --install` writes a manifest in the build folder, and the emulated host's disk is cached.
 	for folder in "$HUTCH_BUILD" "$cache"; do
@@ -21,7 +26,9 @@ clean_up() {
 trap clean_up EXIT
 if apparmor_restricts_namespaces; then
 	say "AppArmor restricts user namespaces here; the tests run under a profile that allows them"
-	namespace_profiles "$PROFILE" | apparmor_parser --replace
+	named_profile | apparmor_parser --replace
 	wrapper=(aa-exec --profile "$PROFILE" --)
 fi
-PYTHONDONTWRITEBYTECODE=1 "${wrapper[@]}" pytest -p no:cacheprovider --durations=10 "$@" tests
+# Each test has a time limit of its own (pyproject.toml). This one is for a hang between tests.
+PYTHONDONTWRITEBYTECODE=1 "${wrapper[@]}" timeout --foreground --verbose --kill-after=1m 40m \
+	pytest -p no:cacheprovider --durations=10 "$@" tests

@@ -14,6 +14,7 @@ from harness import Hutch, Identity
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 SINGLE_ID, RANGED_ID, SUBORDINATE_BASE = 61001, 61002, 1_500_000_000
+USERS = os.environ.get("HUTCH_TEST_USERS", "caller single ranged").split()
 
 harness.cut_off()
 # Until a test points them at its own server, the SDKs reach a closed port.
@@ -23,6 +24,13 @@ os.environ["E2B_DOMAIN"] = "localhost"
 for variable in list(os.environ):
     if variable == "E2B_DEBUG" or variable.lower().endswith("_proxy"):
         del os.environ[variable]
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Files with slow tests go first, so that other workers fill the time that those take."""
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow)
 
 
 def require(condition, what):
@@ -118,7 +126,7 @@ def fresh_hutch(prefix, identities, workspace, who):
     shutil.rmtree(folder, ignore_errors=True)
 
 
-@pytest.fixture(params=["caller", "single", "ranged"])
+@pytest.fixture(params=USERS)
 def hutch(request, prefix, identities, workspace):
     """hutch, as each kind of user in turn."""
     with fresh_hutch(prefix, identities, workspace, request.param) as made:
@@ -132,7 +140,7 @@ def caller(prefix, identities, workspace):
         yield made
 
 
-@pytest.fixture(scope="module", params=["caller", "single", "ranged"])
+@pytest.fixture(scope="module", params=USERS)
 def shared_server(request, prefix, identities, workspace):
     with fresh_hutch(prefix, identities, workspace, request.param) as made, made.serve() as served:
         yield served

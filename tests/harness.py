@@ -105,6 +105,7 @@ class Hutch:
         self.prefix = prefix
         self.program = str(prefix / "bin/hutch")
         self.identity = identity
+        self.launcher = []  # A command that starts hutch, once the identity has been taken.
         self.folder = folder
         self.home = self.mkdir(folder / "home")
         self.project = self.mkdir(folder / "project")
@@ -138,7 +139,7 @@ class Hutch:
         return self.own(path)
 
     def _options(self, args, env, options):
-        argv = self.identity.wrap([self.program, *map(str, args)])
+        argv = self.identity.wrap(list(map(str, [*self.launcher, self.program, *args])))
         if "input" not in options:
             options.setdefault("stdin", subprocess.DEVNULL)
         options.setdefault("stdout", subprocess.PIPE)

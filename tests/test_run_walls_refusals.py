@@ -43,11 +43,8 @@ def test_the_commands_words_are_never_read_as_flags(caller, separator):
 
 
 def run_without(hutch, probes, call, *args, **options):
-    program, hutch.program = hutch.program, str(probes / "without_call")
-    try:
-        return hutch(number_of(call), program, "run", *args, **options)
-    finally:
-        hutch.program = program
+    hutch.launcher = [probes / "without_call", number_of(call)]
+    return hutch("run", *args, **options)
 
 
 @pytest.mark.parametrize(
