@@ -1,6 +1,7 @@
 /* Chooses the level. */
 #include "isolation/isolation.h"
 
+#include "isolation/landlock/level.h"
 #include "isolation/process/process.h"
 #include "policy/quantity.h"
 #include "policy/trifecta.h"
@@ -29,9 +30,8 @@ int isolation_open_for_run(const struct policy *policy, struct isolation **out, 
 	int r = trifecta_enforce(policy, err);
 
 	if (r == 0)
-		r = policy->level == LEVEL_PROCESS
-		            ? process_open_direct(policy, out, err)
-		            : error_set(err, -ENOTSUP, "this version has no landlock level");
+		r = policy->level == LEVEL_PROCESS ? process_open_direct(policy, out, err)
+		                                   : landlock_open(policy, out, err);
 	return r < 0 ? r : refuse_soft_limits(policy, out, err);
 }
 
