@@ -46,9 +46,10 @@ hutch_library(layers USES confine)
 hutch_library(project USES policy confine)
 hutch_library(isolation USES layers project channel WITHOUT "keeper_main|join")
 hutch_library(state USES base)
+hutch_library(review USES project state)
 hutch_library(sandbox USES isolation state ${SQLITE_LIBRARY} OpenSSL::Crypto)
 hutch_library(api USES sandbox http)
-hutch_library(cli USES isolation state WITHOUT "main|server_main")
+hutch_library(cli USES isolation review state WITHOUT "main|server_main")
 add_dependencies(confine filters)
 
 # The build folder has the layout of an installation, so hutch runs from either.
@@ -75,6 +76,9 @@ foreach(file IN LISTS kernel_files)
   configure_file(${file} ${libexec}/guest/${file} COPYONLY)
 endforeach()
 install(FILES ${kernel_files} DESTINATION ${libexec}/guest/kernels/python)
+
+configure_file(packaging/apparmor/hutch share/hutch/apparmor/hutch COPYONLY)
+install(FILES packaging/apparmor/hutch DESTINATION share/hutch/apparmor)
 
 if(HUTCH_TESTS)
   enable_testing()

@@ -3,4 +3,5 @@
 
 int run_main(char **args);
 int env_main(char **args);
+int doctor_main(char **args);
 int policy_main(char **args);

@@ -34,6 +34,8 @@ static const struct subcommand {
 	{ "serve", "Serve sandboxes through the E2B API", serve_main },
 	{ "env", "Print the variables that point E2B's SDKs at a running server", env_main },
 	{ "policy", "Check a policy, or explain what it does with a connection", policy_main },
+	{ "doctor", "Show which protections this host allows, and how to get the rest",
+	  doctor_main },
 };
 
 static void print_usage(FILE *out)

@@ -285,7 +285,7 @@ static int place(const struct site *site, const struct view_entry *entry, int tr
 		return error_set(
 			err, r,
 			"cannot lay an overlay on %s: nothing may be mounted beneath it, "
-		        "HUTCH_HOME must be on ext4, XFS or Btrfs, and root needs Linux 5.19; "
+			"HUTCH_HOME must be on ext4, XFS or Btrfs, and root needs Linux 5.19; "
 			"--rw works without one",
 			entry->path);
 	if (r == -ELOOP)
@@ -299,11 +299,6 @@ static int place(const struct site *site, const struct view_entry *entry, int tr
 		                 "cannot mount at %s: it lies in a folder of the host, where hutch "
 		                 "creates nothing; create it first, or choose another destination",
 		                 entry->path);
-	if (r == -EPERM && entry->kind == VIEW_PROC)
-		return error_set(
-			err, r,
-			"cannot mount /proc, as parts of the host's are covered; in Docker, "
-			"add --security-opt systempaths=unconfined");
 	return error_sys(err, r, "cannot set up %s in the sandbox", entry->path);
 }
 
