@@ -12,6 +12,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/linux.h"
 #include "base/path.h"
 
 int program_run(char *const argv[], bool quiet)
@@ -30,21 +31,40 @@ int program_run(char *const argv[], bool quiet)
 	return TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0 ? last_errno() : status;
 }
 
-static int read_until(int fd, uint64_t deadline_ms, struct buf *out, size_t most)
+/* Until the shell ends: it may close its output first, or leave a daemon that never does. */
+static int read_until(int fd, pid_t pid, int cancel_fd, uint64_t deadline_ms, struct buf *out,
+                      size_t most)
 {
-	for (;;) {
-		uint64_t now_ms = clock_monotonic_ms();
+	AUTO_CLOSE int exit_fd = SYS(pidfd_open, pid, 0);
+	struct pollfd polled[] = { { cancel_fd, POLLIN }, { fd, POLLIN }, { exit_fd, POLLIN } };
+	struct pollfd *cancel = &polled[0], *output = &polled[1], *ended = &polled[2];
 
-		if (poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1,
-		         (int)(deadline_ms - MIN(now_ms, deadline_ms))) == 0)
-			return -ETIMEDOUT;
+	while (output->fd >= 0 || ended->fd >= 0) {
+		uint64_t now_ms = clock_monotonic_ms();
+		int left_ms = (int)MIN(deadline_ms - MIN(now_ms, deadline_ms), INT_MAX);
+		int ready = (int)TEMP_FAILURE_RETRY(poll(polled, ARRAY_LEN(polled), left_ms));
+
+		if (ready <= 0 || cancel->revents)
+			return ready < 0 ? last_errno() : ready == 0 ? -ETIMEDOUT : -ECANCELED;
+		/* Its last words may have come between the looks at the two. */
+		if (!output->revents && poll(output, 1, 0) <= 0)
+			return 0;
 		ssize_t len = fd_read_into(fd, out, 4 * KIB);
-		if (len <= 0 || buf_len(out) > most)
-			return len <= 0 ? (int)len : -EFBIG;
+		if (len < 0 || buf_len(out) > most)
+			return len < 0 ? (int)len : -EFBIG;
+		if (len == 0)
+			output->fd = -1;
 	}
+	return 0;
 }
 
 int program_capture(const char *command, uint64_t within_ms, struct buf *out, size_t most)
+{
+	return program_capture_unless(-1, command, within_ms, out, most);
+}
+
+int program_capture_unless(int cancel_fd, const char *command, uint64_t within_ms, struct buf *out,
+                           size_t most)
 {
 	char *const argv[] = { "/bin/sh", "-c", (char *)command, NULL };
 	posix_spawn_file_actions_t actions;
@@ -69,7 +89,8 @@ int program_capture(const char *command, uint64_t within_ms, struct buf *out, si
 	close(ends[1]);
 	if (r != 0)
 		return r;
-	r = read_until(output_fd, clock_monotonic_ms() + within_ms, out, most);
+	r = read_until(output_fd, pid, cancel_fd, clock_monotonic_ms() + MIN(within_ms, INT_MAX),
+	               out, most);
 	if (r < 0)
 		kill(-pid, SIGKILL);
 	if (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0)

@@ -9,6 +9,9 @@ int program_run(char *const argv[], bool quiet);
 /* Runs a shell command, and keeps its output. Returns as above; it is killed if it takes or says
  * too much. */
 int program_capture(const char *command, uint64_t within_ms, struct buf *out, size_t most);
+/* The same, but it is killed, with -ECANCELED, once `cancel_fd` can be read. */
+int program_capture_unless(int cancel_fd, const char *command, uint64_t within_ms, struct buf *out,
+                           size_t most);
 /* The folder of hutch's other programs, found from where this one is. On the heap. */
 int program_find_libexec(char **out, struct error *err);
 /* The exit code that a shell gives for a wait status. */
