@@ -44,7 +44,7 @@ hutch_library(agent USES channel confine WITHOUT "main")
 hutch_library(gateway USES http policy channel confine OpenSSL::SSL ZLIB::ZLIB WITHOUT "main")
 hutch_library(layers USES confine)
 hutch_library(project USES policy confine)
-hutch_library(isolation USES layers project channel WITHOUT "keeper_main|join")
+hutch_library(isolation USES layers project channel WITHOUT "keeper_main|warden_main|join")
 hutch_library(state USES base)
 hutch_library(review USES project state)
 hutch_library(sandbox USES isolation state ${SQLITE_LIBRARY} OpenSSL::Crypto)
@@ -59,6 +59,8 @@ hutch_program(hutch-server ${libexec} SOURCES src/cli/server_main.c USES cli api
 hutch_program(hutch-gateway ${libexec} SOURCES src/gateway/main.c USES gateway)
 hutch_program(hutch-keeper ${libexec} STATIC
   SOURCES src/isolation/process/keeper_main.c USES channel confine)
+hutch_program(hutch-warden ${libexec} STATIC
+  SOURCES src/isolation/landlock/warden/warden_main.c USES isolation)
 hutch_program(hutch-agent ${libexec}/guest STATIC SOURCES src/agent/main.c USES agent)
 
 # The guest's Python loads this, so it is never sanitized, and has its own copy of what it needs.
@@ -79,6 +81,12 @@ install(FILES ${kernel_files} DESTINATION ${libexec}/guest/kernels/python)
 
 configure_file(packaging/apparmor/hutch share/hutch/apparmor/hutch COPYONLY)
 install(FILES packaging/apparmor/hutch DESTINATION share/hutch/apparmor)
+
+file(GLOB policy_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_SOURCE_DIR} profiles/*.json schema/*.json)
+foreach(file IN LISTS policy_files)
+  configure_file(${file} share/hutch/${file} COPYONLY)
+endforeach()
+install(DIRECTORY profiles schema DESTINATION share/hutch FILES_MATCHING PATTERN *.json)
 
 if(HUTCH_TESTS)
   enable_testing()

@@ -276,7 +276,8 @@ static int place(const struct site *site, const struct view_entry *entry, int tr
 	                : place_in(site, parent.len > 1 ? parent_fd : site->root_fd, entry,
 	                           tree_fd);
 
-	if (r == 0)
+	if (r == 0 ||
+	    (entry->flags & VIEW_IF_FREE && (r == -EEXIST || r == -ELOOP || r == -ENOTDIR)))
 		return 0;
 	if (entry->kind == VIEW_COVER || entry->kind == VIEW_PIN)
 		return error_sys(err, r, "cannot hide or protect %s",

@@ -32,6 +32,7 @@ enum view_flag {
 	VIEW_UNSEALED = 1 << 4, /* a /proc for the keeper, whose children must mount their own */
 	VIEW_KEPT =
 		1 << 5, /* a bind of the sandbox's own files, in which mount points are created */
+	VIEW_IF_FREE = 1 << 6, /* a file that gives way to whatever a guest has left there */
 };
 
 struct view_entry {

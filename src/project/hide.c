@@ -63,7 +63,7 @@ static void search_done(struct search *search)
 	patterns_done(&search->exempt);
 }
 
-static int add_pattern(struct search *search, struct patterns *patterns, const char *text)
+static int split_pattern(struct search *search, struct patterns *patterns, const char *text)
 {
 	const char *slash = memrchr(text, '/', MIN(strcspn(text, WILDCARDS), strlen(text) - 1));
 	struct span start = { text, slash ? (size_t)(slash + 1 - text) : 0 };
@@ -90,6 +90,13 @@ static int add_pattern(struct search *search, struct patterns *patterns, const c
 		if (part.len > 0)
 			strv_push(&pattern->parts, span_dup(part));
 	}
+	return 0;
+}
+
+static int add_pattern(struct search *search, struct patterns *patterns, const char *text)
+{
+	if (split_pattern(search, patterns, text) < 0)
+		return policy_blame(search->policy, "pattern", text, search->err);
 	return 0;
 }
 
@@ -258,7 +265,7 @@ static int add_defaults(struct search *search)
 			continue;
 		AUTO_FREE char *path = path_resolve(cwd, name);
 		const struct policy_mount *mount = policy_mount_at(search->policy, path);
-		if (!mount || strcmp(mount->source, path) != 0)
+		if (!mount || mount->narrows || strcmp(mount->source, path) != 0)
 			r = add_found(search, path);
 	}
 	return r;

@@ -100,6 +100,17 @@ static int add_setup_files(struct view *view, const struct policy *policy, const
 	return r;
 }
 
+static void add_files(struct view *view, const struct policy *policy, const char *home)
+{
+	for (size_t i = 0; i < policy->file_count; i++) {
+		const struct policy_file *file = &policy->files[i];
+		AUTO_FREE char *path = path_resolve(home, file->path);
+
+		view_add(view, VIEW_FILE, path, file->text)->flags =
+			path_within(path, home) ? VIEW_IF_FREE : 0;
+	}
+}
+
 static int build_view(struct direct *direct, bool for_setup, const struct account *caller,
                       struct error *err)
 {
@@ -121,8 +132,7 @@ static int build_view(struct direct *direct, bool for_setup, const struct accoun
 	else if ((r = view_add_bind(view, caller->home, policy->kept_home,
 	                            VIEW_CALLERS | VIEW_WRITABLE | VIEW_KEPT, err)) < 0)
 		return r;
-	for (size_t i = 0; i < policy->file_count; i++)
-		view_add(view, VIEW_FILE, policy->files[i].path, policy->files[i].text);
+	add_files(view, policy, caller->home);
 	view_add(view, VIEW_DEVPTS, "/dev/pts", NULL);
 	view_add(view, VIEW_PROC, "/proc", NULL);
 
