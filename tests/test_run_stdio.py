@@ -198,7 +198,8 @@ def terminal():
         ([], "0 1 2"),
         (["stdin"], "1 2"),
         (["stderr"], "0 1"),
-        (["stdout"], "2"),  # In a pipeline, the keyboard may be another program's.
+        (["stdout"], "0 2"),
+        (["stdout", "stderr"], "0"),
         (["stdin", "stdout", "stderr"], ""),
     ],
 )

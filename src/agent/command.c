@@ -1,4 +1,4 @@
-/* The table of commands. A command outlives the stream, and the channel, that started it. */
+/* The table of commands. Unless it is a job, one outlives the stream that started it. */
 #include <sys/ioctl.h>
 #include <termios.h>
 #include <unistd.h>
@@ -6,10 +6,12 @@
 #include "agent/children.h"
 #include "agent/output.h"
 #include "agent/requests.h"
+#include "agent/sharing.h"
 #include "agent/supervisor.h"
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/loop.h"
+#include "channel/modes.h"
 
 /* How long the end of a command waits for others that hold its pipes, as `> >(tee log)` does. */
 #define STRAGGLER_WAIT_MS 50
@@ -17,6 +19,7 @@
 struct command {
 	struct list link;
 	pid_t pid;
+	bool is_job;
 	char *tag;
 	struct buf description; /* fields, for a listing */
 	struct stream *stream;
@@ -95,7 +98,19 @@ static void on_lost(void *owner)
 	struct command *command = owner;
 
 	command->stream = NULL;
+	if (command->is_job && supervisor_lives(&command->supervisor))
+		supervisor_end_tree(&command->supervisor);
 	on_drained(command);
+}
+
+static void on_stopped(struct supervisor *supervisor, int signal)
+{
+	struct command *command = CONTAINER_OF(supervisor, struct command, supervisor);
+	AUTO_BUF struct buf fields = { 0 };
+
+	field_add_number(&fields, FIELD_SIGNAL, (uint64_t)signal);
+	if (command->stream && !stream_congested(command->stream))
+		stream_send(command->stream, FRAME_STOPPED, buf_span(&fields));
 }
 
 static int open_terminal(struct span fields, struct launch *launch, int *master_fd)
@@ -107,18 +122,13 @@ static int open_terminal(struct span fields, struct launch *launch, int *master_
 	struct termios modes;
 	int locked = 0;
 
-	*master_fd = fd_open(AT_FDCWD, "/dev/pts/ptmx", O_RDWR, 0);
+	*master_fd = sharing_open_terminal();
 	if (*master_fd < 0)
 		return *master_fd;
 	if (ioctl(*master_fd, TIOCSPTLCK, &locked) < 0 || ioctl(*master_fd, TIOCSWINSZ, &size) < 0)
 		return last_errno();
-	/* The host's terminal then keeps its own modes, and would translate newlines a second time.
-	 */
-	if (!(field_number(fields, FIELD_FLAGS, 0) & SPAWN_TERMINAL_IN) &&
-	    tcgetattr(*master_fd, &modes) == 0) {
-		modes.c_oflag &= ~(tcflag_t)OPOST;
+	if (tcgetattr(*master_fd, &modes) == 0 && field_modes(fields, &modes))
 		tcsetattr(*master_fd, TCSANOW, &modes);
-	}
 	launch->terminal_fd = ioctl(*master_fd, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
 	return launch->terminal_fd < 0 ? last_errno()
 	                               : user_adopt(&launch->user, launch->terminal_fd);
@@ -153,7 +163,8 @@ static struct launch_result start(struct command *command, const struct launch *
 {
 	launch_mark_expendable(true);
 	struct launch_result result =
-		sole ? launch_run(launch) : supervisor_start(&command->supervisor, launch);
+		sole ? launch_run(launch)
+		     : supervisor_start(&command->supervisor, launch, on_stopped);
 	launch_mark_expendable(false);
 
 	command->pid = result.pid;
@@ -197,11 +208,13 @@ void command_spawn(struct stream *stream, struct frame *request)
 		refuse(stream, err.code == -ESRCH ? STAGE_USER : STAGE_PREPARE, &err);
 		return;
 	}
+	uint64_t flags = field_number(request->body, FIELD_FLAGS, 0);
 	struct command *command = NEW(struct command);
+	command->is_job = launch.is_job = flags & SPAWN_JOB;
+	launch.in_background = flags & SPAWN_BACKGROUND;
 	result.code = connect_stdio(command, request, &launch, &master_fd);
 	if (result.code == 0)
-		result = start(command, &launch,
-		               field_number(request->body, FIELD_FLAGS, 0) & SPAWN_SOLE);
+		result = start(command, &launch, flags & SPAWN_SOLE);
 	if (result.code < 0) {
 		launch_explain(&launch, result, &err);
 		refuse(stream, result.stage, &err);
@@ -242,6 +255,7 @@ void command_signal(struct stream *stream, struct frame *request)
 {
 	struct command *command = find(request->body);
 	int signal = (int)field_number(request->body, FIELD_SIGNAL, SIGKILL);
+	uint64_t flags = field_number(request->body, FIELD_FLAGS, 0);
 
 	if (!command) {
 		stream_fail(stream, &(struct error){ -ENOENT, "no such command is running" });
@@ -249,6 +263,8 @@ void command_signal(struct stream *stream, struct frame *request)
 	}
 	if (signal == SIGKILL && command->supervisor.pid)
 		supervisor_end_tree(&command->supervisor);
+	else if (flags & SPAWN_JOB && command->supervisor.pid && (signal == 0 || signal == SIGCONT))
+		supervisor_move(&command->supervisor, flags & SPAWN_BACKGROUND, signal == SIGCONT);
 	else
 		kill(-command->pid, signal);
 	stream_finish(stream, SPAN(""));

@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include "agent/sharing.h"
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/linux.h"
@@ -85,14 +86,26 @@ static int place_descriptors(const struct launch *launch)
 	return 0;
 }
 
+static int lead_group(const struct launch *launch)
+{
+	if (launch->terminal_fd < 0)
+		return sys_result(setsid());
+	if (!launch->is_job)
+		return setsid() < 0 ? last_errno()
+		                    : sys_result(ioctl(launch->terminal_fd, TIOCSCTTY, 0));
+	if (setpgid(0, 0) < 0)
+		return last_errno();
+	return launch->in_background ? 0 : sys_result(tcsetpgrp(launch->terminal_fd, getpid()));
+}
+
 static int prepare(const struct launch *launch)
 {
 	const struct launch_result started = { .pid = getpid() };
+	int r = lead_group(launch);
 	sigset_t none;
 
-	if (setsid() < 0 ||
-	    (launch->terminal_fd >= 0 && ioctl(launch->terminal_fd, TIOCSCTTY, 0) < 0))
-		return last_errno();
+	if (r < 0)
+		return r;
 	if (launch->announce_fd >= 0)
 		fd_write_all(launch->announce_fd,
 		             (struct span){ (char *)&started, sizeof(started) });
@@ -146,7 +159,8 @@ static int run_child(void *argument)
 	if ((result->code = prepare(attempt->launch)) < 0)
 		return 125;
 	result->stage = STAGE_USER;
-	if ((result->code = creds_drop(&attempt->launch->user.creds)) < 0)
+	if ((result->code = creds_drop(&attempt->launch->user.creds)) < 0 ||
+	    (result->code = sharing_leave_agent()) < 0)
 		return 125;
 	result->stage = STAGE_CWD;
 	if ((result->code = sys_result(chdir(attempt->launch->cwd))) < 0)

@@ -15,6 +15,8 @@ struct launch {
 	 */
 	int fds[LAUNCH_FDS];
 	int terminal_fd; /* if not negative, becomes the controlling terminal */
+	/* With a terminal: its parent leads the session, and it gets a process group there. */
+	bool is_job, in_background;
 	int announce_fd; /* if not negative, is sent the launch_result that a success would give */
 };
 
@@ -33,6 +35,6 @@ void launch_done(struct launch *launch);
 
 /* While on, new children are the first that the kernel kills at the memory limit, before us. */
 void launch_mark_expendable(bool on);
-/* Returns once the program runs, as the leader of a new session, or has failed to. */
+/* Returns once the program runs, as the leader of a new process group, or has failed to. */
 struct launch_result launch_run(const struct launch *launch);
 int launch_explain(const struct launch *launch, struct launch_result result, struct error *err);

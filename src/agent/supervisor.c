@@ -1,6 +1,7 @@
 #include "agent/supervisor.h"
 
 #include <signal.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -9,6 +10,20 @@
 #include "confine/procs.h"
 
 #define END_TREE SIGUSR1
+/* These queue up in order, each with its `move` bits. */
+#define MOVE SIGRTMIN
+
+enum move {
+	MOVE_TO_BACKGROUND = 1 << 0,
+	MOVE_AND_CONTINUE = 1 << 1,
+};
+
+struct charge {
+	pid_t leader;
+	int report_fd;
+	int terminal_fd;  /* -1 unless we lead its session */
+	pid_t foreground; /* the group to which we owe the terminal, while we hold it */
+};
 
 static void kill_children(void)
 {
@@ -31,23 +46,52 @@ static void end_tree(pid_t leader)
 	} while (waitpid(-1, NULL, __WALL) > 0);
 }
 
-static int await_leader(pid_t leader)
+/* While we hold the terminal, a guest that reads it is stopped by the kernel, as under a shell. */
+static void move(struct charge *charge, int how)
 {
+	pid_t holder = tcgetpgrp(charge->terminal_fd);
+
+	if (how & MOVE_TO_BACKGROUND && holder != getpid()) {
+		charge->foreground = holder;
+		tcsetpgrp(charge->terminal_fd, getpid());
+	} else if (!(how & MOVE_TO_BACKGROUND) && holder == getpid() &&
+	           tcsetpgrp(charge->terminal_fd, charge->foreground) < 0) {
+		tcsetpgrp(charge->terminal_fd, charge->leader);
+	}
+	if (how & MOVE_AND_CONTINUE)
+		kill(-charge->leader, SIGCONT);
+}
+
+static void report(const struct charge *charge, int status)
+{
+	fd_write_all(charge->report_fd, (struct span){ (char *)&status, sizeof(status) });
+}
+
+static int await_leader(struct charge *charge)
+{
+	int options = WNOHANG | __WALL | (charge->terminal_fd >= 0 ? WUNTRACED : 0), status;
 	sigset_t awaited;
 	siginfo_t info;
-	int status;
 
 	sigemptyset(&awaited);
 	sigaddset(&awaited, SIGCHLD);
 	sigaddset(&awaited, END_TREE);
+	sigaddset(&awaited, MOVE);
 	for (;;) {
-		if (sigwaitinfo(&awaited, &info) == END_TREE && info.si_pid == 1) {
-			end_tree(leader);
+		int signal = sigwaitinfo(&awaited, &info);
+
+		if (signal == END_TREE && info.si_pid == getppid()) {
+			end_tree(charge->leader);
 			return SIGKILL;
 		}
-		for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;)
-			if (pid == leader && !WIFSTOPPED(status))
+		if (signal == MOVE)
+			move(charge, info.si_value.sival_int);
+		for (pid_t pid; (pid = waitpid(-1, &status, options)) > 0;) {
+			if (pid == charge->leader && !WIFSTOPPED(status))
 				return status;
+			if (pid == charge->leader && options & WUNTRACED)
+				report(charge, status);
+		}
 	}
 }
 
@@ -64,18 +108,47 @@ static _Noreturn void supervise(const struct launch *launch, int report_fd)
 	struct launch announcing = *launch;
 	announcing.announce_fd = report_fd;
 
-	struct launch_result result = launch_run(&announcing);
-	fd_close_others(STDERR_FILENO + 1, &report_fd, 1);
+	struct charge charge = { .report_fd = report_fd,
+		                 .terminal_fd = launch->is_job ? launch->terminal_fd : -1 };
+	struct launch_result result = { .stage = STAGE_PREPARE };
+	if (charge.terminal_fd >= 0 &&
+	    (setsid() < 0 || ioctl(charge.terminal_fd, TIOCSCTTY, 0) < 0))
+		result.code = last_errno();
+	else
+		result = launch_run(&announcing);
+	fd_close_others(STDERR_FILENO + 1, (int[]){ report_fd, charge.terminal_fd }, 2);
 	fd_write_all(report_fd, (struct span){ (char *)&result, sizeof(result) });
 	if (result.code == 0) {
-		int status = await_leader(result.pid);
-
-		fd_write_all(report_fd, (struct span){ (char *)&status, sizeof(status) });
+		charge.leader = charge.foreground = result.pid;
+		report(&charge, await_leader(&charge));
+		if (launch->is_job)
+			end_tree(result.pid);
 	}
 	_exit(0);
 }
 
-struct launch_result supervisor_start(struct supervisor *out, const struct launch *launch)
+/* False once there is nothing to read. */
+static bool take_report(struct supervisor *supervisor)
+{
+	int status;
+
+	if (read(supervisor->reports.fd, &status, sizeof(status)) != sizeof(status))
+		return false;
+	if (WIFSTOPPED(status))
+		supervisor->stopped(supervisor, WSTOPSIG(status));
+	else
+		supervisor->status = status;
+	return true;
+}
+
+static void on_report(struct watch *watch, uint32_t events)
+{
+	if (!take_report(CONTAINER_OF(watch, struct supervisor, reports)))
+		watch_set(watch, 0);
+}
+
+struct launch_result supervisor_start(struct supervisor *out, const struct launch *launch,
+                                      void (*stopped)(struct supervisor *, int))
 {
 	struct launch_result result = { .code = -ECHILD, .stage = STAGE_PREPARE };
 	int ends[2];
@@ -94,8 +167,11 @@ struct launch_result supervisor_start(struct supervisor *out, const struct launc
 	/* An announcement has no stage. The supervisor's own word follows it, if it lives. */
 	while (pid > 0 && read(report_fd, &result, sizeof(result)) > 0 && result.stage == 0)
 		;
-	if (result.code == 0)
-		*out = (struct supervisor){ pid, TAKE_FD(report_fd) };
+	if (result.code == 0) {
+		*out = (struct supervisor){ .pid = pid, .status = SIGKILL, .stopped = stopped };
+		watch_start(&out->reports, TAKE_FD(report_fd), launch->is_job ? EPOLLIN : 0,
+		            on_report);
+	}
 	return result;
 }
 
@@ -105,10 +181,18 @@ void supervisor_end_tree(const struct supervisor *supervisor)
 	kill(supervisor->pid, SIGCONT);
 }
 
+void supervisor_move(const struct supervisor *supervisor, bool to_background, bool and_continue)
+{
+	const union sigval how = { .sival_int = (to_background ? MOVE_TO_BACKGROUND : 0) |
+		                                (and_continue ? MOVE_AND_CONTINUE : 0) };
+
+	sigqueue(supervisor->pid, MOVE, how);
+}
+
 int supervisor_finish(struct supervisor *supervisor)
 {
-	AUTO_CLOSE int fd = TAKE_FD(supervisor->report_fd);
-	int status;
-
-	return read(fd, &status, sizeof(status)) == sizeof(status) ? status : SIGKILL;
+	while (take_report(supervisor))
+		;
+	watch_close(&supervisor->reports);
+	return supervisor->status;
 }

@@ -21,6 +21,7 @@ enum frame_type {
 	FRAME_STARTED = 6, /* PID; carries the terminal's master, if one was asked for */
 	FRAME_ENTRY = 7,   /* describes a file, whose DATA follows, or a process */
 	FRAME_KERNEL_WANTED = 8, /* carries a socket, on which a warm kernel may report */
+	FRAME_STOPPED = 9,       /* SIGNAL: a job that has a terminal has stopped */
 
 	/* Raw bytes, sent against credit. */
 	FRAME_DATA = 16, /* a file, a cell's request, or standard output */
@@ -29,7 +30,7 @@ enum frame_type {
 
 	/* Requests: each opens a stream, and only the host sends them. */
 	FRAME_SPAWN = 32,      /* ARG..., ENV..., CWD, USER, TAG, FLAGS; may carry stdio */
-	FRAME_SIGNAL = 33,     /* PID or TAG, SIGNAL */
+	FRAME_SIGNAL = 33,     /* PID or TAG, SIGNAL; see SPAWN_BACKGROUND */
 	FRAME_LIST = 34,       /* answered with an ENTRY for each process */
 	FRAME_READ_FILE = 35,  /* PATH, USER */
 	FRAME_WRITE_FILE = 36, /* PATH, USER; then DATA and END */
@@ -37,6 +38,10 @@ enum frame_type {
 		37, /* PATH, SIZE at most: ends every process, then sends each regular file */
 	FRAME_EXECUTE = 38, /* ID of a context, how to start its kernel; then DATA and END */
 	FRAME_CONNECT = 39, /* PORT: answered with a STARTED that carries the connected socket */
+
+	/* These are asked of a live run, not of an agent. */
+	FRAME_ALLOW = 48,   /* ARG...; with none, an ENTRY with a MESSAGE for each refusal so far */
+	FRAME_PUBLISH = 49, /* ARG */
 };
 
 enum field_tag {
@@ -62,6 +67,7 @@ enum field_tag {
 	FIELD_ROWS = 20,
 	FIELD_COLUMNS = 21,
 	FIELD_PORT = 22,
+	FIELD_MODES = 23, /* of a terminal; see modes.h */
 };
 
 enum spawn_flag {
@@ -74,6 +80,14 @@ enum spawn_flag {
 	SPAWN_SOLE = 1 << 3,
 	/* For EXECUTE: the host can supply a warm kernel. */
 	SPAWN_WARM = 1 << 4,
+	/*
+	 * The command stands for one that a person started. It can be stopped and continued as a
+	 * shell's job can, and all that it starts ends with it, or with its stream.
+	 */
+	SPAWN_JOB = 1 << 5,
+	/* The job is not in its terminal's foreground. A SIGNAL of 0 or SIGCONT may have these two
+	 * flags, to say where it is from now on. */
+	SPAWN_BACKGROUND = 1 << 6,
 };
 
 enum spawn_stage {

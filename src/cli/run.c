@@ -11,6 +11,7 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/job.h"
 #include "cli/names.h"
 #include "cli/run_out.h"
 #include "cli/run_publish.h"
@@ -18,10 +19,7 @@
 #include "cli/run_review.h"
 #include "cli/run_setting.h"
 #include "cli/run_setup.h"
-#include "cli/run_stdio.h"
-
-/* A signal that comes again this soon after one that the guest outlived ends the run. */
-#define INSIST_WITHIN_MS 1000
+#include "cli/suspend.h"
 
 enum run_state {
 	RUN_STARTING,
@@ -39,13 +37,10 @@ struct run {
 	struct isolation *isolation;
 	struct machine *machine;
 	struct channel *channel;
-	struct stream *command;
-	uint64_t pid, last_signal_ms;
-	int early_signal; /* it came before we knew the pid */
-	int late_signal;  /* it came when the sandbox was ending anyway */
+	struct job job;
+	int late_signal; /* it came when the sandbox was ending anyway */
 	struct watch signals;
 	struct timer deadline;
-	struct run_stdio stdio;
 	struct run_out out;
 	struct run_publish publish;
 	struct run_review *review;
@@ -75,7 +70,7 @@ static void wind_down(struct run *run)
 	if (run->state > RUN_RUNNING)
 		return;
 	timer_stop(&run->deadline);
-	stream_close(TAKE_PTR(run->command));
+	job_leave(&run->job);
 	if (run->state == RUN_STARTING) {
 		stop_machine(run);
 		return;
@@ -113,47 +108,27 @@ static void on_deadline(struct timer *timer)
 	end_early(CONTAINER_OF(timer, struct run, deadline), LIMIT_TIMEOUT, SIGKILL);
 }
 
-static void forward_signal(struct run *run, int signal)
+static void on_ended(struct job *job)
 {
-	AUTO_BUF struct buf fields = { 0 };
-
-	run->early_signal = run->pid ? 0 : signal;
-	if (!run->pid)
-		return;
-	field_add_number(&fields, FIELD_PID, run->pid);
-	field_add_number(&fields, FIELD_SIGNAL, (uint64_t)signal);
-	stream_close(stream_open(run->channel, FRAME_SIGNAL, buf_span(&fields), NULL, NULL, NULL));
+	wind_down(CONTAINER_OF(job, struct run, job));
 }
 
-static int on_command_frame(void *owner, struct frame *frame)
+static void on_insisted(struct job *job)
 {
-	struct run *run = owner;
-	struct run_result *result = &run->result;
-
-	if (frame->type == FRAME_STARTED && run->pid == 0) {
-		run->pid = field_number(frame->body, FIELD_PID, 0);
-		if (run->early_signal)
-			forward_signal(run, run->early_signal);
-		return run->pid ? run_stdio_start(&run->stdio, fds_shift(&frame->fds)) : -EPROTO;
-	}
-	if (frame->type != FRAME_DONE)
-		return -EPROTO;
-	if (field_error(frame->body, &result->failure) < 0) {
-		result->exec_failed = field_number(frame->body, FIELD_STAGE, 0) == STAGE_EXEC;
-	} else {
-		result->has_status = true;
-		result->status = (int)(field_number(frame->body, FIELD_STATUS, SIGKILL) & 0xffff);
-		result->cpu_us = field_number(frame->body, FIELD_CPU_US, 0);
-		result->largest_process =
-			field_number(frame->body, FIELD_PEAK_MEMORY, 0) & INT64_MAX;
-	}
-	wind_down(run);
-	return 0;
+	end_early(CONTAINER_OF(job, struct run, job), LIMIT_COUNT, SIGKILL);
 }
 
-static void on_command_lost(void *owner)
+/* Stopped, we keep neither a soft limit nor the watch on the project, so no guest may run. */
+static int on_hold(struct job *job, bool held)
 {
-	((struct run *)owner)->command = NULL;
+	struct run *run = CONTAINER_OF(job, struct run, job);
+	const struct isolation_ops *ops = run->isolation->ops;
+
+	if (!held && job->deadline_ms && clock_monotonic_ms() >= job->deadline_ms) {
+		end_early(run, LIMIT_TIMEOUT, SIGKILL);
+		return 0;
+	}
+	return ops->freeze ? ops->freeze(run->machine, held) : -ENOTSUP;
 }
 
 static void on_channel_failed(void *owner, const struct error *err)
@@ -172,7 +147,6 @@ static void on_channel_failed(void *owner, const struct error *err)
 static void on_connected(void *owner, int channel_fd)
 {
 	static const struct channel_ops channel_ops = { .failed = on_channel_failed };
-	static const struct stream_ops ops = { on_command_frame, NULL, on_command_lost };
 	struct run *run = owner;
 	AUTO_BUF struct buf fields = { 0 };
 	AUTO_STRV struct strv env = { 0 };
@@ -184,19 +158,12 @@ static void on_connected(void *owner, int channel_fd)
 	field_add_text(&fields, FIELD_CWD,
 	               run->cwd_shown ? run->invocation.cwd
 	                              : env_get(&run->isolation->env, "HOME"));
-	run_stdio_describe(&run->stdio, &fields, SPAWN_SOLE);
 
 	run->state = RUN_RUNNING;
 	run->channel = channel_new(channel_fd, &channel_ops, run);
 	run_publish_start(&run->publish, run->channel);
-	if (buf_len(&fields) <= FRAME_REQUEST_MAX) {
-		run->command = stream_open(run->channel, FRAME_SPAWN, buf_span(&fields),
-		                           &run->stdio.guest_ends, &ops, run);
-		return;
-	}
-	error_format(&run->result.failure, -E2BIG, false,
-	             "the command and its variables are larger than 4M; pass data in a file");
-	wind_down(run);
+	if (job_spawn(&run->job, run->channel, &fields, &run->result.failure) < 0)
+		wind_down(run);
 }
 
 static void on_stopped(void *owner, const struct error *err)
@@ -231,20 +198,10 @@ static void on_signal(struct watch *watch, uint32_t events)
 {
 	struct run *run = CONTAINER_OF(watch, struct run, signals);
 	int signal = watch_next_signal(watch);
-	bool ends = signal == SIGINT || signal == SIGTERM || signal == SIGHUP || signal == SIGQUIT;
-	uint64_t now_ms = clock_monotonic_ms();
+	bool ends = signal_asks_to_end(signal);
 
-	if (signal == SIGWINCH) {
-		run_stdio_resize(&run->stdio);
-	} else if (run->state == RUN_RUNNING && signal != 0) {
-		/* `timeout` signals us and our group at once, which is not insisting. */
-		uint64_t since_ms = now_ms - run->last_signal_ms;
-
-		if (ends && since_ms > 50 && since_ms < INSIST_WITHIN_MS)
-			end_early(run, LIMIT_COUNT, SIGKILL);
-		else
-			forward_signal(run, signal);
-		run->last_signal_ms = ends ? now_ms : run->last_signal_ms;
+	if (run->state == RUN_RUNNING) {
+		job_signal(&run->job, signal);
 	} else if (ends && run->state == RUN_COPYING) {
 		stop_machine(run);
 	} else if (ends && run->state > RUN_RUNNING) {
@@ -254,15 +211,13 @@ static void on_signal(struct watch *watch, uint32_t events)
 	}
 }
 
-static const int handled_signals[] = { SIGINT,  SIGTERM, SIGHUP,   SIGQUIT,
-	                               SIGUSR1, SIGUSR2, SIGWINCH, 0 };
-
 static int start(struct run *run, struct error *err)
 {
 	static const struct machine_events events = { on_connected, on_measured, on_stopped,
 		                                      on_removed };
+	static const struct job_ops job_ops = { on_ended, on_insisted, on_hold };
 	const struct policy *policy = &run->invocation.policy;
-	const struct machine_spec spec = { run->id, policy->limits, &events, run };
+	struct machine_spec spec = { run->id, policy->limits, &events, run };
 	uint64_t timeout_ms = policy->limits.of[LIMIT_TIMEOUT], started_ms = clock_monotonic_ms();
 	int r = loop_init();
 
@@ -279,48 +234,21 @@ static int start(struct run *run, struct error *err)
 	    (policy->setup.command &&
 	     (r = run_setup(&run->invocation, run->isolation, run->id, &run->result, err)) < 0))
 		return r;
-	if ((r = watch_signals(&run->signals, handled_signals, on_signal)) < 0)
+	if ((r = watch_signals(&run->signals, job_signals, on_signal)) < 0)
 		return error_sys(err, r, "cannot watch for signals");
-	r = machine_start(run->isolation, &spec, &run->machine, err);
-	if (r < 0)
+	if ((r = job_init(&run->job, &job_ops, &run->result, err)) < 0)
 		return r;
-	if (timeout_ms != UNLIMITED)
+	/* With a terminal the command has a supervisor, which is not one of its processes. */
+	if (run->job.stdio.terminal.streams && spec.limits.of[LIMIT_PIDS] != UNLIMITED)
+		spec.limits.of[LIMIT_PIDS]++;
+	r = machine_start(run->isolation, &spec, &run->machine, err);
+	if (r == 0 && timeout_ms != UNLIMITED) {
+		run->job.deadline_ms = started_ms + MIN(timeout_ms, (uint64_t)INT64_MAX / 1000);
 		timer_start(&run->deadline,
 		            timeout_ms - MIN(clock_monotonic_ms() - started_ms, timeout_ms),
 		            on_deadline);
-	r = run_stdio_init(&run->stdio, err);
-	if (r < 0)
-		stop_machine(run);
+	}
 	return r;
-}
-
-static struct run the_run;
-
-/* A reader that never reads must not make us unstoppable, nor leave the terminal raw. */
-static void on_signal_while_delivering(int signal)
-{
-	/* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): it calls only tcsetattr(). */
-	run_stdio_restore_terminal(&the_run.stdio);
-	_exit(128 + (signal == SIGALRM ? the_run.late_signal : signal));
-}
-
-static void deliver_output(struct run *run)
-{
-	static const int stoppers[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT };
-	sigset_t unblocked;
-
-	sigemptyset(&unblocked);
-	ARRAY_EACH(stopper, stoppers) {
-		signal(*stopper, on_signal_while_delivering);
-		sigaddset(&unblocked, *stopper);
-	}
-	sigprocmask(SIG_UNBLOCK, &unblocked, NULL);
-	/* It may have been meant for the command, which has just ended: allow time to finish. */
-	if (run->late_signal) {
-		signal(SIGALRM, on_signal_while_delivering);
-		alarm(1);
-	}
-	run->result.output_lost = run_stdio_finish(&run->stdio) < 0 || run->out.failed;
 }
 
 static void gather_network_results(struct run *run)
@@ -350,7 +278,8 @@ static int execute(struct run *run, int report_fd)
 	result->ended_by = LIMIT_COUNT;
 	result->started_unix_ms = clock_unix_ms();
 	signal(SIGPIPE, SIG_IGN);
-	/* Stopped, we would keep neither the timeout nor a soft limit, while the guest ran on. */
+	suspend_prepare();
+	/* We stop only once the sandbox is frozen. */
 	signal(SIGTSTP, SIG_IGN);
 	if (start(run, &err) < 0)
 		result->failure = err;
@@ -364,9 +293,12 @@ static int execute(struct run *run, int report_fd)
 	run_publish_done(&run->publish);
 	if (run->isolation)
 		gather_network_results(run);
+	/* Its guard must be gone before we can leave our cgroup. */
+	terminal_release(&run->job.stdio.terminal);
 	isolation_close(TAKE_PTR(run->isolation));
 	name_slot_done(&run->slot);
-	deliver_output(run);
+	job_finish(&run->job, run->late_signal);
+	result->output_lost |= run->out.failed;
 	run_out_done(&run->out);
 	run_result_explain(result, limits);
 	run_review_conclude(TAKE_PTR(run->review), result);
@@ -407,6 +339,7 @@ int run_main(char **args)
 		"toolchains and, read-only, the current folder.",
 		options,
 	};
+	static struct run the_run;
 	struct run *run = &the_run;
 	AUTO_CLOSE int report_fd = -1;
 	struct error err;

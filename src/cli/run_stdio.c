@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "base/fd.h"
-#include "base/log.h"
 
 #define CHUNK (64 * KIB)
 #define BACKGROUND_RETRY_MS 200
@@ -33,23 +32,6 @@ static ssize_t read_some(int fd, char *bytes, size_t size)
 	while ((len = read(fd, bytes, size)) < 0 && (errno == EAGAIN || errno == EINTR))
 		await(fd, POLLIN);
 	return len;
-}
-
-static void *carry_output(void *argument)
-{
-	struct relay *relay = argument;
-	char bytes[CHUNK];
-	ssize_t len;
-	int r = 0;
-
-	while (r == 0 && (len = read_some(relay->from, bytes, sizeof(bytes))) > 0)
-		r = fd_write_all(relay->to, (struct span){ bytes, (size_t)len });
-	if (r < 0 && r != -EPIPE)
-		log_line("cannot write the command's output: %s", strerror(-r));
-	relay->failed = r < 0 && r != -EPIPE;
-	/* If our reader has left, the guest now gets its SIGPIPE. */
-	fd_close(&relay->from);
-	return NULL;
 }
 
 static void discard_input(size_t len)
@@ -114,14 +96,14 @@ static bool has_type(int fd, mode_t type)
 
 static void *carry_input(void *argument)
 {
-	struct relay *relay = argument;
+	int *to = argument;
 	bool done = has_type(STDIN_FILENO, S_IFREG) && lseek(STDIN_FILENO, 0, SEEK_CUR) >= 0;
 	char bytes[CHUNK];
 
 	if (done)
-		carry_from_file(relay->to, bytes);
+		carry_from_file(*to, bytes);
 	else if (has_type(STDIN_FILENO, S_IFIFO))
-		peek_until_read(relay->to);
+		peek_until_read(*to);
 	while (!done && !__atomic_load_n(&input_over, __ATOMIC_RELAXED)) {
 		ssize_t len = read_some(STDIN_FILENO, bytes, sizeof(bytes));
 
@@ -130,43 +112,10 @@ static void *carry_input(void *argument)
 			poll(NULL, 0, BACKGROUND_RETRY_MS);
 		else
 			done = len <= 0 ||
-			       fd_write_all(relay->to, (struct span){ bytes, (size_t)len }) < 0;
+			       fd_write_all(*to, (struct span){ bytes, (size_t)len }) < 0;
 	}
-	fd_close(&relay->to);
+	fd_close(to);
 	return NULL;
-}
-
-static void start_thread(struct relay *relay, void *(*carry)(void *))
-{
-	sigset_t all, before;
-
-	/* Signals are the main thread's. With SIGPIPE and SIGTTIN blocked, calls fail instead. */
-	sigfillset(&all);
-	pthread_sigmask(SIG_BLOCK, &all, &before);
-	int r = pthread_create(&relay->thread, NULL, carry, relay);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	if (r != 0) {
-		log_line("cannot start a thread: %s", strerror(r));
-		_exit(125);
-	}
-	relay->started = true;
-}
-
-static void on_output(struct watch *watch, uint32_t events)
-{
-	struct relay *relay = CONTAINER_OF(watch, struct relay, waiting);
-
-	relay->from = watch_release(watch);
-	if (events & EPOLLIN)
-		start_thread(relay, carry_output);
-	else
-		fd_close(&relay->from);
-}
-
-static void relay_output(struct relay *relay, int from, int to)
-{
-	relay->to = to;
-	watch_start(&relay->waiting, from, EPOLLIN, on_output);
 }
 
 /* Under root the guest is not the pipe's owner, yet must be able to open /dev/stdout. */
@@ -182,14 +131,6 @@ static bool is_null(int fd)
 	return fstat(fd, &st) == 0 && S_ISCHR(st.st_mode) && st.st_rdev == makedev(1, 3);
 }
 
-static bool is_same_file(int a, int b)
-{
-	struct stat first, second;
-
-	return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev &&
-	       first.st_ino == second.st_ino;
-}
-
 static int prepare_input(struct run_stdio *stdio)
 {
 	int ends[2], r = open_pipe(ends);
@@ -197,9 +138,9 @@ static int prepare_input(struct run_stdio *stdio)
 	if (r < 0)
 		return r;
 	fds_push(&stdio->guest_ends, ends[0]);
-	stdio->input.to = ends[1];
+	stdio->input_fd = ends[1];
 	if (is_null(STDIN_FILENO))
-		fd_close(&stdio->input.to);
+		fd_close(&stdio->input_fd);
 	else if ((stdio->input_end_fd = fcntl(ends[0], F_DUPFD_CLOEXEC, 0)) < 0)
 		return last_errno();
 	return 0;
@@ -220,92 +161,33 @@ static int prepare_output(struct run_stdio *stdio, int fd)
 
 		if (r < 0)
 			return r;
-		relay_output(&stdio->outputs[fd - 1], ends[0], fd);
+		relay_start(&stdio->outputs[fd - 1], ends[0], fd);
 	}
 	fds_push(guest_ends, ends[1]);
 	return 0;
 }
 
-static int terminal_of(const struct run_stdio *stdio)
-{
-	return stdio->terminal_flags & SPAWN_TERMINAL_OUT ? STDOUT_FILENO : STDERR_FILENO;
-}
-
 int run_stdio_init(struct run_stdio *stdio, struct error *err)
 {
-	*stdio = (struct run_stdio){ .input.to = -1, .input_end_fd = -1, .master_fd = -1 };
-	if (isatty(STDOUT_FILENO))
-		stdio->terminal_flags |= SPAWN_TERMINAL_OUT;
-	if (isatty(STDERR_FILENO) &&
-	    (!stdio->terminal_flags || is_same_file(STDOUT_FILENO, STDERR_FILENO)))
-		stdio->terminal_flags |= SPAWN_TERMINAL_ERR;
-	/* In a pipeline or in the background, the keyboard is not ours to take over. */
-	if (stdio->terminal_flags & SPAWN_TERMINAL_OUT && tcgetpgrp(STDIN_FILENO) == getpgrp() &&
-	    tcgetattr(STDIN_FILENO, &stdio->saved) == 0)
-		stdio->terminal_flags |= SPAWN_TERMINAL_IN;
+	*stdio = (struct run_stdio){ .input_fd = -1, .input_end_fd = -1 };
 
-	int r = stdio->terminal_flags & SPAWN_TERMINAL_IN ? 0 : prepare_input(stdio);
-	for (int fd = STDOUT_FILENO; r == 0 && fd <= STDERR_FILENO; fd++)
-		if (!(stdio->terminal_flags & (unsigned)(SPAWN_TERMINAL_IN << fd)))
-			r = prepare_output(stdio, fd);
+	int r = terminal_init(&stdio->terminal, err);
+	if (r < 0)
+		return r;
+	for (int fd = STDIN_FILENO; r == 0 && fd <= STDERR_FILENO; fd++)
+		if (!(stdio->terminal.streams & (unsigned)(SPAWN_TERMINAL_IN << fd)))
+			r = fd == STDIN_FILENO ? prepare_input(stdio) : prepare_output(stdio, fd);
 	return r < 0 ? error_sys(err, r, "cannot create the command's pipes") : 0;
-}
-
-void run_stdio_describe(const struct run_stdio *stdio, struct buf *fields, uint64_t other_flags)
-{
-	struct winsize size;
-
-	field_add_number(fields, FIELD_FLAGS, stdio->terminal_flags | other_flags);
-	if (stdio->terminal_flags && ioctl(terminal_of(stdio), TIOCGWINSZ, &size) == 0) {
-		field_add_number(fields, FIELD_ROWS, size.ws_row);
-		field_add_number(fields, FIELD_COLUMNS, size.ws_col);
-	}
-}
-
-static int connect_terminal(struct run_stdio *stdio)
-{
-	struct termios raw = stdio->saved;
-	unsigned number;
-
-	/* It came from the agent, so it might be anything. */
-	if (ioctl(stdio->master_fd, TIOCGPTN, &number) < 0)
-		return -EPROTO;
-	int reader_fd = fcntl(stdio->master_fd, F_DUPFD_CLOEXEC, 0);
-	if (reader_fd < 0)
-		return last_errno();
-	relay_output(&stdio->outputs[2], reader_fd, terminal_of(stdio));
-	if (!(stdio->terminal_flags & SPAWN_TERMINAL_IN))
-		return 0;
-
-	/* The guest's terminal now does the echoing, the editing and the signals. */
-	cfmakeraw(&raw);
-	stdio->raw = tcsetattr(STDIN_FILENO, TCSADRAIN, &raw) == 0;
-	stdio->input.to = fcntl(stdio->master_fd, F_DUPFD_CLOEXEC, 0);
-	return 0;
 }
 
 int run_stdio_start(struct run_stdio *stdio, int master_fd)
 {
-	stdio->master_fd = master_fd;
+	int r = terminal_connect(&stdio->terminal, master_fd);
 
-	int r = stdio->terminal_flags ? connect_terminal(stdio) : 0;
-	if (r == 0 && stdio->input.to >= 0)
-		start_thread(&stdio->input, carry_input);
+	stdio->carries_input = r == 0 && stdio->input_fd >= 0;
+	if (stdio->carries_input)
+		thread_start(&stdio->input_thread, carry_input, &stdio->input_fd);
 	return r;
-}
-
-void run_stdio_resize(const struct run_stdio *stdio)
-{
-	struct winsize size;
-
-	if (stdio->master_fd >= 0 && ioctl(terminal_of(stdio), TIOCGWINSZ, &size) == 0)
-		ioctl(stdio->master_fd, TIOCSWINSZ, &size);
-}
-
-void run_stdio_restore_terminal(struct run_stdio *stdio)
-{
-	if (TAKE(stdio->raw, false))
-		tcsetattr(STDIN_FILENO, TCSADRAIN, &stdio->saved);
 }
 
 static void give_back_input(const struct run_stdio *stdio)
@@ -324,23 +206,14 @@ static void give_back_input(const struct run_stdio *stdio)
 
 int run_stdio_finish(struct run_stdio *stdio)
 {
-	int r = 0;
-
 	fds_done(&stdio->guest_ends);
-	if (stdio->input.started) {
+	if (stdio->carries_input) {
 		give_back_input(stdio);
-		pthread_detach(stdio->input.thread);
+		pthread_detach(stdio->input_thread);
 	}
-	/* Every writer is gone, so each of these comes to an end. */
-	ARRAY_EACH(relay, stdio->outputs) {
-		if (watch_active(&relay->waiting)) {
-			relay->from = watch_release(&relay->waiting);
-			carry_output(relay);
-		} else if (TAKE(relay->started, false)) {
-			pthread_join(relay->thread, NULL);
-		}
-		r = relay->failed ? -EIO : r;
-	}
-	run_stdio_restore_terminal(stdio);
-	return r;
+
+	bool is_whole = terminal_finish(&stdio->terminal);
+	ARRAY_EACH(relay, stdio->outputs)
+		is_whole &= relay_finish(relay);
+	return is_whole ? 0 : -EIO;
 }

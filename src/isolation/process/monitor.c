@@ -85,23 +85,26 @@ void monitor_init(struct monitor *monitor, const struct limits *limits,
 void monitor_done(struct monitor *monitor)
 {
 	timer_stop(&monitor->tick);
+	freezer_done(&monitor->freezer);
 	handles_done(&monitor->handles);
 }
 
 static struct sample take_sample(const struct monitor *monitor, bool exact)
 {
-	AUTO_DIR DIR *dir = dir_open(monitor->handles.proc_fd, ".");
+	AUTO_PROCS struct proc_list all;
 	struct sample sample = { 0 };
 	struct statfs scratch;
-	struct proc proc;
 
-	while (procs_next(dir, &proc)) {
-		uint64_t bytes = exact ? procs_held_bytes(dirfd(dir), &proc) : proc.resident_bytes;
+	procs_list(monitor->handles.proc_fd, &all);
+	for (size_t i = 0; i < all.count; i++) {
+		const struct proc proc = all.items[i];
+		uint64_t bytes = exact ? procs_held_bytes(monitor->handles.proc_fd, &proc)
+		                       : proc.resident_bytes;
 
 		sample.tasks += proc.threads;
 		sample.cpu_ms += proc.cpu_ms;
 		sample.memory += bytes;
-		if (proc.pid != 1 && bytes > sample.largest_bytes) {
+		if (proc.pid != all.first && bytes > sample.largest_bytes) {
 			sample.largest = proc.pid;
 			sample.largest_bytes = bytes;
 		}
@@ -139,8 +142,10 @@ static void keep_cpus(struct monitor *monitor, const struct sample *sample)
 		MAX(monitor->cpu_debt_ms + (int64_t)used_ms - (int64_t)earned_ms, -most_saved_ms);
 
 	bool over = monitor->cpu_debt_ms > most_saved_ms;
-	if (over || monitor->throttled)
-		procs_signal_guests(monitor->handles.proc_fd, over ? SIGSTOP : SIGCONT);
+	if (over)
+		freezer_hold_back(&monitor->freezer, monitor->handles.proc_fd);
+	else if (monitor->throttled)
+		freezer_thaw(&monitor->freezer, monitor->handles.proc_fd);
 	monitor->throttled = over;
 }
 
@@ -234,7 +239,11 @@ static void on_tick(struct timer *timer)
 
 int monitor_freeze(struct monitor *monitor, bool frozen)
 {
-	procs_signal_guests(monitor->handles.proc_fd, frozen ? SIGSTOP : SIGCONT);
+	if (frozen)
+		return freezer_freeze(&monitor->freezer, monitor->handles.proc_fd);
+	freezer_thaw(&monitor->freezer, monitor->handles.proc_fd);
+	/* It has not been pushing against anything meanwhile. */
+	memset(monitor->pushing_since_ms, 0, sizeof(monitor->pushing_since_ms));
 	return 0;
 }
 

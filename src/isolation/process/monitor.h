@@ -7,6 +7,7 @@
 #include "base/loop.h"
 #include "confine/spawn.h"
 #include "isolation/isolation.h"
+#include "isolation/process/freezer.h"
 
 struct monitor {
 	struct limits limits;
@@ -25,6 +26,7 @@ struct monitor {
 	uint64_t started_ms, sampled_ms, cpu_ms;
 	int64_t cpu_debt_ms;
 	bool throttled;
+	struct freezer freezer;
 };
 
 /* The limits as the kernel should have them: the agent is not one of the guest's processes. */
@@ -40,5 +42,6 @@ void monitor_init(struct monitor *monitor, const struct limits *limits,
 void monitor_start(struct monitor *monitor);
 /* Brings `usage` up to date, just after a command has ended. */
 void monitor_refresh(struct monitor *monitor);
+/* See freezer_freeze(). */
 int monitor_freeze(struct monitor *monitor, bool frozen);
 void monitor_done(struct monitor *monitor);
