@@ -3,22 +3,16 @@
  * gives up all that it does not need, and it ends when the hutch that started it does.
  */
 #include <signal.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "base/alloc.h"
 #include "base/fd.h"
 #include "base/log.h"
-#include "base/path.h"
 #include "channel/gateway.h"
-#include "confine/creds.h"
-#include "confine/filter.h"
-#include "confine/ids.h"
-#include "confine/landlock.h"
 #include "gateway/audit.h"
 #include "gateway/authority.h"
 #include "gateway/company.h"
+#include "gateway/confinement.h"
 #include "gateway/keystore.h"
 #include "gateway/tls.h"
 
@@ -32,31 +26,20 @@ __attribute__((visibility("default"))) const char *__asan_default_options(void)
 }
 #endif
 
-static int confine_self(struct error *err)
+static void raise_file_limit(void)
 {
-	AUTO_FREE char *resolver_file = path_make_real("/etc/resolv.conf");
-	AUTO_FREE char *resolver_folder = path_parent(resolver_file);
-	/* Libraries, roots, and what the resolver reads. */
-	const char *const readable[] = { "/etc",   "/usr",       "/lib",
-		                         "/lib64", "/nix/store", resolver_folder };
 	struct rlimit files;
-	struct ids ids;
-	int r = ids_find(false, &ids, err);
 
 	getrlimit(RLIMIT_NOFILE, &files);
 	files.rlim_cur = files.rlim_max;
 	setrlimit(RLIMIT_NOFILE, &files);
-	if (r < 0)
-		return r;
-	/* The id just past the sandboxes' range, so that it shares no budget with them. */
-	const struct creds nobody =
-		creds_powerless(ids.uid_base + IDS_PER_RANGE, ids.gid_base + IDS_PER_RANGE, true);
-	if ((ids.kind == IDS_RESERVED && (r = creds_drop(&nobody)) < 0) ||
-	    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 ||
-	    (r = landlock_only_read(readable, ARRAY_LEN(readable))) < 0 ||
-	    (r = filter_load(FILTER_PLAIN)) < 0)
-		return error_sys(err, r < 0 ? r : last_errno(), "cannot give up its privileges");
-	return 0;
+}
+
+static int read_roots(int fd, struct buf *out, struct error *err)
+{
+	int r = fd_read_all(fd, out, GATEWAY_ROOTS_MAX);
+
+	return r < 0 ? error_sys(err, r, "cannot read the trusted roots") : 0;
 }
 
 static int send_trust(int roots_fd, struct error *err)
@@ -64,8 +47,9 @@ static int send_trust(int roots_fd, struct error *err)
 	AUTO_BUF struct buf saved = { 0 }, certificate = { 0 }, roots = { 0 }, keystore = { 0 };
 	AUTO_BUF struct buf text = { 0 };
 
+	if (read_roots(roots_fd, &roots, err) < 0)
+		return err->code;
 	authority_save(&saved, &certificate);
-	fd_read_all(roots_fd, &roots, GATEWAY_ROOTS_MAX);
 	buf_add(&roots, buf_span(&certificate));
 	keystore_from_pem(&keystore, buf_span(&roots));
 
@@ -90,11 +74,10 @@ static int read_settings(struct error *err)
 	if (len <= 0 || files.count != 2)
 		return error_set(err, -EINVAL, "it is started by hutch, when a sandbox needs it");
 	int r = json_parse_object((struct span){ text, (size_t)len }, 0, &settings, err);
-	if (r < 0)
+	if (r < 0 || (r = read_roots(files.items[0], &own_roots, err)) < 0)
 		return r;
 	audit_configure(json_is_true(json_object_get(settings, "audit")),
 	                json_is_true(json_object_get(settings, "learn")));
-	fd_read_all(files.items[0], &own_roots, GATEWAY_ROOTS_MAX);
 	tls_trust(buf_span(&own_roots));
 
 	const char *saved = json_get_string(settings, "authority");
@@ -123,13 +106,14 @@ int main(void)
 
 	signal(SIGPIPE, SIG_IGN);
 	fd_close_others(GATEWAY_CONTROL_FD + 1, NULL, 0);
+	raise_file_limit();
 	company_configure(getenv("https_proxy") ?: getenv("HTTPS_PROXY"),
 	                  getenv("no_proxy") ?: getenv("NO_PROXY"));
 
 	int r = loop_init();
 	if (r < 0)
 		error_format(&err, r, true, "cannot start its event loop");
-	if (r < 0 || confine_self(&err) < 0 || read_settings(&err) < 0) {
+	if (r < 0 || gateway_confine(&err) < 0 || read_settings(&err) < 0) {
 		log_line("the gateway cannot start: %s", err.text);
 		_exit(125);
 	}
