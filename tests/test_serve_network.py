@@ -126,6 +126,45 @@ def test_rules_that_cannot_be_honoured_change_nothing(caller, serve, mock, netwo
         assert fetch(sandbox, mock) == "none"
 
 
+@pytest.mark.parametrize("internet", [False, True])
+def test_an_unknown_field_is_refused_whatever_its_value(caller, serve, internet):
+    with serve(caller) as server, Sandbox.create() as sandbox:
+        known, unknown = {"allow_internet_access": internet}, {"allowPublicTraffic": internet}
+        order = {"templateID": "base", "network": unknown, **known}
+        status, body = server.request("POST", "/sandboxes", order)
+        assert status == 400 and "allowPublicTraffic" in body["message"]
+        path = f"/sandboxes/{sandbox.sandbox_id}/network"
+        assert server.request("PUT", path, known | unknown)[0] == 400
+        assert server.request("PUT", path, known)[0] == 204
+
+
+def test_allowing_all_of_ipv6_allows_no_ipv4(caller, serve, mock):
+    with serve(caller, ceiling=[]), Sandbox.create() as sandbox:
+        for everything, answer in ("::/0", None), (EVERYTHING, "none"):
+            sandbox.update_network({"deny_out": [EVERYTHING], "allow_out": [everything]})
+            assert fetch(sandbox, mock) == answer
+
+
+def test_a_secret_that_outgrows_its_rules_costs_only_its_header(caller, serve, mock):
+    with serve(caller):
+        Secret.create("token", VALUE)
+        with Sandbox.create(network=bearer(Secret.fill("token") * 20)) as sandbox:
+            assert fetch(sandbox, mock) == "Bearer " + "*" * len(VALUE) * 20
+            Secret.update("token", "x" * 16000)
+            assert fetch(sandbox, mock) == "none"
+            with pytest.raises(e2b.SandboxException, match="more than 64K"):
+                sandbox.update_network(bearer(Secret.fill("token") * 20))
+
+
+def test_deleting_secrets_while_listing_them_skips_none(caller, serve):
+    with serve(caller):
+        names = [Secret.create(f"secret-{number}", VALUE).name for number in range(5)]
+        pages, seen = Secret.list(limit=2), []
+        while pages.has_next:
+            seen += [each.name for each in pages.next_items() if Secret.destroy(each.name)]
+        assert seen == names
+
+
 def test_an_update_takes_effect_at_once_and_cuts_what_it_denies(caller, serve, mock):
     def repeat(connection):
         while data := connection.recv(1):

@@ -74,13 +74,14 @@ static void consider(struct question *question)
 		return;
 	}
 	bool is_database = is_a_database(guest, &to.name);
-	bool allowed = is_database || network_knows_name(&guest->network, &guest->client, &to.name);
-	audit_lookup(guest, &to.name, question->query.type, allowed);
+	const struct allow_rule *rule =
+		network_rule_for_name(&guest->network, &guest->client, &to.name);
+	audit_lookup(guest, &to.name, question->query.type, rule, is_database ? "secret" : NULL);
 
 	if (!watch_active(&guest->listener)) {
 		report_blocked(guest, &to, "the sandbox has no network", true);
 		answer(question, DNS_NO_SUCH_NAME);
-	} else if (!allowed || is_database || question->query.type != DNS_TYPE_A ||
+	} else if (!rule || is_database || question->query.type != DNS_TYPE_A ||
 	           network_find_mapping(&guest->network, &to.name) || company_proxy_for(&to)) {
 		answer(question, DNS_FOUND);
 	} else {

@@ -24,15 +24,18 @@ static bool send_report(struct guest *guest, struct span report)
 	return socket_send(guest->control.fd, report, NULL, MSG_DONTWAIT) > 0;
 }
 
-void audit_flush(struct guest *guest)
+static void audit_flush(struct guest *guest)
 {
 	struct span lines = buf_span(&guest->audit), line;
 
 	timer_stop(&guest->audit_due);
 	/* Waiting for a slow host would stall every sandbox. The next line says what was lost. */
-	if (lines.len > 0 && !send_report(guest, lines))
+	if (lines.len > 0 && !send_report(guest, lines)) {
+		guest->audit_dropped += guest->audit_dropped_told;
 		while (span_take_until(&lines, '\n', &line))
 			guest->audit_dropped++;
+	}
+	guest->audit_dropped_told = 0;
 	buf_done(&guest->audit);
 }
 
@@ -67,7 +70,8 @@ static void begin(struct guest *guest, const char *event, const struct destinati
 	add_text(guest, "sandbox", span_of(guest->id));
 	add_text(guest, "event", span_of(event));
 	if (guest->audit_dropped)
-		add_number(guest, "lines_lost", TAKE(guest->audit_dropped, 0));
+		add_number(guest, "lines_lost", guest->audit_dropped);
+	guest->audit_dropped_told += TAKE(guest->audit_dropped, 0);
 	if (to)
 		add_text(guest, "host", span_of(destination_host(to).text));
 	if (to && to->port)
@@ -81,27 +85,41 @@ static void end(struct guest *guest)
 		audit_flush(guest);
 }
 
+bool audit_finish(struct guest *guest)
+{
+	if (guest->audit_dropped) {
+		begin(guest, "gap", NULL);
+		end(guest);
+	}
+	timer_stop(&guest->audit_due);
+	return buf_len(&guest->audit) == 0 || send_report(guest, buf_span(&guest->audit));
+}
+
 static void add_verdict(struct guest *guest, bool allowed)
 {
 	buf_format(&guest->audit, ",\"allowed\":%s", allowed ? "true" : "false");
 }
 
-static void add_rule(const struct flow *flow)
+static void add_ground(struct guest *guest, const struct allow_rule *rule, const char *granted_by)
 {
-	const struct allow_rule *rule = flow->verdict.rule;
-
-	add_text(flow->guest, "rule",
-	         span_of(rule ? host_pattern_format(&rule->host).text : flow->granted_by));
-	add_text(flow->guest, "rule_from", span_of(rule ? rule->origin : NULL));
+	add_text(guest, "rule", span_of(rule ? host_pattern_format(&rule->host).text : granted_by));
+	add_text(guest, "rule_from", span_of(rule ? rule->origin : NULL));
 }
 
-void audit_lookup(struct guest *guest, const struct hostname *name, unsigned type, bool allowed)
+static void add_rule(const struct flow *flow)
+{
+	add_ground(flow->guest, flow->verdict.rule, flow->granted_by);
+}
+
+void audit_lookup(struct guest *guest, const struct hostname *name, unsigned type,
+                  const struct allow_rule *rule, const char *granted_by)
 {
 	if (!auditing)
 		return;
 	begin(guest, "lookup", &(struct destination){ .name = *name });
 	add_number(guest, "type", type);
-	add_verdict(guest, allowed);
+	add_verdict(guest, rule || granted_by);
+	add_ground(guest, rule, granted_by);
 	end(guest);
 }
 

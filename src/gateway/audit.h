@@ -6,10 +6,12 @@
 struct flow;
 
 void audit_configure(bool audits, bool learns);
-/* Lines are sent in batches. This sends what is waiting. */
-void audit_flush(struct guest *guest);
+/* Lines are sent in batches. This sends the last, or returns false if the host has no room yet. */
+bool audit_finish(struct guest *guest);
 
-void audit_lookup(struct guest *guest, const struct hostname *name, unsigned type, bool allowed);
+/* With neither a rule nor another ground, it was denied. */
+void audit_lookup(struct guest *guest, const struct hostname *name, unsigned type,
+                  const struct allow_rule *rule, const char *granted_by);
 /* Once it has ended. */
 void audit_connection(const struct flow *flow);
 /* `refusal` is NULL if it was let through. The query is left out, as it may hold credentials. */

@@ -2,6 +2,7 @@
 #include "gateway/credentials.h"
 
 #include "base/alloc.h"
+#include "policy/network.h"
 
 /* Former values stay redacted. */
 static void clear(struct credentials *credentials)
@@ -38,6 +39,8 @@ static int add_credential(struct credentials *credentials, json_t *object, struc
 	};
 	if (!item->name || !item->placeholder || !item->value)
 		return error_set(err, -EINVAL, "a secret lacks its name, placeholder or value");
+	if (strpbrk(item->value, "\r\n"))
+		return error_set(err, -EINVAL, "the secret %s has a line break", item->name);
 	for (size_t i = 0; r == 0 && i < json_array_size(hosts); i++)
 		r = host_pattern_parse(json_span(json_array_get(hosts, i)), PORTS_WEB,
 		                       &APPEND(item->hosts, item->host_count), err);
@@ -57,8 +60,9 @@ static int add_rule(struct credentials *credentials, json_t *object, struct erro
 		                      .secrets = json_object_get(object, "secrets") };
 	json_object_foreach(rule->secrets, name, value)
 		redactions_add(&credentials->redactions, json_string_value(value) ?: "");
-	return host_pattern_parse(json_span(json_object_get(object, "host")), PORTS_ANY,
-	                          &rule->host, err);
+	return client_headers_check(rule->headers, err)
+	               ?: host_pattern_parse(json_span(json_object_get(object, "host")), PORTS_ANY,
+	                                     &rule->host, err);
 }
 
 int credentials_configure(struct credentials *credentials, json_t *configuration, struct error *err)

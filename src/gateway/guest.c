@@ -25,8 +25,6 @@ const struct credential *guest_database_at(const struct guest *guest, const stru
 
 static void guest_free(struct guest *guest)
 {
-	guest_drop_questions(guest);
-	audit_flush(guest);
 	watch_close(&guest->control);
 	timer_stop(&guest->accept_again);
 	timer_stop(&guest->audit_due);
@@ -55,7 +53,7 @@ static void on_closing(struct timer *timer)
 		if (is_late || !flow_has_unsent(flow))
 			flow_free(flow);
 	}
-	if (guest->flow_count > 0)
+	if (guest->flow_count > 0 || (!audit_finish(guest) && !is_late))
 		timer_start(timer, CLOSING_POLL_MS, on_closing);
 	else
 		guest_free(guest);
@@ -88,6 +86,7 @@ static void begin_closing(struct guest *guest)
 {
 	guest->closing_since_ms = clock_monotonic_ms();
 	watch_set(&guest->control, 0);
+	guest_drop_questions(guest);
 	watch_close(&guest->dns);
 	watch_close(&guest->listener);
 	timer_start(&guest->closing, 0, on_closing);

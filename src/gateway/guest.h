@@ -33,7 +33,8 @@ struct guest {
 	struct buf audit;
 	struct timer audit_due;
 	uint64_t audit_dropped;
-	struct strv reported; /* refusals and destinations that the host has been told of */
+	uint64_t audit_dropped_told; /* by the lines that wait, which may be dropped in turn */
+	struct strv reported;        /* refusals and destinations that the host has been told of */
 };
 
 /* Takes the sockets that channel/gateway.h lists. It frees itself. */

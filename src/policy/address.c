@@ -159,7 +159,10 @@ bool ip_range_holds(const struct ip_range *range, const struct ip *ip)
 {
 	struct ip kept = keep_bits(*ip, range->bits);
 
-	return ip_equal(&kept, &range->first);
+	/* That ::/0 holds IPv4 too is only a matter of how we store it. */
+	return ip_equal(&kept, &range->first) &&
+	       (range->bits >= V4_BITS_AT ||
+	        memcmp(ip->bytes, all_v4.first.bytes, V4_BITS_AT / 8) != 0);
 }
 
 bool ip_range_parse(struct span text, struct ip_range *out)

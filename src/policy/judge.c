@@ -83,15 +83,16 @@ struct verdict network_judge(const struct network *network, const struct client_
 	return verdict;
 }
 
-bool network_knows_name(const struct network *network, const struct client_rules *client,
-                        const struct hostname *name)
+const struct allow_rule *network_rule_for_name(const struct network *network,
+                                               const struct client_rules *client,
+                                               const struct hostname *name)
 {
 	const struct destination to = { .name = *name };
 
 	for (size_t i = 0; i < network->rule_count; i++)
 		if (host_pattern_has_host(&network->rules[i].host, &to))
-			return !client_refuses(client, &to, NULL);
-	return false;
+			return client_refuses(client, &to, NULL) ? NULL : &network->rules[i];
+	return NULL;
 }
 
 /* A range as wide as 0.0.0.0/0 holds private addresses, but does not name them. */

@@ -6,6 +6,9 @@
 #include "policy/quantity.h"
 #include "presets.generated.h"
 
+#define TOKEN_CHARACTERS                                                                           \
+	"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789!#$%&'*+-.^_`|~"
+
 static void rule_done(struct allow_rule *rule)
 {
 	strv_done(&rule->methods);
@@ -258,4 +261,35 @@ void client_rules_done(struct client_rules *rules)
 	free(rules->allowed);
 	free(rules->denied);
 	*rules = (struct client_rules){ 0 };
+}
+
+static int check_header(const char *name, struct span value, struct error *err)
+{
+	/* These say where a request goes, where it ends, or whether its answer can be redacted. */
+	static const char *const ours[] = { "Host",       "Content-Length", "Transfer-Encoding",
+		                            "Connection", "Upgrade",        "TE",
+		                            "Expect",     "Accept-Encoding" };
+
+	ARRAY_EACH(reserved, ours) {
+		if (span_is_nocase(span_of(name), *reserved))
+			return error_set(err, -EINVAL, "the header %s cannot be set", *reserved);
+	}
+	if (!*name || name[strspn(name, TOKEN_CHARACTERS)] || !value.data ||
+	    span_has(value, '\r') || span_has(value, '\n') || span_has(value, '\0'))
+		return error_set(err, -EINVAL,
+		                 "the header '%s' needs a valid name, and one line of text", name);
+	return 0;
+}
+
+int client_headers_check(json_t *headers, struct error *err)
+{
+	const char *name;
+	json_t *value;
+	int r = 0;
+
+	if (json_object_size(headers) > RULE_HEADERS_MAX)
+		return error_set(err, -EINVAL, "a host can have %d headers", RULE_HEADERS_MAX);
+	json_object_foreach(headers, name, value)
+		r = r ?: check_header(name, json_span(value), err);
+	return r;
 }

@@ -9,6 +9,7 @@
 #define HOST_PORTS_MAX 32
 /* As JSON, with their secrets. */
 #define CLIENT_RULES_MAX (64 * KIB)
+#define RULE_HEADERS_MAX 32
 #define REFUSED_BY_CLIENT "denied by the sandbox's own network rules"
 
 struct allow_rule {
@@ -65,9 +66,10 @@ bool network_has_host_port(const struct network *network, uint16_t port);
 /* The decision that is made before any lookup. `client` may be NULL. */
 struct verdict network_judge(const struct network *network, const struct client_rules *client,
                              const struct destination *to);
-/* Could this name be connected to on some port? Only then may it be looked up. */
-bool network_knows_name(const struct network *network, const struct client_rules *client,
-                        const struct hostname *name);
+/* A rule under which this name could be connected to on some port. If NULL, it is not looked up. */
+const struct allow_rule *network_rule_for_name(const struct network *network,
+                                               const struct client_rules *client,
+                                               const struct hostname *name);
 /*
  * The decision on an address that an allowed destination led to: NULL, or what kind of address it
  * is. `is_own` says that it is one of this machine's.
@@ -85,3 +87,5 @@ int network_from_json(struct network *network, json_t *object, struct error *err
 /* {"allow": [...], "deny": [...]} */
 int client_rules_from_json(struct client_rules *rules, json_t *object, struct error *err);
 void client_rules_done(struct client_rules *rules);
+/* May a client's rule set these headers, an object of names and values, on requests to one host? */
+int client_headers_check(json_t *headers, struct error *err);

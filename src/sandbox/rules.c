@@ -4,9 +4,17 @@
 #include "sandbox/internal.h"
 #include "sandbox/vault.h"
 
-/* Adds each secret that the text names to `used`. False if one does not exist. */
+static int refuse_size(struct error *err)
+{
+	return error_set(err, -E2BIG, "the network's rules take more than 64K; use fewer");
+}
+
+/*
+ * Adds each secret that the text names to `used`. False if one does not exist, or if there is no
+ * `room` left: a reference can grow a thousandfold, and a secret can grow after it was checked.
+ */
 static bool expand(const struct fleet *fleet, struct span text, struct buf *out, json_t *used,
-                   struct error *err)
+                   size_t *room, struct error *err)
 {
 	struct span reference;
 
@@ -26,6 +34,12 @@ static bool expand(const struct fleet *fleet, struct span text, struct buf *out,
 		}
 		AUTO_FREE char *name =
 			span_dup(span_head(reference, span_has(reference, '.') ? 9 : 128));
+		size_t cost = strlen(value) * (json_object_get(used, name) ? 1 : 2);
+		if (cost > *room) {
+			refuse_size(err);
+			return false;
+		}
+		*room -= cost;
 		json_object_set_new(used, name, json_string(value));
 		buf_add(out, span_of(value));
 	}
@@ -33,12 +47,12 @@ static bool expand(const struct fleet *fleet, struct span text, struct buf *out,
 	return true;
 }
 
-/* A header whose secret is gone is left out, and noted in `err`. */
+/* A header whose secret is gone or too large is left out, and noted in `err`. */
 static json_t *expand_rules(const struct fleet *fleet, json_t *rules, struct error *err)
 {
 	json_t *result = json_deep_copy(rules), *rule, *value;
 	const char *name;
-	size_t i;
+	size_t i, room = CLIENT_RULES_MAX;
 
 	json_array_foreach(json_object_get(result, "headers"), i, rule) {
 		json_t *headers = json_object(), *used = json_object();
@@ -46,7 +60,7 @@ static json_t *expand_rules(const struct fleet *fleet, json_t *rules, struct err
 		json_object_foreach(json_object_get(rule, "headers"), name, value) {
 			AUTO_BUF struct buf text = { 0 };
 
-			if (expand(fleet, json_span(value), &text, used, err))
+			if (expand(fleet, json_span(value), &text, used, &room, err))
 				json_object_set_new(headers, name, json_text(buf_span(&text)));
 		}
 		json_object_set_new(rule, "headers", headers);
@@ -78,7 +92,7 @@ int fleet_check_rules(const struct fleet *fleet, json_t *rules, struct error *er
 	AUTO_JSON json_t *expanded = expand_rules(fleet, rules, err);
 	json_add(&text, expanded);
 	if (err->code == 0 && buf_len(&text) > CLIENT_RULES_MAX)
-		return error_set(err, -E2BIG, "the network's rules take more than 64K; use fewer");
+		return refuse_size(err);
 	return err->code;
 }
 

@@ -161,7 +161,15 @@ static void test_a_client_s_header_rule_stays_under_the_ceiling(void **state)
 {
 	static const char *const refused[] = { RULE("Authorization", "theirs"),
 		                               RULE("Cookie", "id=theirs"),
-		                               RULE("X-HTTP-Method-Override", "DELETE") };
+		                               RULE("X-HTTP-Method-Override", "DELETE"),
+		                               RULE("host", "b.test"),
+		                               RULE("Content-Length", "5"),
+		                               RULE("Transfer-Encoding", "chunked"),
+		                               RULE("Accept-Encoding", "br"),
+		                               RULE("A", "b\\r\\nHost: b.test"),
+		                               RULE("A", "b\\nc"),
+		                               RULE("A: b\\r\\nC", "d"),
+		                               RULE("", "b") };
 
 	check_request(&(struct request_case){
 		GET("A: mine\r\n"), HEAD("GET /open/a", "Accept-Encoding: identity\r\nA: b\r\n"),

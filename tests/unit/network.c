@@ -220,7 +220,7 @@ static void test_a_client_can_only_narrow(void **state)
 		struct ip ip = destination_of(row->address).ip;
 		bool is_known = row->fate != NOT_LOOKED_UP;
 
-		expect(network_knows_name(&network, &client, &to.name) == is_known, name);
+		expect(!!network_rule_for_name(&network, &client, &to.name) == is_known, name);
 		expect((network_judge(&network, &client, &to).rule != NULL) == is_known, name);
 		if (is_known)
 			expect(!network_refuse_address(&network, &client, &to, &ip, false) ==

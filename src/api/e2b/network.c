@@ -3,9 +3,6 @@
 #include "base/alloc.h"
 
 #define EVERYTHING "0.0.0.0/0"
-#define HEADERS_PER_HOST_MAX 32
-#define TOKEN_CHARACTERS                                                                           \
-	"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789!#$%&'*+-.^_`|~"
 
 static int read_hosts(json_t *list, bool takes_names, json_t *out, struct error *err)
 {
@@ -26,8 +23,7 @@ static int read_hosts(json_t *list, bool takes_names, json_t *out, struct error 
 			                 "'%s' must be an address%s or a CIDR range, with no port",
 			                 json_string_value(item), takes_names ? ", a name" : "");
 		/* E2B's way to say "all traffic", which names are part of. */
-		bool is_all =
-			span_is(json_span(item), EVERYTHING) || span_is(json_span(item), "::/0");
+		bool is_all = span_is(json_span(item), EVERYTHING);
 		json_array_append_new(out, is_all ? json_string("public") : json_incref(item));
 	}
 	return 0;
@@ -35,20 +31,7 @@ static int read_hosts(json_t *list, bool takes_names, json_t *out, struct error 
 
 static int read_header(const char *name, json_t *value, json_t *out, struct error *err)
 {
-	static const char *const ours[] = { "Host",       "Content-Length", "Transfer-Encoding",
-		                            "Connection", "Upgrade",        "TE",
-		                            "Expect",     "Accept-Encoding" };
-	struct span text = json_span(value);
-
-	ARRAY_EACH(reserved, ours) {
-		if (span_is_nocase(span_of(name), *reserved))
-			return error_set(err, -EINVAL, "the header %s cannot be set", *reserved);
-	}
-	if (!*name || name[strspn(name, TOKEN_CHARACTERS)] || !text.data || span_has(text, '\r') ||
-	    span_has(text, '\n') || span_has(text, '\0'))
-		return error_set(err, -EINVAL,
-		                 "the header '%s' needs a valid name, and one line of text", name);
-	if (span_find(text, SPAN("${e2b.identity.")) != SIZE_MAX)
+	if (span_find(json_span(value), SPAN("${e2b.identity.")) != SIZE_MAX)
 		return error_set(err, -EINVAL, "this version of hutch has no identity tokens");
 	json_object_set(out, name, value);
 	return 0;
@@ -77,9 +60,7 @@ static int read_host_rules(const char *host, json_t *list, json_t *out, struct e
 		json_object_foreach(given, name, value)
 			r = r ?: read_header(name, value, headers, err);
 	}
-	if (r == 0 && json_object_size(headers) > HEADERS_PER_HOST_MAX)
-		return error_set(err, -EINVAL, "a host can have %d headers", HEADERS_PER_HOST_MAX);
-	return r;
+	return r ?: client_headers_check(headers, err);
 }
 
 static int read_field(const char *name, json_t *value, json_t *rules, struct error *err)
@@ -112,8 +93,12 @@ int e2b_read_network(json_t *network, json_t *internet_access, json_t **out, str
 	if (network && !json_is_object(network) && !json_is_null(network))
 		return error_set(err, -EINVAL, "network must be an object");
 	json_object_foreach(network, name, value) {
-		if (value != internet_access && !json_is_null(value) &&
-		    read_field(name, value, rules, err) < 0) {
+		/* An update has it among the rest. Every true is the same object, as is every
+		 * false. */
+		bool was_read =
+			value == internet_access && strcmp(name, "allow_internet_access") == 0;
+
+		if (!was_read && !json_is_null(value) && read_field(name, value, rules, err) < 0) {
 			error_prefix(err, "network.%s", name);
 			return err->code;
 		}

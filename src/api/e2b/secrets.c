@@ -158,12 +158,35 @@ static bool read_number(struct e2b_job *job, const char *name, uint64_t *out)
 	       (!text || span_to_u64(span_of(text), out));
 }
 
+/* A token names the secret that is next, since a place would move as a client deletes what it saw.
+ */
+static bool find_page(struct e2b_job *job, size_t *at)
+{
+	AUTO_FREE char *token = NULL;
+	const struct secret_record *secret;
+	struct span time;
+	uint64_t created_ms;
+
+	if (!http_query(http_request(job->exchange)->query, "nextToken", &token))
+		return false;
+	struct span id = span_of(token);
+	if (!token || !span_take_until(&id, '-', &time) || !span_to_u64(time, &created_ms))
+		return !token;
+	for (*at = 0; (secret = vault_at(vault_of(job), *at)); ++*at)
+		if (span_is(id, secret->id))
+			return true;
+	for (*at = 0; (secret = vault_at(vault_of(job), *at)) && secret->created_ms < created_ms;)
+		++*at;
+	return true;
+}
+
 void e2b_list_secrets(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
-	uint64_t limit = PAGE_MAX, at = 0;
+	uint64_t limit = PAGE_MAX;
+	size_t at = 0;
 
 	if (!read_number(job, "limit", &limit) || limit == 0 || limit > PAGE_MAX ||
-	    !read_number(job, "nextToken", &at)) {
+	    !find_page(job, &at)) {
 		job_fail(job, 400,
 		         "limit must be 1 to 100, and nextToken one that this server gave");
 		return;
@@ -171,8 +194,9 @@ void e2b_list_secrets(struct e2b_job *job, struct sandbox *sandbox, json_t *body
 	json_t *list = json_array();
 	for (; vault_at(vault_of(job), at) && json_array_size(list) < limit; at++)
 		json_array_append_new(list, describe(vault_at(vault_of(job), at)));
-	if (vault_at(vault_of(job), at)) {
-		AUTO_FREE char *token = xformat("%" PRIu64, at);
+	const struct secret_record *next = vault_at(vault_of(job), at);
+	if (next) {
+		AUTO_FREE char *token = xformat("%" PRIu64 "-%s", next->created_ms, next->id);
 
 		http_add_header(job->exchange, "X-Next-Token", token);
 	}
