@@ -9,12 +9,14 @@ import os
 import shutil
 import subprocess
 import tarfile
+import textwrap
 import zipfile
+from pathlib import Path
 
 import pytest
 from conftest import require
 from harness import SYSTEM_PATH
-from injecting import PYTHON, VALUE, Site, basic, need_modules, output_of, path_with, received
+from injecting import HOST, PYTHON, VALUE, Site, basic, need_modules, output_of, path_with, received
 from injecting import site as site
 from injecting import trusted as trusted
 
@@ -54,7 +56,6 @@ func main() {
 }
 """
 
-# The distribution's, since other builds have a keystore of their own.
 JAVA = "/usr/lib/jvm/default-java/bin/java"
 JAVA_CLIENT = """
 import java.net.URI;
@@ -114,6 +115,25 @@ def test_java(site):
     require(os.path.exists(JAVA), "default-jdk-headless")
     site.hutch.write(site.hutch.project / "Client.java", JAVA_CLIENT)
     check_client(site, JAVA, "Client.java")
+    assert site.run([JAVA, "--version"], "--secret", f"TOKEN={HOST}").stderr == ""
+
+
+def test_a_java_with_a_keystore_of_its_own(site):
+    require(os.path.exists(JAVA), "default-jdk-headless")
+    system, own = Path(JAVA).resolve().parents[1], site.hutch.project / "jdk"
+    # Java finds its home by the real paths of these. All else can stay a link.
+    copied = "bin/java", "lib/libjli.so", "lib/server/libjvm.so", "lib/security/cacerts"
+    subprocess.run(["cp", "-as", system, own], check=True)
+    for name in copied:
+        (own / name).unlink()
+        shutil.copy(system / name, own / name)
+    site.hutch.write(site.hutch.project / "Client.java", JAVA_CLIENT)
+    # Roots as other tools wrap them, and a damaged one, must not spoil the keystore.
+    begin, *lines, end = site.authority.pem.read_text().splitlines()
+    wrapped = "\r\n".join([begin, *textwrap.wrap("".join(lines), 70), end, begin, *lines[:2], end])
+    roots = site.hutch.write(site.hutch.folder / "roots.pem", wrapped)
+    env = {"PATH": f"{own}/bin:{SYSTEM_PATH}", "SSL_CERT_FILE": str(roots)}
+    check_client(site, "java", "Client.java", env=env)
 
 
 # Package feeds.

@@ -13,14 +13,20 @@
 #include "policy/quantity.h"
 
 #define START_WITHIN_MS 30000
+#define START_AGAIN_MS 10000
 
 static void end_gateway(struct egress *egress)
 {
+	int status = 0;
+
 	watch_close(&egress->control);
 	if (egress->pid > 0) {
 		kill(egress->pid, SIGKILL);
-		waitpid(TAKE(egress->pid, 0), NULL, 0);
+		waitpid(TAKE(egress->pid, 0), &status, 0);
 	}
+	/* Or a guest's first connection would start one after another, and wait for ever. */
+	if (WIFEXITED(status) && WEXITSTATUS(status) != 0)
+		egress->no_start_before_ms = clock_monotonic_ms() + START_AGAIN_MS;
 }
 
 static void on_hangup(struct watch *watch, uint32_t events)
@@ -115,6 +121,9 @@ static int start_gateway(struct egress *egress, bool wants_trust, struct error *
 int egress_introduce(struct egress *egress, enum guest_kind kind, const struct fds *sockets,
                      struct error *err)
 {
+	if (clock_monotonic_ms() < egress->no_start_before_ms)
+		return error_set(err, -EIO, "it could not start");
+
 	int r = watch_active(&egress->control) ? 0 : start_gateway(egress, false, err);
 	const struct span message = { &(char){ (char)kind }, 1 };
 	ssize_t sent = r < 0 ? 0 : socket_send(egress->control.fd, message, sockets, MSG_DONTWAIT);
@@ -148,6 +157,8 @@ static int prepare(struct egress *egress, struct error *err)
 	    (r = trust_init(&egress->trust, policy->context->env, err)) < 0 || !needs_trust(egress))
 		return r;
 	trust_gather(&egress->trust);
+	if (policy->context->user != POLICY_FOR_SERVE)
+		trust_look_for_java(&egress->trust, policy->context->env);
 	return start_gateway(egress, true, err);
 }
 

@@ -20,6 +20,7 @@ struct egress {
 	struct audit_file audit;
 	struct watch control;
 	pid_t pid;
+	uint64_t no_start_before_ms; /* after one that could not start */
 	struct list links;
 	size_t leaving; /* links that are detached, and wait for the gateway's last word */
 	json_t *blocked;

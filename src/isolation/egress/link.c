@@ -54,10 +54,12 @@ static void add_configuration(struct buf *out, const struct egress *egress, cons
 
 int egress_check_size(const struct egress *egress, struct error *err)
 {
-	AUTO_BUF struct buf text = { 0 };
+	AUTO_BUF struct buf text = { 0 }, for_setup = { 0 };
 
 	add_configuration(&text, egress, "", false, NULL);
-	if (buf_len(&text) > GATEWAY_MESSAGE_MAX - CLIENT_RULES_MAX - KIB)
+	add_configuration(&for_setup, egress, "", true, NULL);
+	explicit_bzero(text.data, text.size);
+	if (MAX(buf_len(&text), buf_len(&for_setup)) > GATEWAY_MESSAGE_MAX - CLIENT_RULES_MAX - KIB)
 		return error_set(err, -E2BIG,
 		                 "the rules and secrets take more than 127K; use fewer");
 	return 0;

@@ -74,6 +74,42 @@ void trust_gather(struct trust *trust)
 	buf_add(&trust->bundle, buf_span(&trust->own_roots));
 }
 
+static bool is_host_keystore(const char *java_home, const char *name)
+{
+	AUTO_FREE char *path = xformat("%s/%s", java_home, name);
+	AUTO_FREE char *real = realpath(path, NULL);
+
+	ARRAY_EACH(keystore, host_keystores) {
+		if (real && strcmp(real, *keystore) == 0)
+			return true;
+	}
+	return false;
+}
+
+/* False if there is no such program. A version manager's shim counts as having its own. */
+static bool look_at_java(struct trust *trust, struct span folder, const char *name)
+{
+	AUTO_FREE char *path = xformat("%.*s/%s", (int)folder.len, folder.data, name);
+	AUTO_FREE char *real = folder.len > 0 ? realpath(path, NULL) : NULL;
+	AUTO_FREE char *home = real ? path_resolve(real, "../..") : NULL;
+
+	if (home && !is_host_keystore(home, "lib/security/cacerts") &&
+	    !is_host_keystore(home, "jre/lib/security/cacerts"))
+		trust->java_has_own_keystore = true;
+	return home != NULL;
+}
+
+void trust_look_for_java(struct trust *trust, const struct strv *env)
+{
+	struct span rest = span_of(env_get(env, "PATH")), folder;
+
+	if (env_get(env, "JAVA_HOME"))
+		look_at_java(trust, span_of(env_get(env, "JAVA_HOME")), "bin/java");
+	while (span_take_item(&rest, ':', &folder))
+		if (look_at_java(trust, folder, "java"))
+			break;
+}
+
 static void cover(struct view *view, const char *path, const char *with)
 {
 	struct stat st;
@@ -123,8 +159,16 @@ void trust_add_env(const struct trust *trust, struct strv *env)
 		"SSL_CERT_FILE",  "CURL_CA_BUNDLE",      "REQUESTS_CA_BUNDLE", "PIP_CERT",
 		"GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "AWS_CA_BUNDLE",      "CARGO_HTTP_CAINFO",
 	};
-	AUTO_FREE char *bundle = path_resolve(trust->folder ?: FOLDER, TRUST_BUNDLE_NAME);
+	const char *folder = trust->folder ?: FOLDER;
+	AUTO_FREE char *bundle = path_resolve(folder, TRUST_BUNDLE_NAME);
+	AUTO_FREE char *option =
+		xformat("-Djavax.net.ssl.trustStore=%s/" TRUST_KEYSTORE_NAME, folder);
 
-	for (size_t i = 0; buf_len(&trust->keystore) > 0 && i < ARRAY_LEN(names); i++)
-		env_set(env, names[i], bundle);
+	if (buf_len(&trust->keystore) == 0)
+		return;
+	ARRAY_EACH(name, names)
+		env_set(env, *name, bundle);
+	/* Only where it is needed, since Java announces it on stderr at each start. */
+	if (trust->java_has_own_keystore || trust->folder)
+		env_set(env, "JAVA_TOOL_OPTIONS", option);
 }

@@ -9,7 +9,8 @@
 struct trust {
 	struct buf own_roots;        /* from SSL_CERT_FILE */
 	struct buf bundle, keystore; /* empty until there is an authority */
-	char *folder;                /* where they were written, if they are not mounted */
+	bool java_has_own_keystore;
+	char *folder; /* where they were written, if they are not mounted */
 };
 
 /* Reads SSL_CERT_FILE, unless that is just the host's bundle. */
@@ -17,6 +18,8 @@ int trust_init(struct trust *trust, const struct strv *env, struct error *err);
 void trust_done(struct trust *trust);
 /* Starts the bundle, with all but the authority. */
 void trust_gather(struct trust *trust);
+/* At the caller's Java, which may not use the system's keystore. */
+void trust_look_for_java(struct trust *trust, const struct strv *env);
 void trust_add_files(const struct trust *trust, struct view *view);
 int trust_write(struct trust *trust, const char *folder, struct error *err);
 void trust_add_env(const struct trust *trust, struct strv *env);
