@@ -17,6 +17,10 @@ HOST, OTHER_HOST = "api.example.test", "other.example.test"
 # Made up. It reads differently in a URL, in JSON and in each alphabet of base64.
 VALUE = "made-up/Zq7+k~~~??>>x=41c9e0b7d2"
 PYTHON = "/usr/bin/python3"
+MIB = 1 << 20
+BEARER = '-H "Authorization: Bearer $TOKEN"'
+REAL_BEARER = f"Bearer {VALUE}"
+STARS = "*" * len(VALUE)
 
 
 def path_with(*programs):
@@ -34,6 +38,11 @@ def need_modules(*names):
     """Sandboxes run the distribution's Python, not that of the tests."""
     for name in names:
         require(Path("/usr/lib/python3/dist-packages", name).is_dir(), f"python3-{name}")
+
+
+def status(arguments):
+    """A line of shell that prints the status of a request."""
+    return f"curl -sS -o /dev/null -w '%{{http_code}}\\n' {arguments}\n"
 
 
 def basic(user, password):

@@ -19,7 +19,12 @@ from conftest import require
 
 # Public in form only: they are given to a namespace that has no uplink.
 NEAR, FAR, FAR_TOO = "11.0.0.1", "11.0.0.2", "11.0.0.3"
+NEAR_6, FAR_6, FAR_6_TOO = "2a00:1::1", "2a00:1::2", "2a00:1::4"
 TYPE_A = 1
+MIB = 1 << 20
+OK = (200, "ok")
+RESET = b"<reset>"
+CLOSE = "Connection: close\r\n"
 
 GUEST = r"""
 import hashlib, os, socket, ssl, subprocess, sys, time
@@ -170,6 +175,10 @@ def request(target="/", host="api.test", method="GET", headers="", body=""):
     return f"{method} {target} HTTP/1.1\r\nHost: {host}\r\n{headers}\r\n{body}".encode("latin-1")
 
 
+def is_blocked(answer, words="no rule allows it"):
+    return answer[0] == 403 and words in answer[1]
+
+
 def targets(mock):
     return [seen.target for seen in mock.requests]
 
@@ -186,6 +195,13 @@ def greet(sock):
 def need_root():
     if os.getuid() != 0:
         pytest.skip("only root has a mount namespace and devices of its own")
+
+
+def need_ipv6():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("this kernel has no IPv6")
 
 
 def web(*args, port=80, **options):
@@ -243,8 +259,11 @@ def in_new_namespace():
 
 
 @contextlib.contextmanager
-def internet(*ports):
-    """Another machine, at FAR and FAR_TOO, with an HTTP mock on each port. This one is NEAR."""
+def internet(*ports, ipv6=False):
+    """Another machine, at FAR and FAR_TOO, with an HTTP mock on each port. This one is NEAR.
+
+    With `ipv6`, both have those addresses too.
+    """
     need_root()
     require(shutil.which("ip"), "iproute2")
 
@@ -260,12 +279,17 @@ def internet(*ports):
                 f"address add {FAR_TOO}/29 dev far",
                 "link set far up",
             )
+            if ipv6:
+                ip(*(f"address add {address}/64 dev far nodad" for address in (FAR_6, FAR_6_TOO)))
+            anywhere = "::" if ipv6 else "0.0.0.0"
             servers = [
-                stack.enter_context(mocks.http_mock(tell_address, address="0.0.0.0", port=port))
+                stack.enter_context(mocks.http_mock(tell_address, address=anywhere, port=port))
                 for port in ports
             ]
         stack.callback(ip, "link delete near")
         ip(f"address add {NEAR}/29 dev near", "link set near up")
+        if ipv6:
+            ip(f"address add {NEAR_6}/64 dev near nodad")
         yield servers
 
 

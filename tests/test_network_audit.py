@@ -5,8 +5,10 @@ import json
 import os
 import stat
 
+import pytest
+from bare_gateway import bare_gateway, network
 from harness import wait_until
-from mocks import tcp_mock
+from mocks import http_mock, tcp_mock
 from networking import allowed, certified, echo, guest, mapped, request, rules, web
 
 MIB = 1 << 20
@@ -34,8 +36,8 @@ def test_lookups_connections_and_requests_each_get_a_line(hutch):
     when = datetime.datetime.fromisoformat(lines[0]["time"].replace("Z", "+00:00"))
     assert abs(datetime.datetime.now(datetime.timezone.utc) - when) < datetime.timedelta(minutes=10)
 
-    lookups = fields(read(path, "lookup"), "host", "type", "allowed")
-    assert {("pypi.org", 1, True), ("other.test", 1, False)} <= set(lookups)
+    lookups = fields(read(path, "lookup"), "host", "type", "allowed", "rule")
+    assert {("pypi.org", 1, True, "pypi.org"), ("other.test", 1, False, None)} <= set(lookups)
     names = "host", "port", "allowed", "rule", "rule_from", "address", "reason"
     assert sorted(fields(read(path, "connection"), *names)) == [
         ("other.test", 80, False, None, None, None, "no rule allows it"),
@@ -93,6 +95,41 @@ def test_limits_get_a_line(caller):
     assert caller.sh("sleep 60", "--audit", path, "--timeout=1s").returncode == 124
     first, second = read(path, "limit")
     assert second["limit"] == "timeout" and second["sandbox"] != first["sandbox"]
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "roomy", "code"),
+    [
+        ("memory", 64 * MIB, "512M", "held = b'x' * (160 << 20); time.sleep(nap)"),
+        ("pids", 8, "64", "[subprocess.Popen(['sleep', str(nap)]) for _ in range(16)][0].wait()"),
+        ("disk", MIB, "64M", "open('/tmp/fill', 'wb').write(bytes(4 << 20))"),
+    ],
+    ids=["memory", "pids", "disk"],
+)
+def test_a_sandboxs_own_limits_get_a_line(caller, limit, value, roomy, code):
+    path = caller.folder / "audit.jsonl"
+
+    def run(amount, nap):
+        whole = f"import subprocess, time; nap = {nap}; {code}"
+        return caller.python(whole, "--audit", path, f"--{limit}={amount}").returncode
+
+    assert run(roomy, nap=0) == 0 and read(path) == []
+    assert run(value, nap=30) != 0
+    assert set(fields(read(path), "event", "limit", "value")) == {("limit", limit, value)}
+
+
+def test_every_line_is_either_written_or_counted_as_lost(caller):
+    count, target = 1500, "/" + "x" * 1000
+    with http_mock() as mock:
+        host = f"api.test:{mock.port}"
+        with bare_gateway(caller, network=network(host, names=["api.test"])) as gateway:
+            # Nothing is read meanwhile, as if hutch were stuck on its disk.
+            said = gateway.curl("--proxytunnel", f"http://{host}{target}?[1-{count}]")
+            gateway.finish()
+    assert said == "ok" * count
+    written = [line for line in gateway.audit if line["event"] != "gap"]
+    lost = sum(line.get("lines_lost", 0) for line in gateway.audit)
+    assert lost > 0 and len(written) + lost == count + 1
 
 
 def test_a_closed_sandbox_is_audited_too(caller):

@@ -71,6 +71,23 @@ static struct buf transcribe(struct span input, size_t packet_size)
 	return reader.transcript;
 }
 
+/* A proxy puts the head together again from where its target lies, so that must be all of it. */
+static void check_as_proxy(struct span input)
+{
+	CLEANUP(http_parser_done) struct http_parser parser;
+	struct span line, method, target;
+	struct error err;
+
+	http_parser_init_for(&parser, HTTP_ASKED_AS_PROXY);
+	if (http_parse_head(&parser, &input, &err) < 0)
+		return;
+	line = buf_span(&parser.head);
+	REQUIRE(span_take_until(&line, ' ', &method) && span_is(method, parser.request.method));
+	line = span_trim(line);
+	REQUIRE(span_take_until(&line, ' ', &target) && target.data == parser.request.target.data &&
+	        target.len == parser.request.target.len);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct span input = { (const char *)data, MIN(size, INPUT_MAX) };
@@ -78,5 +95,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	AUTO_BUF struct buf in_pieces = transcribe(input, 1 + size % 7);
 
 	REQUIRE(span_equal(buf_span(&whole), buf_span(&in_pieces)));
+	check_as_proxy(input);
 	return 0;
 }
