@@ -1,0 +1,35 @@
+/*
+ * Walking the layer at every look would slow a build. The layer cannot have grown by more than its
+ * file system has lost, so it is walked only when that could put it over the limit. Someone else
+ * may be freeing as much meanwhile, so it is also walked now and then.
+ */
+#include "isolation/process/layer_gauge.h"
+
+#include <sys/vfs.h>
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/limits.h"
+#include "base/tree.h"
+
+#define WALK_EVERY_MS 5000
+/* How many times as long as a walk took we wait, unless there is a reason. */
+#define REST 200
+
+bool layer_gauge_is_full(struct layer_gauge *gauge, const char *layer, uint64_t limit)
+{
+	uint64_t now_ms = clock_monotonic_ms();
+	struct statfs fs;
+
+	if (limit == UNLIMITED || statfs(layer, &fs) < 0)
+		return false;
+	uint64_t free_bytes = fs.f_bfree * (uint64_t)fs.f_bsize;
+	gauge->bytes += gauge->free_bytes - MIN(free_bytes, gauge->free_bytes);
+	gauge->free_bytes = free_bytes;
+	if (gauge->bytes > limit || now_ms >= gauge->next_walk_ms) {
+		gauge->bytes = tree_measure(AT_FDCWD, layer);
+		gauge->next_walk_ms =
+			now_ms + MAX((clock_monotonic_ms() - now_ms) * REST, WALK_EVERY_MS);
+	}
+	return gauge->bytes > limit;
+}
