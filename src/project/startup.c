@@ -39,6 +39,7 @@ const char *const startup_names[] = {
 	".aider.conf.yml",
 	".hutch.json",
 	/* What git's hooks hand over to */
+	".githooks",
 	".husky",
 	".pre-commit-config.yaml",
 	"lefthook.yml",

@@ -8,11 +8,14 @@
 #include "base/path.h"
 #include "base/program.h"
 #include "confine/landlock.h"
+#include "isolation/process/layer_gauge.h"
 #include "isolation/process/machine.h"
 #include "isolation/process/process.h"
 #include "isolation/process/shown.h"
+#include "layers/devices.h"
 #include "layers/host.h"
 #include "layers/toolchains.h"
+#include "project/guard.h"
 
 /* The generated /etc shares the root's tmpfs, and should not count against the guest. */
 #define ROOT_OVERHEAD (32 * KIB)
@@ -22,6 +25,8 @@ struct direct {
 	struct ids ids;
 	const struct policy *policy;
 	struct view view, setup_view;
+	struct guard *guard;
+	struct layer_gauge gauge;
 	int setup_root_fd;
 	struct cgroup_home home, held;
 	struct process_machine machine;
@@ -143,9 +148,37 @@ static int build_view(struct direct *direct, bool for_setup, const struct accoun
 		r = view_add_bind(view, GUEST_PROGRAMS, programs, VIEW_CALLERS, err);
 	if (r == 0)
 		r = add_toolchains(direct, view, policy, err);
+	if (r == 0 && policy->gpu)
+		r = devices_add_gpu(view, err);
+	for (size_t i = 0; r == 0 && i < policy->devices.count; i++)
+		r = devices_add(view, policy->devices.items[i], err);
 	for (size_t i = 0; r == 0 && !for_setup && i < policy->mount_count; i++)
 		r = shown_add(view, policy, &policy->mounts[i], policy->mounts[i].dest, err);
-	return r;
+	return r < 0 || for_setup ? r : guard_new(policy, view, &direct->guard, err);
+}
+
+static bool layer_is_full(struct monitor *monitor)
+{
+	struct direct *direct = CONTAINER_OF(monitor, struct direct, machine.monitor);
+
+	return layer_gauge_is_full(&direct->gauge, direct->policy->layer,
+	                           monitor->limits.of[LIMIT_DISK]);
+}
+
+static void on_guard_failed(void *owner, const struct error *err)
+{
+	struct process_machine *machine = owner;
+
+	machine->failure = *err;
+	process_machine_stop(&machine->base);
+}
+
+static int start_guard(struct process_machine *machine, struct error *err)
+{
+	struct direct *direct = CONTAINER_OF(machine, struct direct, machine);
+
+	return guard_start(direct->guard, machine->monitor.handles.proc_fd, machine->exit.fd,
+	                   on_guard_failed, machine, err);
 }
 
 static void clean_up(struct process_machine *machine)
@@ -155,8 +188,10 @@ static void clean_up(struct process_machine *machine)
 	waitpid(direct->pid, NULL, 0);
 	/* What a set-up phase wrote is charged to this cgroup, so the next machine gets the same.
 	 */
-	if (!machine->is_setup)
+	if (!machine->is_setup) {
 		cgroup_remove(&machine->cgroup);
+		direct->base.findings = guard_finish(direct->guard);
+	}
 	machine->events->removed(machine->owner);
 }
 
@@ -205,6 +240,8 @@ static int direct_start(struct isolation *isolation, const struct machine_spec *
 	machine->root_fd = spec->is_setup ? &direct->setup_root_fd : NULL;
 	direct->view.inherited_fd = direct->setup_root_fd >= 0 ? &direct->setup_root_fd : NULL;
 	machine->monitor.scratch_is_disk = machine->monitor.reports_stuck = true;
+	machine->monitor.layer_is_full = direct->policy->layer ? layer_is_full : NULL;
+	machine->prepare = spec->is_setup ? NULL : start_guard;
 	machine->clean_up = clean_up;
 
 	int r = socket_pair(SOCK_STREAM, &ours, &theirs);
@@ -234,6 +271,7 @@ static void direct_close(struct isolation *isolation)
 	cgroup_home_done(&direct->held);
 	cgroup_home_done(&direct->home);
 	view_done(&direct->view);
+	guard_free(direct->guard);
 	strv_done(&isolation->env);
 	free(direct);
 }
@@ -278,7 +316,9 @@ int process_open_direct(const struct policy *policy, struct isolation **out, str
 
 	protections_init(protections, &direct->ids, &direct->home);
 	protections->has_network = policy_has_network(policy);
-	protections->limits[LIMIT_DISK] = (struct enforcement){ true, "tmpfs size" };
+	protections->limits[LIMIT_DISK] =
+		policy->layer ? (struct enforcement){ false, "tmpfs size, and the layer is polled" }
+			      : (struct enforcement){ true, "tmpfs size" };
 	protections->sockets_fenced = landlock_can_fence_sockets();
 	*out = &direct->base;
 	return 0;

@@ -1,0 +1,330 @@
+/*
+ * Finds what a guest has left for the host to execute, where no cover could be, and renames it.
+ *
+ * Git makes new git folders in the course of honest work, for a submodule, a worktree or a first
+ * `git init`. So these are judged by their contents: no hooks, only harmless settings, and no
+ * pointer to a folder that is not judged too. The guest may be changing all of it meanwhile, and
+ * only the last sweep, after it has ended, is sure to be right.
+ */
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "project/git_settings.h"
+#include "project/internal.h"
+#include "project/shown.h"
+
+#define INERT_SUFFIX ".hutch-inert"
+#define FOLDERS_MAX 4096
+#define DEPTH_MAX 64
+
+struct sweep {
+	struct guard *guard;
+	struct strv visited;
+	size_t folders;
+	int depth;
+};
+
+static void check_work_tree(struct sweep *sweep, const char *work_tree);
+static void check_git_dir(struct sweep *sweep, const char *git_dir, const char *work_tree);
+
+static int rename_aside(int folder_fd, const char *name, char **out)
+{
+	char unique[7] = "";
+	struct stat st;
+	int r = -EEXIST;
+
+	for (int tries = 0; tries < 4 && (r == -EEXIST || r == -EACCES); tries++) {
+		/* The folder is the guest's as much as ours, and it may have taken the right away.
+		 */
+		if (r == -EACCES && fstat(folder_fd, &st) == 0)
+			fchmod(folder_fd, (st.st_mode & 07777) | S_IRWXU);
+		free(TAKE(*out,
+		          xformat("%.200s" INERT_SUFFIX "%s%s", name, *unique ? "-" : "", unique)));
+		r = renameat2(folder_fd, name, folder_fd, *out, *unique ? 0 : RENAME_NOREPLACE) < 0
+		            ? last_errno()
+		            : 0;
+		/* Some file systems cannot promise not to replace. */
+		r = r == -EINVAL ? -EEXIST : r;
+		if (r == -EEXIST)
+			text_random(unique, sizeof(unique), ALPHABET_ID);
+	}
+	return r;
+}
+
+static bool make_inert(struct guard *guard, int folder_fd, const char *folder, const char *name)
+{
+	AUTO_FREE char *path = path_resolve(folder, name), *renamed = NULL;
+	int r = rename_aside(folder_fd, name, &renamed);
+
+	if (r == 0)
+		guard_note(guard, path, "made-inert",
+		           "appeared during the run, and the host could execute it, so it is now "
+		           "%s; rename it back if you trust it",
+		           renamed);
+	else if (r != -ENOENT)
+		error_format(&guard->failure, r, true,
+		             "%s appeared, and the host could execute it; remove it, as it cannot "
+		             "be renamed",
+		             path);
+	return r == 0;
+}
+
+void planted_make_inert(struct guard *guard, const char *path)
+{
+	AUTO_FREE char *folder = path_parent(path);
+	AUTO_CLOSE int fd = guard_watch_folder(guard, folder, false);
+
+	if (fd >= 0)
+		make_inert(guard, fd, folder, path_name(path));
+}
+
+/* Its type, or 0 if it is absent or covered. */
+static unsigned exposed_type(const struct guard *guard, int folder_fd, const char *folder,
+                             const char *name)
+{
+	AUTO_FREE char *path = path_resolve(folder, name);
+	struct stat st;
+
+	if (fstatat(folder_fd, name, &st, AT_SYMLINK_NOFOLLOW) < 0 || guard_covers(guard, path) ||
+	    !shown_anywhere(guard->policy, path, true))
+		return 0;
+	const struct policy_mount *mount = policy_mount_at(guard->policy, path);
+	/* The operator has named this very path as writable. */
+	return mount && strcmp(mount->source, path) == 0 && strcmp(name, ".git") != 0
+	               ? 0
+	               : st.st_mode & S_IFMT;
+}
+
+static void note_unchecked(struct guard *guard, const char *path)
+{
+	guard_note(guard, path, "unchecked",
+	           "could not be checked for hooks and settings, being too large or damaged; look "
+	           "at it before you run git");
+}
+
+static int enter(struct sweep *sweep, const char *folder)
+{
+	int fd = sweep->folders++ < FOLDERS_MAX && sweep->depth < DEPTH_MAX
+	                 ? guard_watch_folder(sweep->guard, folder, true)
+	                 : -E2BIG;
+
+	if (fd < 0 && fd != -ENOENT && fd != -ENOTDIR && fd != -ELOOP &&
+	    sweep->folders <= FOLDERS_MAX + 1)
+		note_unchecked(sweep->guard, folder);
+	return fd;
+}
+
+/* Without its config a repository is none, so the harmless settings are put back. */
+static void check_config(struct sweep *sweep, int fd, const char *git_dir, const char *name)
+{
+	unsigned type = exposed_type(sweep->guard, fd, git_dir, name);
+	AUTO_GIT_CONFIG struct git_config config = { 0 };
+	AUTO_BUF struct buf text = { 0 }, kept = { 0 };
+	const struct git_setting *previous = NULL;
+	struct stat owner;
+
+	if (!type)
+		return;
+	int r = type == S_IFREG ? file_read(fd, name, &text, GIT_CONFIG_MAX) : -EINVAL;
+	bool harmless = r == -ENOENT || (r == 0 && git_config_parse(buf_span(&text), &config));
+	for (const struct git_setting *setting = config.items;
+	     setting < config.items + config.count; setting++) {
+		if (!git_setting_is_harmless(sweep->guard->policy, git_dir, setting)) {
+			harmless = false;
+			continue;
+		}
+		git_setting_add(&kept, setting, previous);
+		previous = setting;
+		/* Git then finds the submodules there, and not where it found this folder. */
+		if (git_setting_is(setting, "core.worktree")) {
+			AUTO_FREE char *moved = path_resolve(git_dir, setting->value);
+
+			check_git_dir(sweep, git_dir, moved);
+		}
+	}
+	if (harmless || !make_inert(sweep->guard, fd, git_dir, name))
+		return;
+	AUTO_CLOSE int file_fd = fd_open(fd, name, O_WRONLY | O_CREAT | O_EXCL, 0644);
+	if (file_fd >= 0 && geteuid() == 0 &&
+	    (fstat(fd, &owner) < 0 || fchown(file_fd, owner.st_uid, owner.st_gid) < 0))
+		return;
+	fd_write_all(file_fd, buf_span(&kept));
+}
+
+/* A folder of that name, or else nothing: anything else there is made inert. */
+static DIR *open_part(struct sweep *sweep, int fd, const char *folder, const char *name)
+{
+	unsigned type = exposed_type(sweep->guard, fd, folder, name);
+	AUTO_FREE char *path = path_resolve(folder, name);
+
+	if (type == S_IFLNK)
+		make_inert(sweep->guard, fd, folder, name);
+	AUTO_CLOSE int part_fd = type == S_IFDIR ? enter(sweep, path) : -1;
+	return part_fd < 0 ? NULL : dir_open(part_fd, ".");
+}
+
+static void check_hooks(struct sweep *sweep, int fd, const char *git_dir)
+{
+	AUTO_FREE char *folder = path_resolve(git_dir, "hooks");
+	AUTO_DIR DIR *dir = open_part(sweep, fd, git_dir, "hooks");
+
+	/* No hook has a dot in its name, as the samples do. */
+	for (struct dirent *entry; (entry = dir_next(dir));)
+		if (!strchr(entry->d_name, '.'))
+			make_inert(sweep->guard, dirfd(dir), folder, entry->d_name);
+}
+
+/* It says where the config and the hooks are, and git only ever writes one thing there. */
+static void check_commondir(struct sweep *sweep, int fd, const char *git_dir)
+{
+	unsigned type = exposed_type(sweep->guard, fd, git_dir, "commondir");
+	AUTO_FREE char *target = type == S_IFREG ? git_read_pointer(fd, "commondir", "") : NULL;
+	AUTO_FREE char *parent = path_parent(git_dir), *common = path_parent(parent);
+	bool is_usual = strcmp(path_name(parent), "worktrees") == 0 &&
+	                strcmp(path_name(git_dir), ".git") != 0;
+	struct stat st;
+
+	/* Git has created it, and is about to write it. */
+	if (is_usual && type == S_IFREG && fstatat(fd, "commondir", &st, 0) == 0 && st.st_size == 0)
+		return;
+	if (is_usual && target && strcmp(target, "../..") == 0)
+		check_git_dir(sweep, common, NULL);
+	else if (type)
+		make_inert(sweep->guard, fd, git_dir, "commondir");
+}
+
+/* A submodule's name may have slashes, which makes further folders. */
+static void check_beneath(struct sweep *sweep, int fd, const char *parent, const char *name)
+{
+	AUTO_FREE char *folder = path_resolve(parent, name);
+	AUTO_DIR DIR *dir = open_part(sweep, fd, parent, name);
+
+	sweep->depth++;
+	for (struct dirent *entry; (entry = dir_next(dir));) {
+		AUTO_FREE char *path = path_resolve(folder, entry->d_name),
+			       *head = path_resolve(path, "HEAD");
+
+		if (exposed_type(sweep->guard, dirfd(dir), folder, entry->d_name) == S_IFDIR &&
+		    faccessat(AT_FDCWD, head, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+			check_git_dir(sweep, path, NULL);
+		else
+			check_beneath(sweep, dirfd(dir), folder, entry->d_name);
+	}
+	sweep->depth--;
+}
+
+static const struct strv *list_linked(struct guard *guard, int fd, const char *git_dir, bool afresh)
+{
+	struct known_index *known = guard->indexes;
+	struct stat st = { 0 };
+
+	while (known < guard->indexes + guard->index_count && strcmp(known->git_dir, git_dir) != 0)
+		known++;
+	if (known == guard->indexes + guard->index_count) {
+		known = &APPEND(guard->indexes, guard->index_count);
+		*known = (struct known_index){ xstrdup(git_dir) };
+	}
+	fstatat(fd, "index", &st, AT_SYMLINK_NOFOLLOW);
+	if (afresh || st.st_ino != known->seen.st_ino ||
+	    memcmp(&st.st_ctim, &known->seen.st_ctim, sizeof(st.st_ctim)) != 0) {
+		known->seen = st;
+		strv_done(&known->linked);
+		if (git_list_linked(git_dir, &known->linked) < 0 && afresh)
+			note_unchecked(guard, git_dir);
+	}
+	return &known->linked;
+}
+
+/* `git status` runs git in each repository that the index names, with that one's settings. */
+static void check_linked(struct sweep *sweep, int fd, const char *git_dir, const char *work_tree)
+{
+	const struct strv *linked =
+		list_linked(sweep->guard, fd, git_dir, sweep->guard->root_fd < 0);
+	AUTO_STRV struct strv folders = { 0 };
+
+	for (size_t i = 0; i < linked->count; i++)
+		strv_push(&folders, path_resolve(work_tree, linked->items[i]));
+	for (size_t i = 0; i < folders.count; i++)
+		check_work_tree(sweep, folders.items[i]);
+}
+
+static void check_git_dir(struct sweep *sweep, const char *git_dir, const char *work_tree)
+{
+	AUTO_FREE char *visit = xformat("%s\n%s", git_dir, work_tree ?: "");
+
+	if (strv_has(&sweep->visited, visit))
+		return;
+	AUTO_CLOSE int fd = enter(sweep, git_dir);
+	if (fd < 0)
+		return;
+	strv_push(&sweep->visited, TAKE_PTR(visit));
+	sweep->depth++;
+	check_config(sweep, fd, git_dir, "config");
+	check_config(sweep, fd, git_dir, "config.worktree");
+	check_hooks(sweep, fd, git_dir);
+	check_commondir(sweep, fd, git_dir);
+	check_beneath(sweep, fd, git_dir, "modules");
+	check_beneath(sweep, fd, git_dir, "worktrees");
+	if (work_tree && shown_anywhere(sweep->guard->policy, git_dir, true))
+		check_linked(sweep, fd, git_dir, work_tree);
+	sweep->depth--;
+}
+
+static void check_work_tree(struct sweep *sweep, const char *work_tree)
+{
+	AUTO_CLOSE int fd = shown_anywhere(sweep->guard->policy, work_tree, true)
+	                            ? guard_watch_folder(sweep->guard, work_tree, false)
+	                            : -1;
+	unsigned type = fd < 0 ? 0 : exposed_type(sweep->guard, fd, work_tree, ".git");
+	AUTO_FREE char *target = type == S_IFREG ? git_read_pointer(fd, ".git", "gitdir: ") : NULL;
+	AUTO_FREE char *git_dir = type == S_IFDIR ? path_resolve(work_tree, ".git")
+	                          : target        ? git_resolve_plainly(work_tree, target)
+	                                          : NULL;
+	struct stat st;
+
+	if (git_dir && shown_anywhere(sweep->guard->policy, git_dir, true))
+		check_git_dir(sweep, git_dir, work_tree);
+	else if (type && (type != S_IFREG || fstatat(fd, ".git", &st, 0) < 0 || st.st_size > 0))
+		make_inert(sweep->guard, fd, work_tree, ".git");
+}
+
+static void check_vacancies(struct guard *guard)
+{
+	AUTO_FREE char *folder = NULL;
+	AUTO_CLOSE int fd = -1;
+
+	for (size_t i = 0; i < guard->vacancies.count; i++) {
+		const char *path = guard->vacancies.items[i];
+		AUTO_FREE char *parent = path_parent(path);
+
+		if (!folder || strcmp(folder, parent) != 0) {
+			free(folder);
+			folder = TAKE_PTR(parent);
+			fd_close(&fd);
+			fd = guard_watch_folder(guard, folder, false);
+		}
+		if (faccessat(fd, path_name(path), F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+			make_inert(guard, fd, folder, path_name(path));
+	}
+}
+
+void planted_sweep(struct guard *guard)
+{
+	struct sweep sweep = { guard };
+
+	check_vacancies(guard);
+	for (size_t i = 0; i < guard->repositories.count; i++) {
+		const struct git_repository *repository = &guard->repositories.items[i];
+
+		if (shown_anywhere(guard->policy, repository->git_dir, true) &&
+		    !guard_covers(guard, repository->git_dir))
+			check_git_dir(&sweep, repository->git_dir, repository->work_tree);
+	}
+	for (size_t i = 0; i < guard->tops.count; i++)
+		check_work_tree(&sweep, guard->tops.items[i]);
+	strv_done(&sweep.visited);
+}
