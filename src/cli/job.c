@@ -29,7 +29,7 @@ static void send_signal(struct job *job, int signal, uint64_t flags)
 	stream_close(stream_open(job->channel, FRAME_SIGNAL, buf_span(&fields), NULL, NULL, NULL));
 }
 
-static void forward(struct job *job, int signal)
+void job_forward(struct job *job, int signal)
 {
 	job->early_signal = job->pid ? 0 : signal;
 	if (job->pid)
@@ -101,7 +101,7 @@ static void on_stop_due(struct timer *timer)
 		/* It will never get the terminal. The kernel does the same to a job with no shell.
 		 */
 		if (wants_terminal)
-			forward(job, SIGHUP);
+			job_forward(job, SIGHUP);
 		follow_terminal(job, true);
 	}
 }
@@ -113,7 +113,7 @@ static void on_told_to_stop(struct job *job, int signal)
 	/* With a terminal, the command gets to tidy up, or to refuse. */
 	if (signal == SIGTSTP && job->stdio.terminal.streams) {
 		job->told_to_stop_ms = clock_monotonic_ms();
-		forward(job, signal);
+		job_forward(job, signal);
 	} else {
 		stop(job, signal, false);
 	}
@@ -136,7 +136,7 @@ void job_signal(struct job *job, int signal)
 	else if (counts && since_ms > ONE_SIGNAL_WITHIN_MS && since_ms < INSIST_WITHIN_MS)
 		job->ops->insisted(job);
 	else if (signal != 0)
-		forward(job, signal);
+		job_forward(job, signal);
 }
 
 static void on_keys_insisted(struct keyboard *keyboard)
@@ -155,7 +155,7 @@ static int on_started(struct job *job, struct frame *frame)
 		return r;
 	follow_terminal(job, false);
 	if (job->early_signal)
-		forward(job, job->early_signal);
+		job_forward(job, job->early_signal);
 	return 0;
 }
 

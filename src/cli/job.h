@@ -42,6 +42,8 @@ int job_init(struct job *job, const struct job_ops *ops, struct run_result *resu
 /* `fields` has the command, and gets what else a SPAWN needs. */
 int job_spawn(struct job *job, struct channel *channel, struct buf *fields, struct error *err);
 void job_signal(struct job *job, int signal);
+/* Sends a signal to the command's process group, and does nothing else about it. */
+void job_forward(struct job *job, int signal);
 /* We stand in for it no longer. Before the channel is freed, or while it is. */
 void job_leave(struct job *job);
 /*

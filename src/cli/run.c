@@ -12,7 +12,7 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/job.h"
-#include "cli/names.h"
+#include "cli/run_name.h"
 #include "cli/run_out.h"
 #include "cli/run_publish.h"
 #include "cli/run_result.h"
@@ -44,7 +44,7 @@ struct run {
 	struct run_out out;
 	struct run_publish publish;
 	struct run_review *review;
-	struct name_slot slot;
+	struct run_name name;
 	char id[24];
 	int learn_fd;
 	struct run_result result;
@@ -71,6 +71,7 @@ static void wind_down(struct run *run)
 		return;
 	timer_stop(&run->deadline);
 	job_leave(&run->job);
+	run_name_close(&run->name);
 	if (run->state == RUN_STARTING) {
 		stop_machine(run);
 		return;
@@ -131,14 +132,20 @@ static int on_hold(struct job *job, bool held)
 	return ops->freeze ? ops->freeze(run->machine, held) : -ENOTSUP;
 }
 
+static void close_channel(struct run *run)
+{
+	run_name_close(&run->name);
+	run_publish_done(&run->publish);
+	channel_free(TAKE_PTR(run->channel));
+}
+
 static void on_channel_failed(void *owner, const struct error *err)
 {
 	struct run *run = owner;
 
 	if (run->state == RUN_COPYING && err->code != -EPIPE)
 		log_line("%s", err->text);
-	run_publish_done(&run->publish);
-	channel_free(TAKE_PTR(run->channel));
+	close_channel(run);
 	if (run->state == RUN_RUNNING)
 		run->result.failure = *err;
 	wind_down(run);
@@ -152,8 +159,6 @@ static void on_connected(void *owner, int channel_fd)
 	AUTO_STRV struct strv env = { 0 };
 
 	run_setting_build_env(&run->invocation, run->isolation, false, &env);
-	for (char **word = run->invocation.command; *word; word++)
-		field_add_text(&fields, FIELD_ARG, *word);
 	field_add_list(&fields, FIELD_ENV, &env);
 	field_add_text(&fields, FIELD_CWD,
 	               run->cwd_shown ? run->invocation.cwd
@@ -162,6 +167,10 @@ static void on_connected(void *owner, int channel_fd)
 	run->state = RUN_RUNNING;
 	run->channel = channel_new(channel_fd, &channel_ops, run);
 	run_publish_start(&run->publish, run->channel);
+	run_name_open(&run->name, run->channel, buf_span(&fields), run->isolation->egress,
+	              &run->publish);
+	for (char **word = run->invocation.command; *word; word++)
+		field_add_text(&fields, FIELD_ARG, *word);
 	if (job_spawn(&run->job, run->channel, &fields, &run->result.failure) < 0)
 		wind_down(run);
 }
@@ -173,8 +182,7 @@ static void on_stopped(void *owner, const struct error *err)
 	bool by_itself = run->state < RUN_COPYING;
 
 	run->state = RUN_OVER;
-	run_publish_done(&run->publish);
-	channel_free(TAKE_PTR(run->channel));
+	close_channel(run);
 	if (err)
 		result->failure = *err;
 	else if (by_itself && !result->has_status && !result->failure.code)
@@ -225,8 +233,7 @@ static int start(struct run *run, struct error *err)
 	if (r < 0)
 		return error_sys(err, r, "cannot start the event loop");
 	if ((r = run_setting_show_cwd(&run->invocation, &run->cwd_shown, err)) < 0 ||
-	    (policy->name && (r = name_claim(run->invocation.state, policy->name, &run->slot,
-	                                     &run->invocation.policy.kept_home, err)) < 0) ||
+	    (r = run_name_claim(&run->name, &run->invocation, err)) < 0 ||
 	    (r = run_review_begin(&run->invocation, &run->review, err)) < 0 ||
 	    (r = isolation_open_for_run(policy, &run->isolation, err)) < 0 ||
 	    (r = run_out_init(&run->out, &run->invocation, err)) < 0 ||
@@ -261,6 +268,7 @@ static void gather_network_results(struct run *run)
 		egress_audit_limit(egress, run->id, LIMIT_TIMEOUT,
 		                   run->invocation.policy.limits.of[LIMIT_TIMEOUT]);
 	run->result.blocked = json_incref(egress_blocked(egress));
+	run_name_amend_cures(&run->name, run->result.blocked);
 	run->result.findings = json_incref(run->isolation->findings);
 	if (run->learn_fd >= 0 &&
 	    run_learned_write(run->learn_fd, egress_reached(egress), &err) < 0)
@@ -296,7 +304,7 @@ static int execute(struct run *run, int report_fd)
 	/* Its guard must be gone before we can leave our cgroup. */
 	terminal_release(&run->job.stdio.terminal);
 	isolation_close(TAKE_PTR(run->isolation));
-	name_slot_done(&run->slot);
+	run_name_done(&run->name);
 	job_finish(&run->job, run->late_signal);
 	result->output_lost |= run->out.failed;
 	run_out_done(&run->out);

@@ -117,29 +117,36 @@ static void on_connection(struct watch *watch, uint32_t events)
 		connection_free(connection);
 }
 
+int run_publish_add(struct run_publish *publish, const struct published_port *ports,
+                    struct error *err)
+{
+	const struct sockaddr_in address = { AF_INET,
+		                             htons(ports->host_port),
+		                             { htonl(INADDR_LOOPBACK) } };
+	AUTO_CLOSE int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) < 0 ||
+	    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)) < 0 ||
+	    bind(fd, (const struct sockaddr *)&address, sizeof(address)) < 0 ||
+	    listen(fd, SOMAXCONN) < 0)
+		return error_errno(
+			err, "choose another port, with %sHOSTPORT:%u; cannot listen on %u",
+			publish->channel ? "" : "--publish ", ports->port, ports->host_port);
+
+	struct published_listener *listener = &publish->listeners[publish->listener_count++];
+	*listener = (struct published_listener){ publish, .port = ports->port };
+	watch_start(&listener->watch, TAKE_FD(fd), publish->channel ? EPOLLIN : 0, on_connection);
+	return 0;
+}
+
 int run_publish_init(struct run_publish *publish, const struct policy *policy, struct error *err)
 {
-	list_init(&publish->connections);
-	for (size_t i = 0; i < policy->published_count; i++) {
-		const struct published_port *ports = &policy->published[i];
-		const struct sockaddr_in address = { AF_INET,
-			                             htons(ports->host_port),
-			                             { htonl(INADDR_LOOPBACK) } };
-		AUTO_CLOSE int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	int r = 0;
 
-		if (fd < 0 ||
-		    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) < 0 ||
-		    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)) < 0 ||
-		    bind(fd, (const struct sockaddr *)&address, sizeof(address)) < 0 ||
-		    listen(fd, SOMAXCONN) < 0)
-			return error_errno(err,
-			                   "choose another port, with --publish HOSTPORT:%u; "
-			                   "cannot listen on %u",
-			                   ports->port, ports->host_port);
-		publish->listeners[i] = (struct published_listener){ publish, .port = ports->port };
-		watch_start(&publish->listeners[i].watch, TAKE_FD(fd), 0, on_connection);
-	}
-	return 0;
+	list_init(&publish->connections);
+	for (size_t i = 0; r == 0 && i < policy->published_count; i++)
+		r = run_publish_add(publish, &policy->published[i], err);
+	return r;
 }
 
 void run_publish_start(struct run_publish *publish, struct channel *channel)
