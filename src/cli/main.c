@@ -31,6 +31,10 @@ static const struct subcommand {
 	int (*main)(char **args);
 } subcommands[] = {
 	{ "run", "Run one command in a sandbox", run_main },
+	{ "exec", "Open a shell, or run a command, in a live named run", exec_main },
+	{ "allow", "Let a live named run connect to another host", allow_main },
+	{ "publish", "Reach a port of a live named run", publish_main },
+	{ "names", "List named runs and their kept homes, or remove some", names_main },
 	{ "serve", "Serve sandboxes through the E2B API", serve_main },
 	{ "env", "Print the variables that point E2B's SDKs at a running server", env_main },
 	{ "policy", "Check a policy, or explain what it does with a connection", policy_main },

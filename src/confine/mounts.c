@@ -25,6 +25,7 @@ struct site {
 	int root_fd;
 	dev_t own_device;
 	uint64_t kept_mount; /* the id of a VIEW_KEPT bind, or 0 */
+	const struct view_entry *kept;
 	bool inherited;
 };
 
@@ -264,6 +265,25 @@ static int place_in(const struct site *site, int parent_fd, const struct view_en
 	return r;
 }
 
+/* How much of `path` leads to what is in its way, if that lies in the kept home; else 0. */
+static size_t find_leftover(const struct site *site, const char *path)
+{
+	AUTO_CLOSE int fd = fcntl(site->root_fd, F_DUPFD_CLOEXEC, 0);
+	struct span rest = span_of(path + 1), part;
+	size_t len = 0;
+
+	while (span_take_item(&rest, '/', &part)) {
+		int next_fd = rest.len > 0 ? path_open_folder(fd, part, NULL) : -1;
+
+		len += 1 + part.len;
+		if (next_fd < 0)
+			break;
+		fd_close(&fd);
+		fd = next_fd;
+	}
+	return site->kept && mount_id(fd) == site->kept_mount ? len : 0;
+}
+
 static int place(const struct site *site, const struct view_entry *entry, int tree_fd,
                  struct error *err)
 {
@@ -289,6 +309,16 @@ static int place(const struct site *site, const struct view_entry *entry, int tr
 			"HUTCH_HOME must be on ext4, XFS or Btrfs, and root needs Linux 5.19; "
 			"--rw works without one",
 			entry->path);
+	size_t leftover = r == -ELOOP || r == -ENOTDIR || r == -EISDIR || r == -EEXIST
+	                          ? find_leftover(site, entry->path)
+	                          : 0;
+	if (leftover)
+		return error_set(err, r,
+		                 "cannot mount at %s: an earlier run left something in its way; "
+		                 "remove %s%.*s, or start afresh with `hutch names rm`",
+		                 entry->path, site->kept->source,
+		                 (int)(leftover - strlen(site->kept->path)),
+		                 entry->path + strlen(site->kept->path));
 	if (r == -ELOOP)
 		return error_set(
 			err, r,
@@ -347,8 +377,10 @@ int mounts_enter(const struct view *view, const int *trees, struct error *err)
 		r = place(&site, &view->entries[i], trees[i], err);
 		if (r < 0)
 			return r;
-		if (view->entries[i].flags & VIEW_KEPT)
+		if (view->entries[i].flags & VIEW_KEPT) {
+			site.kept = &view->entries[i];
 			site.kept_mount = mount_id(trees[i]);
+		}
 	}
 	r = switch_root(view, root_fd);
 	return r < 0 ? error_sys(err, r, "cannot switch to the sandbox's root") : 0;
