@@ -67,6 +67,7 @@ void run_setting_build_env(const struct invocation *invocation, const struct iso
 	static const char *const passed[] = {
 		"PATH=",
 		"TERM=",
+		"COLORTERM=",
 		"TZ=",
 		"LANG=",
 		"LANGUAGE=",

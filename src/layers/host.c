@@ -130,6 +130,25 @@ static void add_accounts(struct view *view, const struct account *account)
 	view_add(view, VIEW_FILE, "/etc/group", buf_string(&groups));
 }
 
+/* Debian's launcher reads this folder. Chromium's own sandbox needs namespaces, which we deny. */
+static void add_chromium_flags(struct view *view)
+{
+	if (access("/etc/chromium.d", F_OK) == 0)
+		view_add(view, VIEW_FILE, "/etc/chromium.d/hutch",
+		         "export CHROMIUM_FLAGS=\"$CHROMIUM_FLAGS --no-sandbox\"\n");
+}
+
+void host_template_add_socket_folder(struct view *view)
+{
+	static const char path[] = "/var/run/postgresql";
+
+	for (size_t i = 0; i < view->count; i++)
+		if (path_within(view->entries[i].path, path) ||
+		    path_within(path, view->entries[i].path))
+			return;
+	view_add(view, VIEW_LINK, path, "/tmp");
+}
+
 int host_template_add(struct view *view, const struct account *account, struct error *err)
 {
 	int r = 0;
@@ -137,6 +156,7 @@ int host_template_add(struct view *view, const struct account *account, struct e
 	ARRAY_EACH(fixture, fixtures)
 		view_add(view, fixture->kind, fixture->path, fixture->source);
 	add_accounts(view, account);
+	add_chromium_flags(view);
 	for (size_t i = 0; r == 0 && i < ARRAY_LEN(system_folders); i++)
 		r = mirror(view, system_folders[i], err);
 	for (size_t i = 0; r == 0 && i < ARRAY_LEN(etc_paths); i++)

@@ -11,5 +11,8 @@
  * /proc, /dev/pts and the writable folders are left to the caller.
  */
 int host_template_add(struct view *view, const struct account *account, struct error *err);
+/* Last, for a read-only root: PostgreSQL's socket gets a writable place, unless the view has one.
+ */
+void host_template_add_socket_folder(struct view *view);
 /* Is this clean path one that the template shows as it is on the host? */
 bool host_template_shows(const char *path);

@@ -16,6 +16,7 @@ static const struct manager {
 	const char *folder, *parts;
 	const char *versions; /* where among those its installations are, if it has any */
 	int depth;
+	const char *beside; /* parts of the folder that holds it, which its links lead into */
 } managers[] = {
 	{ ".pyenv", "bin libexec plugins pyenv.d shims version versions", "versions", 1 },
 	{ ".rbenv", "bin libexec plugins rbenv.d shims version versions" },
@@ -24,9 +25,13 @@ static const struct manager {
 	{ ".cargo", "bin" },
 	{ ".bun", "bin install/global/node_modules" },
 	{ ".deno", "bin" },
+	{ ".yarn", "bin", .beside = ".config/yarn/global/node_modules" },
+	{ ".linuxbrew", "bin sbin lib libexec include share opt Cellar Caskroom" },
 	/* Not all of share/, which is where applications keep their data. */
-	{ ".local", "bin lib share/uv/python share/uv/tools share/pipx/venvs pipx/venvs "
-	            "share/claude/versions" },
+	{ ".local",
+	  "bin lib share/uv/python share/uv/tools share/pipx/venvs pipx/venvs "
+	  "share/claude/versions",
+	  .beside = ".codex/packages/standalone" },
 };
 
 /* An installation prefix, a venv or a conda environment. Not etc/, nor the files at its top. */
@@ -185,7 +190,10 @@ static bool add_managed(struct search *search, const char *folder)
 			AUTO_FREE char *root = span_dup(span_head(
 				span_of(folder), (size_t)(name.data - folder) + name.len));
 			if (is_new_root(search, root)) {
+				AUTO_FREE char *parent = path_parent(root);
+
 				show_parts(search, root, manager->parts);
+				show_parts(search, parent, manager->beside);
 				if (manager->versions)
 					mask_versions(search, root, manager->versions,
 					              manager->depth);

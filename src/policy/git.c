@@ -1,7 +1,7 @@
 /*
  * The settings go into the system's file, so that a repository's own win, as they do over the
- * user's outside. The credential helper holds the placeholder itself, because agents strip
- * variables with names like TOKEN from the commands that they run.
+ * user's outside. The placeholder is given as a header, because some agents turn credential
+ * helpers off, or strip variables with names like TOKEN, in the commands that they run.
  */
 #include "policy/git.h"
 
@@ -22,35 +22,18 @@ static const struct forge {
 	{ "codeberg.org", "CODEBERG FORGEJO GITEA GIT", "git" },
 };
 
-/* The same settings in both forms. */
-struct settings {
-	struct buf file, variable;
-};
-
-static void add_escaped(struct buf *out, const char *text, const char *special, const char *before,
-                        const char *after)
-{
-	for (; *text; text++) {
-		if (strchr(special, *text))
-			buf_format(out, "%s%c%s", before, *text, after);
-		else
-			buf_add_u8(out, *text == '\n' ? ' ' : (uint8_t)*text);
-	}
-}
-
 /* `url` may be NULL, and has nothing to escape. */
-static void add(struct settings *out, const char *section, const char *url, const char *key,
+static void add(struct buf *out, const char *section, const char *url, const char *key,
                 const char *value)
 {
-	buf_format(&out->file, url ? "[%s \"%s\"]\n" : "[%s]\n", section, url);
-	buf_format(&out->file, "\t%s = \"", key);
-	add_escaped(&out->file, value, "\"\\", "\\", "");
-	buf_add(&out->file, SPAN("\"\n"));
-
-	buf_format(&out->variable, "%s'%s.%s%s%s=", buf_len(&out->variable) ? " " : "", section,
-	           url ?: "", url ? "." : "", key);
-	add_escaped(&out->variable, value, "'", "'\\", "'");
-	buf_add_u8(&out->variable, '\'');
+	buf_format(out, url ? "[%s \"%s\"]\n" : "[%s]\n", section, url);
+	buf_format(out, "\t%s = \"", key);
+	for (; *value; value++) {
+		if (*value == '"' || *value == '\\')
+			buf_add_u8(out, '\\');
+		buf_add_u8(out, *value == '\n' ? ' ' : (uint8_t)*value);
+	}
+	buf_add(out, SPAN("\"\n"));
 }
 
 static bool is_named_for(const struct forge *forge, const char *name)
@@ -80,7 +63,7 @@ static const struct forge *find_forge(const struct secret *secret, const struct 
 	return NULL;
 }
 
-static void add_forge(struct settings *out, const struct forge *forge, struct secret *secret,
+static void add_forge(struct buf *out, const struct forge *forge, struct secret *secret,
                       const struct host_pattern *host)
 {
 	static const char *const ssh_forms[] = { "git@%s:", "ssh://git@%s/", "ssh://git@%s:22/" };
@@ -88,16 +71,19 @@ static void add_forge(struct settings *out, const struct forge *forge, struct se
 	AUTO_FREE char *url = host->port > 0 && host->port != 443
 	                              ? xformat("https://%s:%d/", name, host->port)
 	                              : xformat("https://%s/", name);
+	AUTO_BUF struct buf login = { 0 }, header = { 0 };
 	char digits[33];
 
 	if (!*secret->placeholder) {
 		text_random(digits, sizeof(digits), ALPHABET_HEX);
 		snprintf(secret->placeholder, sizeof(secret->placeholder), "hutch_%s", digits);
 	}
-	AUTO_FREE char *helper =
-		xformat("!f() { test $1 != get || printf 'username=%s\\npassword=%s\\n'; }; f",
-	                forge->user, secret->placeholder);
-	add(out, "credential", url, "helper", helper);
+	buf_format(&login, "%s:%s", forge->user, secret->placeholder);
+	buf_add(&header, SPAN("Authorization: Basic "));
+	text_add_base64(&header, buf_span(&login));
+	/* The empty one clears the list, as a request may have only one such header. */
+	add(out, "http", url, "extraHeader", "");
+	add(out, "http", url, "extraHeader", buf_string(&header));
 	ARRAY_EACH(form, ssh_forms) {
 		AUTO_FREE char *remote = xformat(*form, name);
 
@@ -105,27 +91,21 @@ static void add_forge(struct settings *out, const struct forge *forge, struct se
 	}
 }
 
-static void install(struct policy *policy, struct settings *settings)
+static void install(struct policy *policy, struct buf *settings)
 {
-	/* That level has no files of its own. */
-	if (policy->level == LEVEL_LANDLOCK) {
-		if (!env_get(&policy->env, "GIT_CONFIG_PARAMETERS"))
-			env_set(&policy->env, "GIT_CONFIG_PARAMETERS",
-			        buf_string(&settings->variable));
-		return;
-	}
 	for (size_t i = 0; i < policy->file_count; i++)
 		if (strcmp(policy->files[i].path, SYSTEM_CONFIG) == 0)
-			buf_add(&settings->file, span_of(policy->files[i].text));
-	policy_put_file(policy, SYSTEM_CONFIG, buf_string(&settings->file));
-	/* A git from conda or Homebrew looks under its own prefix. */
-	if (!env_get(&policy->env, "GIT_CONFIG_SYSTEM"))
+			buf_add(settings, span_of(policy->files[i].text));
+	policy_put_file(policy, SYSTEM_CONFIG, buf_string(settings));
+	/* A git from conda or Homebrew looks under its own prefix. The other level has its own
+	 * path. */
+	if (policy->level == LEVEL_PROCESS && !env_get(&policy->env, "GIT_CONFIG_SYSTEM"))
 		env_set(&policy->env, "GIT_CONFIG_SYSTEM", SYSTEM_CONFIG);
 }
 
 void policy_configure_git(struct policy *policy, const char *name, const char *email)
 {
-	struct settings settings = { 0 };
+	AUTO_BUF struct buf settings = { 0 };
 
 	if (name)
 		add(&settings, "user", NULL, "name", name);
@@ -141,8 +121,6 @@ void policy_configure_git(struct policy *policy, const char *name, const char *e
 				add_forge(&settings, forge, secret, &secret->hosts[j]);
 		}
 	}
-	if (buf_len(&settings.file) > 0)
+	if (buf_len(&settings) > 0)
 		install(policy, &settings);
-	buf_done(&settings.file);
-	buf_done(&settings.variable);
 }

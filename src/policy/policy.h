@@ -75,7 +75,8 @@ enum changes {
 struct policy_file {
 	char *path; /* absolute, or relative to the sandbox's home folder */
 	char *text;
-	char *if_secret; /* without this secret, it is left out; may be NULL */
+	char *if_secret;   /* without this secret, it is left out; may be NULL */
+	bool needs_mounts; /* so it is at a level that has none */
 };
 
 struct policy {

@@ -23,9 +23,10 @@ int profile_set(struct policy *policy, int variant, const char *value, struct er
 	return policy->context->apply_profile(policy, value, err);
 }
 
-static int add_file(struct policy *policy, struct span path, const char *text,
-                    const char *if_secret, struct error *err)
+static int add_file(struct policy *policy, struct span path, const char *text, json_t *conditions,
+                    struct error *err)
 {
+	const char *if_secret = json_get_string(conditions, "if-secret");
 	bool at_home = span_take_prefix(&path, "~/");
 	AUTO_FREE char *given = span_dup(path), *clean = path_resolve("/", given);
 	int r = policy_check_guest_path(clean, err);
@@ -36,8 +37,10 @@ static int add_file(struct policy *policy, struct span path, const char *text,
 		return error_set(err, -EINVAL, "the path must start with / or ~/");
 	if (policy->file_count >= FILES_MAX)
 		return error_set(err, -E2BIG, "more than %d files", FILES_MAX);
-	policy_put_file(policy, clean + at_home, text)->if_secret =
-		if_secret ? xstrdup(if_secret) : NULL;
+
+	struct policy_file *file = policy_put_file(policy, clean + at_home, text);
+	file->if_secret = if_secret ? xstrdup(if_secret) : NULL;
+	file->needs_mounts = json_object_get(conditions, "if-isolation") != NULL;
 	return 0;
 }
 
@@ -73,10 +76,15 @@ static int read_file_key(const char *key, json_t *value, struct buf *text, struc
 	}
 	if (is_text && json_is_array(value))
 		return add_lines(text, value, err);
+	if (strcmp(key, "if-isolation") == 0)
+		return span_is(json_span(value), "process")
+		               ? 0
+		               : error_set(err, -EINVAL, "\"%s\": can only be \"process\"", key);
 	if (!is_text && strcmp(key, "path") != 0 && strcmp(key, "if-secret") != 0)
-		return error_set(
-			err, -EINVAL,
-			"\"%s\": unknown key; a file has path, text or json, and if-secret", key);
+		return error_set(err, -EINVAL,
+		                 "\"%s\": unknown key; a file has path, text or json, if-secret "
+		                 "and if-isolation",
+		                 key);
 	if (!json_is_string(value))
 		return error_set(err, -EINVAL, "\"%s\": must be a string", key);
 	if (is_text)
@@ -96,8 +104,7 @@ int profile_set_file_object(struct policy *policy, int variant, json_t *object, 
 	}
 	if (!path || !json_object_get(object, "text") == !json_object_get(object, "json"))
 		return error_set(err, -EINVAL, "a file needs a \"path\", and \"text\" or \"json\"");
-	return add_file(policy, json_span(path), buf_string(&text),
-	                json_get_string(object, "if-secret"), err);
+	return add_file(policy, json_span(path), buf_string(&text), object, err);
 }
 
 void profile_note_secret(struct policy *policy, struct span name, bool optional)
@@ -142,7 +149,8 @@ static void drop_unwanted_files(struct policy *policy)
 	for (size_t i = 0; i < policy->file_count; i++) {
 		struct policy_file *file = &policy->files[i];
 
-		if (file->if_secret && !secrets_find(&policy->secrets, file->if_secret))
+		if ((file->if_secret && !secrets_find(&policy->secrets, file->if_secret)) ||
+		    (file->needs_mounts && policy->level != LEVEL_PROCESS))
 			policy_file_done(file);
 		else
 			policy->files[kept++] = *file;
