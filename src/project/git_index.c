@@ -1,5 +1,6 @@
 #include "project/git_index.h"
 
+#include <endian.h>
 #include <limits.h>
 
 #include "base/fd.h"
@@ -10,12 +11,17 @@
 #define FLAG_EXTENDED 0x4000
 #define NAME_LEN_MASK 0xfff
 
+/* Leaves at least a whole entry in `rest`, unless the file ends first. */
 static int fill(struct git_index *index)
 {
 	ssize_t len = 1;
 
+	if (index->rest.len >= ENTRY_MAX)
+		return 0;
+	buf_consume(&index->input, buf_len(&index->input) - index->rest.len);
 	while (len > 0 && buf_len(&index->input) < ENTRY_MAX)
 		len = fd_read_into(index->fd, &index->input, CHUNK);
+	index->rest = buf_span(&index->input);
 	return (int)MIN(len, 0);
 }
 
@@ -24,14 +30,13 @@ int git_index_init(struct git_index *index, int fd, size_t hash_size)
 	*index = (struct git_index){ .fd = fd, .hash_size = hash_size };
 
 	int r = fd < 0 ? fd : fill(index);
-	struct span in = buf_span(&index->input);
 	if (r < 0)
 		return r;
-	if (!span_take_prefix(&in, "DIRC") || !span_take_be32(&in, &index->version) ||
-	    !span_take_be32(&in, &index->left) || index->version < 2 || index->version > 4 ||
-	    index->left > ENTRIES_MAX)
+	if (!span_take_prefix(&index->rest, "DIRC") ||
+	    !span_take_be32(&index->rest, &index->version) ||
+	    !span_take_be32(&index->rest, &index->left) || index->version < 2 ||
+	    index->version > 4 || index->left > ENTRIES_MAX)
 		return -EBADMSG;
-	buf_consume(&index->input, buf_len(&index->input) - in.len);
 	return 0;
 }
 
@@ -46,47 +51,55 @@ static bool take_dropped(struct span *in, size_t *out)
 	return true;
 }
 
-static bool take_entry(struct git_index *index, struct span *in, struct git_entry *out)
+/* Earlier versions give it whole, and pad the entry to a multiple of 8 bytes. */
+static bool take_path(struct git_index *index, size_t entry_so_far, struct span *out)
 {
-	uint32_t words[10]; /* ctime and mtime, each in two, dev, ino, mode, uid, gid, size */
-	size_t before = in->len, dropped = buf_len(&index->path);
-	struct span skipped, name;
-	uint16_t flags;
+	struct span *in = &index->rest, padding;
+	size_t dropped;
 
-	ARRAY_EACH(word, words) {
-		if (!span_take_be32(in, word))
-			return false;
-	}
-	if (!span_take(in, index->hash_size, &skipped) || !span_take_be16(in, &flags) ||
-	    !span_take(in, flags & FLAG_EXTENDED ? 2 : 0, &skipped) ||
-	    (index->version == 4 && !take_dropped(in, &dropped)) ||
-	    dropped > buf_len(&index->path) || !span_take_until(in, '\0', &name) ||
-	    !span_take(in, index->version == 4 ? 0 : -(before - in->len) % 8, &skipped))
+	if (index->version < 4)
+		return span_take_until(in, '\0', out) &&
+		       span_take(in, -(entry_so_far + out->len + 1) % 8, &padding);
+	if (!take_dropped(in, &dropped) || dropped > buf_len(&index->path) ||
+	    !span_take_until(in, '\0', out))
 		return false;
 	index->path.end -= dropped;
-	buf_add(&index->path, name);
-	*out = (struct git_entry){ buf_string(&index->path),
-		                   words[6],
-		                   words[9],
+	buf_add(&index->path, *out);
+	out->data = buf_string(&index->path);
+	out->len = buf_len(&index->path);
+	return true;
+}
+
+static bool take_entry(struct git_index *index, struct git_entry *out)
+{
+	uint32_t words[10]; /* ctime and mtime, each in two, dev, ino, mode, uid, gid, size */
+	struct span *in = &index->rest, head, path;
+	size_t before = in->len;
+	uint16_t flags;
+
+	if (!span_take(in, sizeof(words) + index->hash_size, &head) ||
+	    !span_take_be16(in, &flags) ||
+	    (flags & FLAG_EXTENDED && !span_take_be16(in, &(uint16_t){ 0 })) ||
+	    !take_path(index, before - in->len, &path))
+		return false;
+	memcpy(words, head.data, sizeof(words));
+	*out = (struct git_entry){ path.data,
+		                   be32toh(words[6]),
+		                   be32toh(words[9]),
 		                   flags >> 12 & 3,
-		                   { words[2], words[3] % 1000000000 } };
+		                   { be32toh(words[2]), be32toh(words[3]) % 1000000000 } };
 	/* Git goes by this length, so with another it would see entries that we do not. */
-	return buf_len(&index->path) < NAME_LEN_MASK &&
-	       (flags & NAME_LEN_MASK) == buf_len(&index->path);
+	return path.len < NAME_LEN_MASK && (flags & NAME_LEN_MASK) == path.len;
 }
 
 int git_index_next(struct git_index *index, struct git_entry *out)
 {
 	int r = index->left > 0 ? fill(index) : 0;
-	struct span in = buf_span(&index->input);
 
 	if (r < 0 || index->left == 0)
 		return r;
-	if (!take_entry(index, &in, out))
-		return -EBADMSG;
-	buf_consume(&index->input, buf_len(&index->input) - in.len);
 	index->left--;
-	return 1;
+	return take_entry(index, out) ? 1 : -EBADMSG;
 }
 
 void git_index_done(struct git_index *index)

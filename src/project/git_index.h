@@ -19,6 +19,7 @@ struct git_index {
 	uint32_t version, left;
 	size_t hash_size;
 	struct buf input, path;
+	struct span rest; /* of the input */
 };
 
 /* Takes over `fd`. Afterwards, even on failure, git_index_done() is due. */

@@ -10,6 +10,7 @@
 #include "project/git_index.h"
 
 #define NESTING_MAX 32
+#define INDEX_FILES_MAX 64
 
 char *git_resolve_plainly(const char *base, const char *path)
 {
@@ -213,13 +214,15 @@ static int list_linked_in(int git_dir_fd, const char *name, size_t hash_size, st
 int git_list_linked(const char *git_dir, struct strv *out)
 {
 	AUTO_DIR DIR *dir = dir_open(AT_FDCWD, git_dir);
-	size_t hash_size = git_hash_size(git_dir);
+	size_t hash_size = git_hash_size(git_dir), files = 0;
 	int r = 0;
 
 	for (struct dirent *entry; r == 0 && (entry = dir_next(dir));)
 		if (strcmp(entry->d_name, "index") == 0 ||
 		    strncmp(entry->d_name, "sharedindex.", strlen("sharedindex.")) == 0)
-			r = list_linked_in(dirfd(dir), entry->d_name, hash_size, out);
+			r = ++files > INDEX_FILES_MAX
+			            ? -E2BIG
+			            : list_linked_in(dirfd(dir), entry->d_name, hash_size, out);
 	return r;
 }
 

@@ -20,10 +20,15 @@
 #define INERT_SUFFIX ".hutch-inert"
 #define FOLDERS_MAX 4096
 #define DEPTH_MAX 64
+/* A guest could give us endless work, and meanwhile nothing would keep its limits. */
+#define SWEEP_WITHIN_MS 250
+#define LAST_SWEEP_WITHIN_MS 30000
 
 struct sweep {
 	struct guard *guard;
 	struct strv visited;
+	uint64_t deadline_ms;
+	bool is_last, gave_up;
 	size_t folders;
 	int depth;
 };
@@ -106,14 +111,25 @@ static void note_unchecked(struct guard *guard, const char *path)
 	           "at it before you run git");
 }
 
+static bool goes_on(struct sweep *sweep, const char *folder)
+{
+	if (!sweep->gave_up && (sweep->folders > FOLDERS_MAX || sweep->depth > DEPTH_MAX ||
+	                        clock_monotonic_ms() > sweep->deadline_ms)) {
+		sweep->gave_up = true;
+		if (sweep->is_last)
+			note_unchecked(sweep->guard, folder);
+	}
+	return !sweep->gave_up;
+}
+
 static int enter(struct sweep *sweep, const char *folder)
 {
-	int fd = sweep->folders++ < FOLDERS_MAX && sweep->depth < DEPTH_MAX
-	                 ? guard_watch_folder(sweep->guard, folder, true)
-	                 : -E2BIG;
+	sweep->folders++;
+	if (!goes_on(sweep, folder))
+		return -E2BIG;
 
-	if (fd < 0 && fd != -ENOENT && fd != -ENOTDIR && fd != -ELOOP &&
-	    sweep->folders <= FOLDERS_MAX + 1)
+	int fd = guard_watch_folder(sweep->guard, folder, true);
+	if (fd < 0 && fd != -ENOENT && fd != -ENOTDIR && fd != -ELOOP && sweep->is_last)
 		note_unchecked(sweep->guard, folder);
 	return fd;
 }
@@ -173,7 +189,7 @@ static void check_hooks(struct sweep *sweep, int fd, const char *git_dir)
 	AUTO_DIR DIR *dir = open_part(sweep, fd, git_dir, "hooks");
 
 	/* No hook has a dot in its name, as the samples do. */
-	for (struct dirent *entry; (entry = dir_next(dir));)
+	for (struct dirent *entry; (entry = dir_next(dir)) && goes_on(sweep, folder);)
 		if (!strchr(entry->d_name, '.'))
 			make_inert(sweep->guard, dirfd(dir), folder, entry->d_name);
 }
@@ -204,7 +220,7 @@ static void check_beneath(struct sweep *sweep, int fd, const char *parent, const
 	AUTO_DIR DIR *dir = open_part(sweep, fd, parent, name);
 
 	sweep->depth++;
-	for (struct dirent *entry; (entry = dir_next(dir));) {
+	for (struct dirent *entry; (entry = dir_next(dir)) && goes_on(sweep, folder);) {
 		AUTO_FREE char *path = path_resolve(folder, entry->d_name),
 			       *head = path_resolve(path, "HEAD");
 
@@ -242,13 +258,12 @@ static const struct strv *list_linked(struct guard *guard, int fd, const char *g
 /* `git status` runs git in each repository that the index names, with that one's settings. */
 static void check_linked(struct sweep *sweep, int fd, const char *git_dir, const char *work_tree)
 {
-	const struct strv *linked =
-		list_linked(sweep->guard, fd, git_dir, sweep->guard->root_fd < 0);
+	const struct strv *linked = list_linked(sweep->guard, fd, git_dir, sweep->is_last);
 	AUTO_STRV struct strv folders = { 0 };
 
 	for (size_t i = 0; i < linked->count; i++)
 		strv_push(&folders, path_resolve(work_tree, linked->items[i]));
-	for (size_t i = 0; i < folders.count; i++)
+	for (size_t i = 0; i < folders.count && goes_on(sweep, work_tree); i++)
 		check_work_tree(sweep, folders.items[i]);
 }
 
@@ -314,8 +329,10 @@ static void check_vacancies(struct guard *guard)
 
 void planted_sweep(struct guard *guard)
 {
-	struct sweep sweep = { guard };
+	struct sweep sweep = { guard, .is_last = guard->root_fd < 0 };
 
+	sweep.deadline_ms =
+		clock_monotonic_ms() + (sweep.is_last ? LAST_SWEEP_WITHIN_MS : SWEEP_WITHIN_MS);
 	check_vacancies(guard);
 	for (size_t i = 0; i < guard->repositories.count; i++) {
 		const struct git_repository *repository = &guard->repositories.items[i];
