@@ -20,6 +20,7 @@ from bench import api, bubblewrap, network
 from bench.cases import CASES, Case, Rig, Unit
 from bench.gateway import Lab, MissingProgramError
 from bench.launch import BenchError, Launcher
+from bench.project import Projects
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # Both sides leave work to the background. It must not land in the other's time.
@@ -83,7 +84,8 @@ def set_up(build: Path) -> Iterator[Rig]:
         (folder / "lab").mkdir()
         with contextlib.ExitStack() as stack:
             client = stack.enter_context(api.serve(program, env, folder / "server.log"))
-            yield Rig(hutch, *yardsticks, client, Lab(hutch, folder / "lab", stack))
+            lab = Lab(hutch, folder / "lab", stack)
+            yield Rig(hutch, *yardsticks, client, lab, Projects(hutch, folder))
 
 
 def measure(case: Case, rig: Rig, runs: int) -> tuple[list[float], list[float]]:

@@ -8,6 +8,7 @@ from bench.api import Client
 from bench.bubblewrap import PYTHON
 from bench.gateway import HUGE, SMALL, Lab
 from bench.launch import BenchError, Launcher
+from bench.project import Projects
 
 IMPORTS = "import pandas as pd, numpy as np"
 EXPRESSION = "pd.DataFrame({'v': np.random.randn(1000)}).v.std()"
@@ -20,6 +21,7 @@ class Rig:
     minimal_bubblewrap: Launcher
     client: Client
     lab: Lab
+    projects: Projects
 
 
 Work = Callable[[Rig], float]
@@ -78,6 +80,14 @@ def download(*, tls: bool, direct: bool) -> Work:
     return lambda rig: rig.lab.download(tls=tls, direct=direct)
 
 
+def build(*flags: str) -> Work:
+    return lambda rig: rig.projects.build(*flags)
+
+
+def start_in(project: str, *flags: str) -> Work:
+    return lambda rig: rig.projects.start(getattr(rig.projects, project), *flags)
+
+
 @dataclasses.dataclass(frozen=True)
 class Unit:
     name: str
@@ -87,6 +97,7 @@ class Unit:
 
 
 MILLISECONDS = Unit("ms", 1e-3, 2)
+SECONDS = Unit("s", 1, 2)
 MEBIBYTES = Unit("MiB", 1 << 20, 1)
 THROUGHPUT = Unit("MiB/s", 1 << 20, 0, more_is_better=True)
 REQUEST_RATE = Unit("req/s", 1, 0, more_is_better=True)
@@ -109,6 +120,17 @@ CASES = (
     Case("api", "API create, true", api_true, bubblewrap_true, 3, 300),
     Case("pandas", "API create, pandas cell, kill", api_pandas, bubblewrap_pandas, 0.1, 30),
     Case("minimal", "run; bubblewrap without /etc", hutch_true, minimal_bubblewrap_true, None, 300),
+    Case("build", "Build in --rw .; outside", build("--rw", "."), build(), 1.05, 5, SECONDS, 0),
+    Case("review", "Build in --review; outside", build("--review"), build(), 1.15, 5, SECONDS, 0),
+    Case("large", "run, 100,000 files; empty", start_in("large"), start_in("empty"), 2, 100),
+    Case(
+        "large-rw",
+        "The same with --rw .",
+        start_in("large", "--rw", "."),
+        start_in("empty", "--rw", "."),
+        None,
+        100,
+    ),
     Case(
         "tls",
         "TLS download; direct",
