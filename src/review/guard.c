@@ -1,0 +1,157 @@
+#include "review/guard.h"
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/strv.h"
+#include "project/startup.h"
+
+size_t git_folder_len(const char *path)
+{
+	struct span rest = span_of(path), part;
+
+	while (span_take_item(&rest, '/', &part))
+		if (span_is_nocase(part, ".git"))
+			return (size_t)(part.data - path) + part.len;
+	return 0;
+}
+
+static bool is_git_folder(const char *path)
+{
+	return *path && git_folder_len(path) == strlen(path);
+}
+
+/* Where the host's links lead an absolute path, relative to the project. NULL if outside it. */
+static char *resolve(const struct review *review, const char *path)
+{
+	AUTO_FREE char *real = path_make_real(path);
+	const char *rest =
+		path_within(real, review->project) ? real + strlen(review->project) : NULL;
+
+	return rest ? xstrdup(rest + (*rest == '/')) : NULL;
+}
+
+static void add_alias(const struct review *review, const char *path, struct strv *aliases)
+{
+	AUTO_FREE char *absolute = path_resolve(review->project, path);
+	AUTO_FREE char *real = resolve(review, absolute);
+
+	if (real && *real && strcmp(real, path) != 0)
+		strv_push(aliases, TAKE_PTR(real));
+}
+
+/* Hooks and settings are often links to files that look harmless. */
+static void find_aliases(const struct review *review, struct strv *aliases)
+{
+	AUTO_DIR DIR *hooks = dir_open(review->host.top_fd, ".git/hooks");
+
+	for (const char *const *name = startup_names; *name; name++)
+		add_alias(review, *name, aliases);
+	add_alias(review, ".git/hooks", aliases);
+	for (struct dirent *entry; (entry = dir_next(hooks));) {
+		AUTO_FREE char *path = xformat(".git/hooks/%s", entry->d_name);
+
+		if (startup_includes(path))
+			add_alias(review, path, aliases);
+	}
+}
+
+static bool is_startup(const char *path, const struct strv *aliases)
+{
+	for (size_t i = 0; i < aliases->count; i++)
+		if (change_path_within(path, aliases->items[i]))
+			return true;
+	return startup_includes(path);
+}
+
+/* After a name, which may be a link, there is no telling where ".." leads. */
+static bool climbs_after_a_name(struct span target)
+{
+	bool named = false;
+	struct span part;
+
+	while (span_take_item(&target, '/', &part)) {
+		if (span_is(part, "..") && named)
+			return true;
+		named = named || (part.len > 0 && !span_is(part, ".") && !span_is(part, ".."));
+	}
+	return false;
+}
+
+static bool link_is_harmless(struct review *review, const struct change *change,
+                             const struct strv *aliases)
+{
+	AUTO_BUF struct buf target = { 0 };
+	struct place place;
+
+	if (finder_locate(&review->guest, change->path, &place) < 0 ||
+	    node_read(place, &change->next, &target) < 0 || climbs_after_a_name(buf_span(&target)))
+		return false;
+
+	AUTO_FREE char *link = path_resolve(review->project, change->path);
+	AUTO_FREE char *folder = path_parent(link);
+	AUTO_FREE char *absolute = path_resolve(folder, buf_string(&target));
+	AUTO_FREE char *real =
+		path_within(absolute, review->project) ? resolve(review, absolute) : NULL;
+	return real && !is_startup(real, aliases) && git_folder_len(real) == 0;
+}
+
+static enum guard find_guard(struct review *review, const struct change *change,
+                             const struct strv *aliases)
+{
+	if ((is_git_folder(change->path) && change_removes_folder(change)) ||
+	    (change->parent && change->parent->guard == GUARD_REPOSITORY))
+		return GUARD_REPOSITORY;
+	/* A new folder does nothing by itself. */
+	if (!change->base.mode && S_ISDIR(change->next.mode))
+		return GUARD_NONE;
+	/* Nor does what goes with a part of git's data, such as a worktree's. */
+	if (change->parent && change->parent->repository && !change->parent->next.mode)
+		return GUARD_NONE;
+	if (is_startup(change->path, aliases))
+		return GUARD_STARTUP;
+	if (S_ISLNK(change->next.mode) && !link_is_harmless(review, change, aliases))
+		return GUARD_LINK;
+	return GUARD_NONE;
+}
+
+void guards_find(struct review *review)
+{
+	AUTO_STRV struct strv aliases = { 0 };
+	struct change *first = NULL;
+
+	find_aliases(review, &aliases);
+	CHANGES_EACH(change, &review->changes) {
+		size_t len = git_folder_len(change->path);
+
+		change->guard = find_guard(review, change, &aliases);
+		/* A removed repository is one whole, with its hooks and settings. */
+		if (len == 0 || (change->guard && change->guard != GUARD_REPOSITORY))
+			continue;
+		if (!first || git_folder_len(first->path) != len ||
+		    strncmp(first->path, change->path, len) != 0)
+			first = change;
+		change->repository = first;
+	}
+}
+
+bool guard_is_named(const struct change *change, const char *named)
+{
+	if (strcmp(change->path, named) == 0)
+		return true;
+	if (!*named || !change_path_within(change->path, named))
+		return false;
+	/* ".git" means the commits, and ".git/hooks" the hooks. */
+	return is_git_folder(named) ? change->guard == GUARD_REPOSITORY : startup_includes(named);
+}
+
+const char *guard_explain(enum guard guard)
+{
+	static const char *const texts[] = {
+		[GUARD_STARTUP] = "the host's tools run or obey this",
+		[GUARD_LINK] = "this link may lead out of the project, or to its settings",
+		[GUARD_REPOSITORY] = "this removes a git repository",
+	};
+
+	return texts[guard];
+}
