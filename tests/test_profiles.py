@@ -179,6 +179,27 @@ def git(hutch, *args):
     return subprocess.check_output(command, cwd=hutch.project, env=hutch.env, text=True).strip()
 
 
+def test_gits_user_is_found_as_git_would_and_nothing_of_the_project_runs(caller):
+    name, canary = 'Ann "A\\B" O\'Lee; #é', caller.folder / "canary"
+    caller.write(caller.home / "work", "[user]\nemail = ann@work.test\n")
+    git(caller, "init", "-q")
+    git(caller, "config", "--global", "user.name", name)
+    git(caller, "config", "--global", "user.email", "ann@home.test")
+    git(caller, "config", "--global", "alias.private", "status")
+    git(caller, "config", "--global", f"includeIf.gitdir:{caller.project}/.path", "~/work")
+    planted = caller.write(caller.project / "bin/git", f"#!/bin/sh\ntouch {canary}\n", 0o755)
+    for key in "core.pager", "core.fsmonitor", "pager.config":
+        git(caller, "config", key, str(planted))
+    other = caller.write(caller.home / "other", "[user]\nemail = not@for.this\n")
+    git(caller, "config", "include.path", str(other))
+
+    env = {"PATH": f"{planted.parent}:{SYSTEM_PATH}"}
+    done = caller.sh("/usr/bin/git config --system --list", "--git-user", env=env)
+    assert done.stdout == f"user.name={name}\nuser.email=ann@work.test\n"
+    assert not canary.exists()
+    assert caller.sh("/usr/bin/git config --get-all user.name").stdout == ""
+
+
 PUSH = "git checkout -qb topic; git commit -qm Work --allow-empty; git push -qu origin topic"
 
 

@@ -143,6 +143,8 @@ static int take_token(struct scan *scan, struct error *err)
 	if (first == '\'' || span_is(span_head(scan->rest, 2), "\xe2\x80"))
 		return error_set(err, -EINVAL,
 		                 "JSON takes only plain double quotes, as in \"this\"");
+	if (first == '`')
+		return error_set(err, -EINVAL, "this is Markdown, not JSON; remove the ``` lines");
 	if (first == '\0')
 		return error_set(err, -EINVAL, "this is not text; save the file as UTF-8");
 	if (document->line_count > 2 * JSON_VALUES_MAX)
@@ -199,6 +201,8 @@ static int load(struct scan *scan, struct error *err)
 	document->top.lines = document->lines;
 	if (!document->top.value) {
 		scan->line = (unsigned)MAX(problem.line, 1);
+		if (json_error_code(&problem) == json_error_null_character)
+			return error_set(err, -EINVAL, "bad JSON: no text may hold \\u0000");
 		return error_set(err, -EINVAL, "bad JSON: %s%s", problem.text, cure_for(&problem));
 	}
 	scan->line = document->lines[0];
