@@ -154,6 +154,7 @@ static int build_view(struct direct *direct, bool for_setup, const struct accoun
 		r = devices_add(view, policy->devices.items[i], err);
 	for (size_t i = 0; r == 0 && !for_setup && i < policy->mount_count; i++)
 		r = shown_add(view, policy, &policy->mounts[i], policy->mounts[i].dest, err);
+	host_template_add_socket_folder(view);
 	return r < 0 || for_setup ? r : guard_new(policy, view, &direct->guard, err);
 }
 
