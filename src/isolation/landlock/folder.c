@@ -37,6 +37,7 @@ static int claim(struct private_folder *folder, const char *parent)
 int private_folder_create(struct private_folder *folder, const struct policy *policy,
                           struct error *err)
 {
+	static const char *const parts[] = { "home", "tmp", "shm", "etc" };
 	const char *named = env_get(policy->context->env, "TMPDIR");
 	AUTO_FREE char *given =
 		path_resolve(policy->context->cwd, named && *named ? named : "/tmp");
@@ -46,10 +47,8 @@ int private_folder_create(struct private_folder *folder, const struct policy *po
 	*folder = (struct private_folder){ .fd = -1 };
 	for (int attempt = 0; r == -EAGAIN && attempt < ATTEMPTS_MAX; attempt++)
 		r = claim(folder, parent);
-	if (r == 0 &&
-	    (mkdirat(folder->fd, "home", 0700) < 0 || mkdirat(folder->fd, "tmp", 0700) < 0 ||
-	     mkdirat(folder->fd, "etc", 0700) < 0))
-		r = last_errno();
+	for (size_t i = 0; r == 0 && i < ARRAY_LEN(parts); i++)
+		r = sys_result(mkdirat(folder->fd, parts[i], 0700));
 	if (r < 0)
 		return error_sys(
 			err, r,
@@ -71,13 +70,34 @@ static int open_parent(const char *top, const char *path)
 	return top_fd < 0 ? top_fd : path_open_folder(top_fd, parent, &(struct path_maker){ 0700 });
 }
 
+/* It gives way to whatever an earlier run has left there. */
 static int write_file(const char *top, const char *path, const char *text)
 {
 	AUTO_CLOSE int parent_fd = open_parent(top, path);
-	AUTO_CLOSE int dir_fd =
-		parent_fd < 0 ? parent_fd : fd_open(parent_fd, ".", O_RDONLY | O_DIRECTORY, 0);
+	AUTO_CLOSE int fd = parent_fd < 0 ? parent_fd
+	                                  : fd_open(parent_fd, path_name(path),
+	                                            O_WRONLY | O_CREAT | O_EXCL, 0600);
 
-	return dir_fd < 0 ? dir_fd : file_replace(dir_fd, path_name(path), span_of(text));
+	if (fd == -EEXIST || fd == -ELOOP || fd == -ENOTDIR)
+		return 0;
+	return fd < 0 ? fd : fd_write_all(fd, span_of(text));
+}
+
+/* As at other levels, the folders of --out are there from the start. */
+static int make_outputs(const struct private_folder *folder, const struct policy *policy,
+                        struct error *err)
+{
+	for (size_t i = 0; i < policy->output_count; i++) {
+		const char *path = policy->outputs[i].path;
+
+		if (policy_mount_at(policy, path))
+			continue;
+		AUTO_FREE char *inside = xformat("%s/", path + strlen(policy->context->home));
+		AUTO_CLOSE int fd = open_parent(folder->home, inside);
+		if (fd < 0)
+			return error_sys(err, fd, "cannot create %s in the sandbox", path);
+	}
+	return 0;
 }
 
 int private_folder_furnish(const struct private_folder *folder, const struct policy *policy,
@@ -91,12 +111,13 @@ int private_folder_furnish(const struct private_folder *folder, const struct pol
 	env_set(env, "GIT_ATTR_NOSYSTEM", "1");
 	for (size_t i = 0; i < policy->file_count; i++) {
 		const struct policy_file *file = &policy->files[i];
+		AUTO_FREE char *path = path_resolve(home, file->path);
 		int r;
 
-		if (strcmp(file->path, "/etc/gitconfig") == 0)
+		if (strcmp(path, "/etc/gitconfig") == 0)
 			r = write_file(folder->etc, "gitconfig", file->text);
-		else if (path_within(file->path, home))
-			r = write_file(folder->home, file->path + strlen(home), file->text);
+		else if (path_within(path, home))
+			r = write_file(folder->home, path + strlen(home), file->text);
 		else
 			return error_set(
 				err, -ENOTSUP,
@@ -106,7 +127,7 @@ int private_folder_furnish(const struct private_folder *folder, const struct pol
 		if (r < 0)
 			return error_sys(err, r, "cannot put %s in the sandbox", file->path);
 	}
-	return 0;
+	return make_outputs(folder, policy, err);
 }
 
 void private_folder_link(const struct private_folder *folder, const struct policy *policy,

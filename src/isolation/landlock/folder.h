@@ -14,7 +14,7 @@ struct private_folder {
 /* Afterwards, even on failure, private_folder_remove() is due. All paths are real. */
 int private_folder_create(struct private_folder *folder, const struct policy *policy,
                           struct error *err);
-/* Writes the policy's files, and adds the variables that lead to them. */
+/* Adds the policy's files and the folders of --out, and to `env` the variables that git needs. */
 int private_folder_furnish(const struct private_folder *folder, const struct policy *policy,
                            struct strv *env, struct error *err);
 /* If a path is in the caller's home, "~" leads to it from the guest's too. */

@@ -97,7 +97,12 @@ static void describe_guest(struct landlock_level *level)
 static void describe_protections(struct landlock_level *level)
 {
 	struct protections *out = &level->base.protections;
+	const char **last = support.unenforced;
 
+	while (*last)
+		last++;
+	if (level->site.policy->network.host_port_count > 0)
+		*last = "connections to a --host-port bypass the gateway, so they are not audited";
 	*out = (struct protections){
 		.level = "landlock",
 		.ids = "single",

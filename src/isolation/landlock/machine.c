@@ -3,10 +3,12 @@
 #include <arpa/inet.h>
 #include <stdio.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/tree.h"
+#include "confine/procs.h"
 #include "isolation/landlock/summon.h"
 #include "isolation/landlock/warden/protocol.h"
 
@@ -37,7 +39,8 @@ static void weigh(struct job *job)
 	uint64_t started_ms = clock_monotonic_ms();
 
 	machine->scales.bytes = tree_measure(machine->site->folder.fd, "home") +
-	                        tree_measure(machine->site->folder.fd, "tmp");
+	                        tree_measure(machine->site->folder.fd, "tmp") +
+	                        tree_measure(machine->site->folder.fd, "shm");
 	machine->scales.took_ms = clock_monotonic_ms() - started_ms;
 }
 
@@ -109,8 +112,31 @@ static void on_blocked(struct landlock_machine *machine, const struct sockaddr_i
 	                                "cure", is_local ? cure : NULL));
 }
 
+/* For a warden that was killed. The agent still holds the guests together, as we hold its channel.
+ */
+static void end_guests(int proc_fd)
+{
+	for (bool any = true; any; usleep(1000)) {
+		AUTO_PROCS struct proc_list tree;
+
+		procs_list(proc_fd, &tree);
+		any = false;
+		for (size_t i = 0; i < tree.count; i++) {
+			const struct proc *proc = &tree.items[i];
+
+			if (proc->pid != tree.first && (!proc->dead || proc->threads > 1))
+				any |= procs_signal(proc_fd, proc->pid, SIGKILL) == 0;
+		}
+	}
+}
+
 static void conclude(struct landlock_machine *machine)
 {
+	int status = 0;
+
+	waitpid(machine->warden, &status, 0);
+	if (status != 0 && machine->connected)
+		end_guests(machine->monitor.handles.proc_fd);
 	if (machine->connected && !machine->stop_wanted) {
 		monitor_refresh(&machine->monitor);
 		report_usage(&machine->monitor);
@@ -126,7 +152,6 @@ static void conclude(struct landlock_machine *machine)
 	egress_detach(TAKE_PTR(machine->egress));
 	monitor_done(&machine->monitor);
 	machine->events->stopped(machine->owner, machine->failure.code ? &machine->failure : NULL);
-	waitpid(machine->warden, NULL, 0);
 	machine->events->removed(machine->owner);
 }
 

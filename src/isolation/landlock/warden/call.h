@@ -26,6 +26,7 @@ enum {
 
 int files_handle(const struct call *call);
 int processes_handle(const struct call *call);
+int shm_handle(const struct call *call);
 int sockets_handle(const struct call *call);
 
 /* Takes the next call from the kernel. */

@@ -49,8 +49,12 @@ int warden_prepare(const struct warden *warden, struct error *err)
 
 static int lead_session(struct start *start)
 {
+	const uint64_t by_default[4] = { 0 };
 	sigset_t none;
 
+	/* Directly, because libc leaves the signals that it keeps for threads ignored. */
+	for (int signal = 1; signal < NSIG; signal++)
+		syscall(SYS_rt_sigaction, signal, by_default, NULL, sizeof(uint64_t));
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
 	return setsid() < 0 ? last_errno() : SYS(prctl, PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0);

@@ -30,25 +30,21 @@
 #define ONLY_CONNECTED(then)                                                                       \
 	LOAD_ARG(1), KEEP(0xf), IF(SOCK_STREAM, then), IF(SOCK_SEQPACKET, then), FAIL(EACCES)
 #define NO_FAST_OPEN(n) LOAD_ARG(n), IF_ANY(MSG_FASTOPEN, FAIL(EOPNOTSUPP)), PASS
-/* Truncating with a mode that asks for no right to write. */
-#define NO_SLY_TRUNCATE(n)                                                                         \
+/* No truncating with a mode that asks for no right to write. The trap is for shm.c. */
+#define CHECK_OPEN(n)                                                                              \
 	LOAD_ARG(n), KEEP(O_ACCMODE | O_TRUNC), IF(O_RDONLY | O_TRUNC, FAIL(EACCES)),              \
-		IF(O_ACCMODE | O_TRUNC, FAIL(EACCES)), PASS
+		IF(O_ACCMODE | O_TRUNC, FAIL(EACCES)), KEEP(O_ACCMODE), UNLESS(O_RDWR, PASS),      \
+		LOAD_ARG(n), IF_ANY(O_NOFOLLOW | O_EXCL, TRAP), PASS
 
 #define ALWAYS INT32_MAX
 #define END (-1)
-#ifdef SYS_open
-#define WHERE_OLD_CALLS_EXIST(...) __VA_ARGS__,
-#else
-#define WHERE_OLD_CALLS_EXIST(...)
-#endif
 
 /* The first rule for a call decides. A foreign ABI has been refused by the allow list. */
 static const struct rule {
 	int below_abi;
 	const struct sock_filter *code;
 	size_t len;
-	int calls[24];
+	int calls[16];
 } rules[] = {
 	/* clang-format off */
 	/* Sockets. IPv6 is out because binding a link-local address undoes SO_BINDTODEVICE. */
@@ -62,9 +58,7 @@ static const struct rule {
 
 	/* What Landlock does not cover of files. File systems have ioctls that change them. */
 	{ ALWAYS, CODE(TRAP),
-	  { WHERE_OLD_CALLS_EXIST(SYS_chmod, SYS_chown, SYS_lchown, SYS_utime, SYS_utimes,
-	                          SYS_futimesat)
-	    SYS_fchmod, SYS_fchmodat, SYS_fchmodat2, SYS_fchown, SYS_fchownat, SYS_utimensat,
+	  { SYS_fchmod, SYS_fchmodat, SYS_fchmodat2, SYS_fchown, SYS_fchownat, SYS_utimensat,
 	    SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr,
 	    SYS_fremovexattr, END } },
 	{ ALWAYS, CODE(LOAD_ARG(1), IF(TIOCGPTPEER, TRAP), IF(FICLONE, PASS), IF(FICLONERANGE, PASS),
@@ -72,8 +66,15 @@ static const struct rule {
 	               IF(SIOCSPGRP, FAIL(EPERM)), KEEP(0xff00), IF('T' << 8, PASS),
 	               IF(SOCK_IOC_TYPE << 8, PASS), FAIL(ENOTTY)), { SYS_ioctl, END } },
 	{ LANDLOCK_ABI_TRUNCATE, CODE(TRAP), { SYS_truncate, END } },
-	{ LANDLOCK_ABI_TRUNCATE, CODE(NO_SLY_TRUNCATE(1)), { WHERE_OLD_CALLS_EXIST(SYS_open) END } },
-	{ LANDLOCK_ABI_TRUNCATE, CODE(NO_SLY_TRUNCATE(2)), { SYS_openat, END } },
+	{ ALWAYS, CODE(CHECK_OPEN(2)), { SYS_openat, END } },
+#ifdef SYS_open
+	{ ALWAYS, CODE(CHECK_OPEN(1)), { SYS_open, END } },
+	{ ALWAYS, CODE(TRAP), { SYS_chmod, SYS_chown, SYS_lchown, SYS_utime, SYS_utimes,
+	                        SYS_futimesat, SYS_link, SYS_unlink, END } },
+#else
+	{ ALWAYS, CODE(LOAD_ARG(0), IF((uint32_t)AT_FDCWD, TRAP), PASS),
+	  { SYS_linkat, SYS_unlinkat, END } },
+#endif
 
 	/* Other processes. Landlock already keeps tracers from them. */
 	{ ALWAYS, CODE(LOAD_ARG(0), IF(0, PASS), TRAP),
@@ -117,7 +118,7 @@ static void add_rule(struct program *program, const struct rule *rule)
 			(struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, rule->calls[i],
 		                                     later, later ? 0 : (uint8_t)rule->len);
 	}
-	for (size_t i = 0; count > 0 && i < rule->len; i++)
+	for (size_t i = 0; i < rule->len; i++)
 		program->code[program->len++] = rule->code[i];
 }
 

@@ -11,6 +11,7 @@ struct warden {
 	struct strv writable, sockets; /* real paths */
 	pid_t agent;
 	int calls_fd; /* on which trapped system calls arrive */
+	int shm_fd;   /* the folder that stands in for /dev/shm */
 };
 
 /* Leaves this process with no capability, in a domain of its own, and as its guests' reaper. */

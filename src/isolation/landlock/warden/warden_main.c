@@ -27,7 +27,7 @@ void warden_report(const struct warden_report *report)
 static void on_call(struct watch *watch, uint32_t events)
 {
 	static int (*const handlers[])(const struct call *) = { sockets_handle, files_handle,
-		                                                processes_handle };
+		                                                processes_handle, shm_handle };
 	int result = CALL_UNKNOWN;
 	struct call call;
 
@@ -64,7 +64,10 @@ static int start(struct fds *fds, struct error *err)
 	struct rlimit files;
 	int r = loop_init();
 
-	if (r < 0 || (r = watch_signals(&signals, handled, on_signal)) < 0)
+	if (r < 0 ||
+	    (r = warden.shm_fd = fd_open(fds->items[WARDEN_FD_FOLDER], "shm",
+	                                 O_PATH | O_DIRECTORY | O_NOFOLLOW, 0)) < 0 ||
+	    (r = watch_signals(&signals, handled, on_signal)) < 0)
 		return error_sys(err, r, "cannot start the warden");
 	if ((r = warden_prepare(&warden, err)) < 0 ||
 	    (r = warden_start_agent(&warden, fds, err)) < 0)
