@@ -192,7 +192,8 @@ attempt(call, address)
 def test_a_full_backlog_makes_a_client_wait_and_nobody_else(boxed):
     code = f"""{CALL}
 import threading, time
-for address, family in (("127.0.0.1", 0), socket.AF_INET), (f"\\0own-{{os.getpid()}}", socket.AF_UNIX):
+abstract = f"\\0own-{{os.getpid()}}"
+for address, family in (("127.0.0.1", 0), socket.AF_INET), (abstract, socket.AF_UNIX):
     server = serve(address, family, backlog=0)
     call(server.getsockname(), family)
     late = threading.Thread(target=attempt, args=(call, server.getsockname(), family))
@@ -204,3 +205,18 @@ for address, family in (("127.0.0.1", 0), socket.AF_INET), (f"\\0own-{{os.getpid
     late.join()
 """
     assert attempts(boxed, code) == ["ok", "True", "ok"] * 2
+
+
+@pytest.mark.usefixtures("curl")
+def test_a_named_run_takes_a_second_command_and_a_new_host(everywhere):
+    with mocks.http_mock() as mock:
+        host = f"api.test:{mock.server_address[1]}"
+        flags = [LEVEL, "--name", "live", *mapped("api.test")]
+        command = ["run", *flags, "--", "sh", "-c", "echo $HOME; read line"]
+        script = f"echo $HOME; ls {everywhere.home} || curl -so /dev/null -w %{{http_code}} {host}"
+        with everywhere.start(*command, stdin=subprocess.PIPE) as process:
+            home = process.stdout.readline()
+            assert everywhere("exec", "live", "--", "sh", "-c", script).stdout == f"{home}403"
+            assert everywhere("allow", "live", host).returncode == 0
+            assert everywhere("exec", "live", "--", "sh", "-c", script).stdout == f"{home}200"
+            process.communicate("\n", timeout=30)

@@ -95,7 +95,7 @@ def test_hidden_files_are_left_out_of_a_read_only_folder(boxed):
     for name in ".env", ".env.example", "sub/deep/token.txt", "sub/deep/other", "sub/keys/one":
         boxed.write(boxed.project / name, "text")
     (boxed.project / "link").symlink_to(".env")
-    names = ".env link sub/deep/token.txt sub/keys/one .env.example sub/deep/other".split()
+    names = [".env", "link", "sub/deep/token.txt", "sub/keys/one", ".env.example", "sub/deep/other"]
     code = f"for name in {names}: attempt(open, name)\nattempt(os.listdir, 'sub')"
     flags = ["--hide", "**/token.txt", "--hide", "sub/keys"]
     assert attempts(boxed, code, *flags) == ["EACCES"] * 4 + ["ok"] * 3
