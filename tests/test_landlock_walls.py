@@ -3,11 +3,13 @@
 # ruff: noqa: F811
 import ctypes
 import os
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
+from conftest import require
 from landlock import LEVEL, attempts, boxed, everywhere, needs_landlock, run_sh  # noqa: F401
 from syscall_table import number_of
 from terminal import Terminal
@@ -106,6 +108,16 @@ def test_a_hidden_file_in_a_writable_folder_stops_the_start(boxed):
     hidden = boxed.write(boxed.project / ".env", "text")
     assert_refused(boxed.sh("cat .env", LEVEL, "--rw", "."), f"--show {hidden}")
     assert run_sh(boxed, "cat .env", "--rw", ".", "--show", hidden) == "text"
+
+
+def test_credentials_in_gits_config_stop_the_start(boxed):
+    require(shutil.which("git"), "git")
+    run_sh(boxed, "git init -q; git remote add origin https://forge.test/a", "--rw", ".")
+    run_sh(boxed, "git remote set-url origin https://me:word@forge.test/a", "--rw", ".")
+    config = boxed.project / ".git/config"
+    for flag in "--ro", "--rw":
+        assert_refused(boxed.sh("echo ran", LEVEL, flag, "."), f"{flag} {config}")
+        assert "me:word" in run_sh(boxed, "git remote -v", flag, ".", flag, config)
 
 
 def test_the_state_folder_stays_out_of_sight(boxed):

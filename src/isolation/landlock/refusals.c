@@ -1,6 +1,9 @@
 #include "isolation/landlock/refusals.h"
 
+#include "base/alloc.h"
 #include "base/path.h"
+#include "project/git_layout.h"
+#include "project/git_settings.h"
 #include "project/shown.h"
 
 #define CANNOT "the landlock level cannot have "
@@ -66,6 +69,44 @@ static int refuse_output(const struct policy *policy, const char *path, struct e
 	                 path);
 }
 
+/* The `process` level shows a copy without them. To hide the whole file would stop git. */
+static int refuse_git_credentials(const struct policy *policy, const char *git_dir,
+                                  const char *name, struct error *err)
+{
+	AUTO_FREE char *path = path_resolve(git_dir, name);
+	const struct policy_mount *mount = policy_mount_at(policy, path);
+	AUTO_GIT_CONFIG struct git_config config = { 0 };
+	AUTO_BUF struct buf text = { 0 }, public = { 0 };
+
+	if (!shown_anywhere(policy, path, false) ||
+	    (mount && !mount->narrows && strcmp(mount->dest, path) == 0))
+		return 0;
+	git_read_config(git_dir, name, &text, &config);
+	if (!git_settings_add_public(&public, &config))
+		return 0;
+	return error_set(err, -ENOTSUP,
+	                 "the landlock level cannot hide the credentials in %s; take them out, or "
+	                 "let the command see them with --%s %s",
+	                 path, shown_anywhere(policy, path, true) ? "rw" : "ro", path);
+}
+
+static int refuse_repositories(const struct policy *policy, struct error *err)
+{
+	CLEANUP(git_repositories_done) struct git_repositories all = { 0 };
+	int r = 0;
+
+	git_find_all(policy->context->cwd, &all);
+	for (size_t i = 0; i < policy->mount_count; i++)
+		git_find_all(mount_source(&policy->mounts[i]), &all);
+	for (size_t i = 0; r == 0 && i < all.count; i++) {
+		r = refuse_git_credentials(policy, all.items[i].common, "config", err);
+		if (r == 0)
+			r = refuse_git_credentials(policy, all.items[i].git_dir, "config.worktree",
+			                           err);
+	}
+	return r;
+}
+
 int landlock_refuse(const struct policy *policy, struct error *err)
 {
 	int r = refuse_flags(policy, err);
@@ -81,5 +122,5 @@ int landlock_refuse(const struct policy *policy, struct error *err)
 			              "the database secret %s: its clients use no proxy; use "
 			              "--isolation process",
 			              policy->secrets.items[i].name);
-	return r;
+	return r < 0 ? r : refuse_repositories(policy, err);
 }

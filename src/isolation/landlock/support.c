@@ -12,7 +12,7 @@ static void list_unenforced(struct landlock_support *out)
 	const char **next = out->unenforced;
 
 	*next++ = "git hooks, git config and editor settings under --rw can be changed";
-	*next++ = "credentials in .git/config can be read";
+	*next++ = "credentials in files that a git config includes can be read";
 	*next++ = "the names, sizes, times and attributes of files that are not shown can be seen";
 	*next++ = "the host's processes, with their command lines, and its /proc can be seen";
 	*next++ = "ports and abstract sockets opened inside are on the host's loopback";

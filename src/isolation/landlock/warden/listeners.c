@@ -117,8 +117,7 @@ static enum port_owner search(const char *path, const struct sockaddr_in *addres
 		return errno == ENOENT ? PORT_UNUSED : PORT_OF_HOST;
 
 	enum port_owner owner = search_table(table, address);
-	fclose(table);
-	return owner;
+	return fclose(table) == 0 ? owner : PORT_OF_HOST;
 }
 
 enum port_owner listeners_owner(const struct sockaddr_in *address)
