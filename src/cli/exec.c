@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/control.h"
-#include "cli/job.h"
+#include "cli/run_job.h"
 #include "cli/suspend.h"
 
 /* The caller's own shell may be one that the sandbox does not show. */
@@ -14,7 +14,7 @@
 struct exec {
 	struct name_slot slot;
 	struct channel *channel;
-	struct job job;
+	struct run_job job;
 	struct watch signals;
 	struct run_result result;
 	bool is_greeted, is_over, lost_run;
@@ -22,27 +22,27 @@ struct exec {
 
 static void end_by_signal(struct exec *exec, int signal)
 {
-	job_leave(&exec->job);
+	run_job_leave(&exec->job);
 	exec->result.has_status = true;
 	exec->result.status = signal;
 	exec->is_over = true;
 }
 
-static void on_ended(struct job *job)
+static void on_ended(struct run_job *job)
 {
 	CONTAINER_OF(job, struct exec, job)->is_over = true;
 }
 
-static void on_insisted(struct job *job)
+static void on_insisted(struct run_job *job)
 {
 	end_by_signal(CONTAINER_OF(job, struct exec, job), SIGKILL);
 }
 
 /* The run stays awake and keeps the limits. With a terminal, the command has stopped by itself. */
-static int on_hold(struct job *job, bool held)
+static int on_hold(struct run_job *job, bool held)
 {
 	if (!job->stdio.terminal.streams)
-		job_forward(job, held ? SIGSTOP : SIGCONT);
+		run_job_forward(job, held ? SIGSTOP : SIGCONT);
 	return 0;
 }
 
@@ -55,7 +55,7 @@ static void on_signal(struct watch *watch, uint32_t events)
 	if (!exec->is_greeted && signal_asks_to_end(signal))
 		end_by_signal(exec, signal);
 	else if (!exec->is_over)
-		job_signal(&exec->job, signal);
+		run_job_signal(&exec->job, signal);
 }
 
 static void on_ready(void *owner)
@@ -95,7 +95,7 @@ static void add_command(const struct invocation *invocation, char **command, str
 static int start(struct exec *exec, const struct invocation *invocation, struct error *err)
 {
 	static const struct channel_ops channel_ops = { .ready = on_ready, .failed = on_failed };
-	static const struct job_ops job_ops = { on_ended, on_insisted, on_hold };
+	static const struct run_job_ops job_ops = { on_ended, on_insisted, on_hold };
 	const char *term = env_get(&invocation->env, "TERM");
 	char **command = invocation->command + 1;
 	AUTO_BUF struct buf fields = { 0 }, variable = { 0 };
@@ -113,9 +113,9 @@ static int start(struct exec *exec, const struct invocation *invocation, struct 
 	if (fd < 0)
 		return fd;
 	if ((r = loop_init()) < 0 ||
-	    (r = watch_signals(&exec->signals, job_signals, on_signal)) < 0)
+	    (r = watch_signals(&exec->signals, run_job_signals, on_signal)) < 0)
 		return error_sys(err, r, "cannot start the event loop");
-	if ((r = job_init(&exec->job, &job_ops, &exec->result, err)) < 0)
+	if ((r = run_job_init(&exec->job, &job_ops, &exec->result, err)) < 0)
 		return r;
 
 	add_command(invocation, *command && strcmp(*command, "--") == 0 ? command + 1 : command,
@@ -126,7 +126,7 @@ static int start(struct exec *exec, const struct invocation *invocation, struct 
 		field_add(&fields, FIELD_ENV, buf_span(&variable));
 	}
 	exec->channel = channel_new(TAKE_FD(fd), &channel_ops, exec);
-	return job_spawn(&exec->job, exec->channel, &fields, err);
+	return run_job_spawn(&exec->job, exec->channel, &fields, err);
 }
 
 static int execute(struct exec *exec, const struct invocation *invocation)
@@ -139,14 +139,15 @@ static int execute(struct exec *exec, const struct invocation *invocation)
 	exec->is_over = start(exec, invocation, &result->failure) < 0;
 	while (!exec->is_over)
 		loop_run_once();
-	job_leave(&exec->job);
+	run_job_leave(&exec->job);
 	channel_free(TAKE_PTR(exec->channel));
-	job_finish(&exec->job, 0);
+	run_job_finish(&exec->job, 0);
 	if (exec->lost_run)
 		log_line("%s has ended, and this command with it", exec->slot.name);
 	if (result->failure.code)
 		log_line("%s", result->failure.text);
 	name_slot_done(&exec->slot);
+	run_job_share_interrupt(&exec->job);
 	return run_result_exit_code(result);
 }
 

@@ -79,6 +79,7 @@ static void on_keys(struct watch *watch, uint32_t events)
 		keyboard_give_back(keyboard);
 		return;
 	}
+	keyboard->interrupted = (cc_t)keys[len - 1] == keyboard->first_modes.c_cc[VINTR];
 	buf_add(&keyboard->pending, (struct span){ keys, (size_t)len });
 	flush(keyboard);
 	if (insists(keyboard, (struct span){ keys, (size_t)len }))

@@ -22,6 +22,7 @@ struct keyboard {
 	struct watch keys, room; /* the user's terminal, and the guest's master */
 	struct buf pending;
 	bool taken, line_waited;
+	bool interrupted; /* the last key was Ctrl-C */
 	unsigned quits;
 	uint64_t first_quit_ms;
 };

@@ -11,7 +11,7 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "cli/commands.h"
-#include "cli/job.h"
+#include "cli/run_job.h"
 #include "cli/run_name.h"
 #include "cli/run_out.h"
 #include "cli/run_publish.h"
@@ -37,7 +37,7 @@ struct run {
 	struct isolation *isolation;
 	struct machine *machine;
 	struct channel *channel;
-	struct job job;
+	struct run_job job;
 	int late_signal; /* it came when the sandbox was ending anyway */
 	struct watch signals;
 	struct timer deadline;
@@ -70,7 +70,7 @@ static void wind_down(struct run *run)
 	if (run->state > RUN_RUNNING)
 		return;
 	timer_stop(&run->deadline);
-	job_leave(&run->job);
+	run_job_leave(&run->job);
 	run_name_close(&run->name);
 	if (run->state == RUN_STARTING) {
 		stop_machine(run);
@@ -109,18 +109,18 @@ static void on_deadline(struct timer *timer)
 	end_early(CONTAINER_OF(timer, struct run, deadline), LIMIT_TIMEOUT, SIGKILL);
 }
 
-static void on_ended(struct job *job)
+static void on_ended(struct run_job *job)
 {
 	wind_down(CONTAINER_OF(job, struct run, job));
 }
 
-static void on_insisted(struct job *job)
+static void on_insisted(struct run_job *job)
 {
 	end_early(CONTAINER_OF(job, struct run, job), LIMIT_COUNT, SIGKILL);
 }
 
 /* Stopped, we keep neither a soft limit nor the watch on the project, so no guest may run. */
-static int on_hold(struct job *job, bool held)
+static int on_hold(struct run_job *job, bool held)
 {
 	struct run *run = CONTAINER_OF(job, struct run, job);
 	const struct isolation_ops *ops = run->isolation->ops;
@@ -171,7 +171,7 @@ static void on_connected(void *owner, int channel_fd)
 	              &run->publish);
 	for (char **word = run->invocation.command; *word; word++)
 		field_add_text(&fields, FIELD_ARG, *word);
-	if (job_spawn(&run->job, run->channel, &fields, &run->result.failure) < 0)
+	if (run_job_spawn(&run->job, run->channel, &fields, &run->result.failure) < 0)
 		wind_down(run);
 }
 
@@ -209,7 +209,7 @@ static void on_signal(struct watch *watch, uint32_t events)
 	bool ends = signal_asks_to_end(signal);
 
 	if (run->state == RUN_RUNNING) {
-		job_signal(&run->job, signal);
+		run_job_signal(&run->job, signal);
 	} else if (ends && run->state == RUN_COPYING) {
 		stop_machine(run);
 	} else if (ends && run->state > RUN_RUNNING) {
@@ -223,7 +223,7 @@ static int start(struct run *run, struct error *err)
 {
 	static const struct machine_events events = { on_connected, on_measured, on_stopped,
 		                                      on_removed };
-	static const struct job_ops job_ops = { on_ended, on_insisted, on_hold };
+	static const struct run_job_ops job_ops = { on_ended, on_insisted, on_hold };
 	const struct policy *policy = &run->invocation.policy;
 	struct machine_spec spec = { run->id, policy->limits, &events, run };
 	uint64_t timeout_ms = policy->limits.of[LIMIT_TIMEOUT], started_ms = clock_monotonic_ms();
@@ -241,9 +241,9 @@ static int start(struct run *run, struct error *err)
 	    (policy->setup.command &&
 	     (r = run_setup(&run->invocation, run->isolation, run->id, &run->result, err)) < 0))
 		return r;
-	if ((r = watch_signals(&run->signals, job_signals, on_signal)) < 0)
+	if ((r = watch_signals(&run->signals, run_job_signals, on_signal)) < 0)
 		return error_sys(err, r, "cannot watch for signals");
-	if ((r = job_init(&run->job, &job_ops, &run->result, err)) < 0)
+	if ((r = run_job_init(&run->job, &job_ops, &run->result, err)) < 0)
 		return r;
 	/* With a terminal the command has a supervisor, which is not one of its processes. */
 	if (run->job.stdio.terminal.streams && spec.limits.of[LIMIT_PIDS] != UNLIMITED)
@@ -305,7 +305,7 @@ static int execute(struct run *run, int report_fd)
 	terminal_release(&run->job.stdio.terminal);
 	isolation_close(TAKE_PTR(run->isolation));
 	run_name_done(&run->name);
-	job_finish(&run->job, run->late_signal);
+	run_job_finish(&run->job, run->late_signal);
 	result->output_lost |= run->out.failed;
 	run_out_done(&run->out);
 	run_result_explain(result, limits);
@@ -375,5 +375,6 @@ int run_main(char **args)
 	json_decref(run->result.review);
 	fd_close(&run->learn_fd);
 	invocation_done(&run->invocation);
+	run_job_share_interrupt(&run->job);
 	return code;
 }

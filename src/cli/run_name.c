@@ -48,6 +48,11 @@ static int publish(struct run_name *name, const struct strv *ports, struct error
 
 	if (ports->count != 1)
 		return error_set(err, -EINVAL, "name one port");
+	if (policy->level == LEVEL_LANDLOCK)
+		return error_set(
+			err, -ENOTSUP,
+			"at the landlock level there is nothing to publish: a port that the "
+			"command opens is on the host's loopback already");
 	int r = policy_set(policy, policy_find_field(SPAN("publish")), ports->items[0], err);
 	if (r == 0)
 		r = trifecta_enforce(policy, err);

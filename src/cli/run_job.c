@@ -1,4 +1,4 @@
-#include "cli/job.h"
+#include "cli/run_job.h"
 
 #include <unistd.h>
 
@@ -13,13 +13,15 @@
 /* The others in the command's group may still be putting the screen in order. */
 #define STOP_AFTER_MS 50
 #define STOP_ANSWERS_WITHIN_MS 2000
+/* Trying keeps us from our other duties, and the guest can ask again at once. */
+#define HOLD_AGAIN_AFTER_MS 5000
 /* Neither `fg` on a running job nor a change of a terminal's modes is announced. */
 #define LOOK_EVERY_MS 50
 
-const int job_signals[] = { SIGINT,   SIGTERM, SIGHUP,  SIGQUIT, SIGUSR1, SIGUSR2,
-	                    SIGWINCH, SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT, 0 };
+const int run_job_signals[] = { SIGINT,   SIGTERM, SIGHUP,  SIGQUIT, SIGUSR1, SIGUSR2,
+	                        SIGWINCH, SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT, 0 };
 
-static void send_signal(struct job *job, int signal, uint64_t flags)
+static void send_signal(struct run_job *job, int signal, uint64_t flags)
 {
 	AUTO_BUF struct buf fields = { 0 };
 
@@ -29,7 +31,7 @@ static void send_signal(struct job *job, int signal, uint64_t flags)
 	stream_close(stream_open(job->channel, FRAME_SIGNAL, buf_span(&fields), NULL, NULL, NULL));
 }
 
-void job_forward(struct job *job, int signal)
+void run_job_forward(struct run_job *job, int signal)
 {
 	job->early_signal = job->pid ? 0 : signal;
 	if (job->pid)
@@ -39,7 +41,7 @@ void job_forward(struct job *job, int signal)
 static void on_look_again(struct timer *timer);
 
 /* Puts the command where we are: in the foreground or the background. */
-static void follow_terminal(struct job *job, bool and_continue)
+static void follow_terminal(struct run_job *job, bool and_continue)
 {
 	struct terminal *terminal = &job->stdio.terminal;
 	bool in_background = terminal_is_in_background(terminal);
@@ -56,10 +58,10 @@ static void follow_terminal(struct job *job, bool and_continue)
 
 static void on_look_again(struct timer *timer)
 {
-	follow_terminal(CONTAINER_OF(timer, struct job, look_again), false);
+	follow_terminal(CONTAINER_OF(timer, struct run_job, look_again), false);
 }
 
-static void on_continued(struct job *job)
+static void on_continued(struct run_job *job)
 {
 	timer_stop(&job->stop_due);
 	job->told_to_stop_ms = 0;
@@ -70,15 +72,18 @@ static void on_continued(struct job *job)
 	follow_terminal(job, true);
 }
 
-static void stop(struct job *job, int signal, bool with_group)
+static void stop(struct run_job *job, int signal, bool with_group)
 {
-	int r = job->ops->hold(job, true);
+	bool may_try = !job->hold_failed_ms ||
+	               clock_monotonic_ms() - job->hold_failed_ms > HOLD_AGAIN_AFTER_MS;
 
-	terminal_leave(&job->stdio.terminal);
-	if (r == 0) {
+	if (may_try && job->ops->hold(job, true) == 0) {
+		terminal_leave(&job->stdio.terminal);
 		suspend_self(signal, with_group, job->deadline_ms);
 		job->ops->hold(job, false);
-	} else {
+	} else if (may_try) {
+		job->hold_failed_ms = clock_monotonic_ms();
+		keyboard_give_back(&job->stdio.terminal.keyboard);
 		log_line("not suspended, as the sandbox's processes cannot all be stopped");
 	}
 	/* By way of the queue, so that the SIGTERM of a shell's `kill` gets there first. */
@@ -87,7 +92,7 @@ static void stop(struct job *job, int signal, bool with_group)
 
 static void on_stop_due(struct timer *timer)
 {
-	struct job *job = CONTAINER_OF(timer, struct job, stop_due);
+	struct run_job *job = CONTAINER_OF(timer, struct run_job, stop_due);
 	bool wants_terminal = job->stop_signal == SIGTTIN || job->stop_signal == SIGTTOU;
 	/* Then the rest of our job has been told too, or was not meant. */
 	bool was_told = job->told_to_stop_ms &&
@@ -101,30 +106,31 @@ static void on_stop_due(struct timer *timer)
 		/* It will never get the terminal. The kernel does the same to a job with no shell.
 		 */
 		if (wants_terminal)
-			job_forward(job, SIGHUP);
+			run_job_forward(job, SIGHUP);
 		follow_terminal(job, true);
 	}
 }
 
-static void on_told_to_stop(struct job *job, int signal)
+static void on_told_to_stop(struct run_job *job, int signal)
 {
 	if (!job->pid || !suspend_is_possible())
 		return;
 	/* With a terminal, the command gets to tidy up, or to refuse. */
 	if (signal == SIGTSTP && job->stdio.terminal.streams) {
 		job->told_to_stop_ms = clock_monotonic_ms();
-		job_forward(job, signal);
+		run_job_forward(job, signal);
 	} else {
 		stop(job, signal, false);
 	}
 }
 
-void job_signal(struct job *job, int signal)
+void run_job_signal(struct run_job *job, int signal)
 {
 	uint64_t now_ms = clock_monotonic_ms(), since_ms = now_ms - job->last_signal_ms;
 	/* Not SIGINT: agents give two quick Ctrl-Cs a meaning of their own. */
 	bool counts = signal_asks_to_end(signal) && signal != SIGINT;
 
+	job->interrupted |= signal == SIGINT;
 	if (counts)
 		job->last_signal_ms = now_ms;
 	if (signal == SIGWINCH)
@@ -136,17 +142,17 @@ void job_signal(struct job *job, int signal)
 	else if (counts && since_ms > ONE_SIGNAL_WITHIN_MS && since_ms < INSIST_WITHIN_MS)
 		job->ops->insisted(job);
 	else if (signal != 0)
-		job_forward(job, signal);
+		run_job_forward(job, signal);
 }
 
 static void on_keys_insisted(struct keyboard *keyboard)
 {
-	struct job *job = CONTAINER_OF(keyboard, struct job, stdio.terminal.keyboard);
+	struct run_job *job = CONTAINER_OF(keyboard, struct run_job, stdio.terminal.keyboard);
 
 	job->ops->insisted(job);
 }
 
-static int on_started(struct job *job, struct frame *frame)
+static int on_started(struct run_job *job, struct frame *frame)
 {
 	job->pid = field_number(frame->body, FIELD_PID, 0);
 
@@ -155,11 +161,11 @@ static int on_started(struct job *job, struct frame *frame)
 		return r;
 	follow_terminal(job, false);
 	if (job->early_signal)
-		job_forward(job, job->early_signal);
+		run_job_forward(job, job->early_signal);
 	return 0;
 }
 
-static void on_done(struct job *job, struct span fields)
+static void on_done(struct run_job *job, struct span fields)
 {
 	struct run_result *result = job->result;
 
@@ -171,13 +177,13 @@ static void on_done(struct job *job, struct span fields)
 		result->cpu_us = field_number(fields, FIELD_CPU_US, 0);
 		result->largest_process = field_number(fields, FIELD_PEAK_MEMORY, 0) & INT64_MAX;
 	}
-	job_leave(job);
+	run_job_leave(job);
 	job->ops->ended(job);
 }
 
 static int on_frame(void *owner, struct frame *frame)
 {
-	struct job *job = owner;
+	struct run_job *job = owner;
 
 	if (frame->type == FRAME_STARTED && job->pid == 0)
 		return on_started(job, frame);
@@ -195,14 +201,14 @@ static int on_frame(void *owner, struct frame *frame)
 
 static void on_lost(void *owner)
 {
-	struct job *job = owner;
+	struct run_job *job = owner;
 
 	job->stream = NULL;
-	job_leave(job);
+	run_job_leave(job);
 }
 
-int job_init(struct job *job, const struct job_ops *ops, struct run_result *result,
-             struct error *err)
+int run_job_init(struct run_job *job, const struct run_job_ops *ops, struct run_result *result,
+                 struct error *err)
 {
 	int r = run_stdio_init(&job->stdio, err);
 
@@ -212,7 +218,8 @@ int job_init(struct job *job, const struct job_ops *ops, struct run_result *resu
 	return r;
 }
 
-int job_spawn(struct job *job, struct channel *channel, struct buf *fields, struct error *err)
+int run_job_spawn(struct run_job *job, struct channel *channel, struct buf *fields,
+                  struct error *err)
 {
 	static const struct stream_ops ops = { on_frame, NULL, on_lost };
 	struct terminal *terminal = &job->stdio.terminal;
@@ -233,7 +240,7 @@ int job_spawn(struct job *job, struct channel *channel, struct buf *fields, stru
 	return 0;
 }
 
-void job_leave(struct job *job)
+void run_job_leave(struct run_job *job)
 {
 	stream_close(TAKE_PTR(job->stream));
 	timer_stop(&job->look_again);
@@ -250,13 +257,13 @@ static void on_signal_while_delivering(int signal)
 	_exit(128 + (signal == SIGALRM ? postponed_signal : signal));
 }
 
-void job_finish(struct job *job, int late_signal)
+void run_job_finish(struct run_job *job, int late_signal)
 {
 	sigset_t unblocked;
 
 	terminal_release(&job->stdio.terminal);
 	sigemptyset(&unblocked);
-	for (const int *watched = job_signals; *watched; watched++) {
+	for (const int *watched = run_job_signals; *watched; watched++) {
 		if (signal_asks_to_end(*watched))
 			signal(*watched, on_signal_while_delivering);
 		if (*watched != SIGUSR1 && *watched != SIGUSR2)
@@ -272,4 +279,16 @@ void job_finish(struct job *job, int late_signal)
 	if (run_stdio_finish(&job->stdio) < 0 && job->result)
 		job->result->output_lost = true;
 	alarm(0);
+}
+
+void run_job_share_interrupt(const struct run_job *job)
+{
+	bool was_typed = job->stdio.terminal.keyboard.interrupted;
+
+	if (!(was_typed || job->interrupted) || !job->result->has_status ||
+	    job->result->status != SIGINT || job->result->failure.code || !suspend_is_possible())
+		return;
+	signal(SIGINT, SIG_DFL);
+	/* While the terminal was raw, the rest of our job did not get it. */
+	kill(was_typed ? 0 : getpid(), SIGINT);
 }
