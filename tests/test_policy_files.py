@@ -1,7 +1,9 @@
 """Policy files as people save them, and the project's own, which must be trusted to widen."""
 
+import itertools
 import json
 import re
+import subprocess
 
 import pytest
 from mocks import http_mock
@@ -201,13 +203,15 @@ def test_a_read_only_path_brings_nothing_into_view(caller):
     caller.write(caller.folder / "diary", "canary")
     caller.write(caller.project / ".env", "canary")
     caller.write(caller.project / "private/key", "canary")
-    caller.write(caller.project / ".git/HEAD", "ref: refs/heads/main\n")
-    caller.write(caller.project / ".git/config", '[remote "a"]\nurl = https://a:canary@a.test/\n')
+    git = "git init -q; git remote add origin https://ann:canary@a.test/"
+    subprocess.run(["sh", "-ec", git], cwd=caller.project, env=caller.env, check=True)
     script = "cat .env private/key .git/config link; echo ran"
-    project_file(caller, {"ro": [".env", "private/key", ".git/config"]})
-    for flag in "--rw=.", "--scratch":
+    for path, flag in itertools.product([".git", ".git/config"], ["--rw=.", "--scratch"]):
+        project_file(caller, {"ro": [".env", "private", path]})
         done = caller.sh(script, flag, "--hide=private")
-        assert done.stdout.endswith("ran\n") and "canary" not in done.stdout, done.stderr
+        assert "a.test" in done.stdout and "canary" not in done.stdout, (path, flag, done.stderr)
+    project_file(caller, {"ro": "private/key"})
+    assert_refused(caller.sh(script, "--rw=.", "--hide=private"), "is to be hidden")
     for target in "../diary", ".env":
         (caller.project / "link").unlink(missing_ok=True)
         (caller.project / "link").symlink_to(target)
