@@ -5,6 +5,7 @@
 
 #define FILE_REFRESH_MS 5000
 #define COMMAND_REFRESH_MS 300000
+#define COMMAND_TIMEOUT_MS 30000
 #define NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_"
 
 void secrets_done(struct secrets *secrets)
@@ -45,7 +46,9 @@ static struct secret *find_or_add(struct secrets *secrets, struct span text, str
 	}
 	if (!secret) {
 		secret = &APPEND(secrets->items, secrets->count);
-		*secret = (struct secret){ .name = TAKE_PTR(name), .refresh_ms = UNLIMITED };
+		*secret = (struct secret){ .name = TAKE_PTR(name),
+			                   .refresh_ms = UNLIMITED,
+			                   .timeout_ms = COMMAND_TIMEOUT_MS };
 	}
 	return secret;
 }
@@ -142,6 +145,8 @@ static int set_key(struct secret *secret, const char *key, json_t *value, struct
 		return set_placeholder(secret, json_string_value(value), err);
 	if (strcmp(key, "refresh") == 0)
 		return limit_parse(LIMIT_TIMEOUT, text, &secret->refresh_ms, err);
+	if (strcmp(key, "timeout") == 0)
+		return limit_parse(LIMIT_TIMEOUT, text, &secret->timeout_ms, err);
 	for (enum secret_source source = 0; source < ARRAY_LEN(sources); source++) {
 		if (strcmp(key, sources[source]) == 0) {
 			set_source(secret, source, text);
@@ -155,7 +160,7 @@ static int set_key(struct secret *secret, const char *key, json_t *value, struct
 		return error_set(
 			err, -EINVAL,
 			"unknown key; a secret has name, hosts, env, file, command, refresh, "
-			"header, query and placeholder");
+			"timeout, header, query and placeholder");
 	free(*place);
 	*place = span_dup(text);
 	return 0;

@@ -28,6 +28,7 @@ struct secret {
 	enum secret_source source;
 	char *from; /* a path or a command; for a variable, NULL means `name` */
 	uint64_t refresh_ms;
+	uint64_t timeout_ms;                /* for a command */
 	char *header, *query;               /* if set, the one place that it may be put */
 	char placeholder[PLACEHOLDER_SIZE]; /* if empty, each start makes up another */
 };
@@ -41,7 +42,8 @@ void secrets_done(struct secrets *secrets);
 struct secret *secrets_find(const struct secrets *secrets, const char *name);
 /* NAME=HOST[:PORT], or NAME alone. */
 int secrets_declare(struct secrets *secrets, struct span text, struct error *err);
-/* {"name", "hosts", "env" or "file" or "command", "refresh", "header", "query", "placeholder"} */
+/* {"name", "hosts", "env" or "file" or "command", "refresh", "timeout", "header", "query",
+ * "placeholder"} */
 int secrets_declare_json(struct secrets *secrets, json_t *object, struct error *err);
 /* NAME=PATH or NAME=COMMAND */
 int secrets_set_source(struct secrets *secrets, enum secret_source source, struct span text,

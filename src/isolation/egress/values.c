@@ -1,6 +1,7 @@
 #include "isolation/egress/values.h"
 
 #include <stdio.h>
+#include <sys/eventfd.h>
 
 #include "base/alloc.h"
 #include "base/fd.h"
@@ -10,9 +11,9 @@
 #include "base/text.h"
 #include "base/worker.h"
 #include "policy/database.h"
+#include "policy/quantity.h"
 
 #define VALUE_MAX (16 * KIB)
-#define COMMAND_WITHIN_MS 30000
 #define ROOTS_MAX (64 * KIB)
 
 struct value {
@@ -23,6 +24,7 @@ struct value {
 	char *for_guest;
 	char *roots; /* of a database, if its URL names any */
 
+	struct worker *worker; /* its own, so that a source that hangs holds up no other */
 	struct timer due;
 	struct job job;
 	char *fresh;
@@ -33,14 +35,15 @@ struct secret_values {
 	const struct policy *policy;
 	struct value *items;
 	size_t count;
-	struct worker *worker;
+	int closing_fd;               /* -1 until a secret is to be read again */
 	void (*changed)(void *owner); /* NULL once closing */
 	void *owner;
 };
 
-static int read_source(const struct policy *policy, const struct secret *secret, struct buf *out,
-                       struct error *err)
+static int read_source(const struct value *value, struct buf *out, struct error *err)
 {
+	const struct policy *policy = value->all->policy;
+	const struct secret *secret = value->secret;
 	const char *from = secret->from ?: secret->name;
 	int r;
 
@@ -57,7 +60,13 @@ static int read_source(const struct policy *policy, const struct secret *secret,
 		r = file_read(AT_FDCWD, path, out, VALUE_MAX);
 		return r < 0 ? error_sys(err, r, "cannot read %s", path) : 0;
 	}
-	r = program_capture(from, COMMAND_WITHIN_MS, out, VALUE_MAX);
+	r = program_capture_unless(value->all->closing_fd, from, secret->timeout_ms, out,
+	                           VALUE_MAX);
+	if (r == -ETIMEDOUT)
+		return error_set(
+			err, r,
+			"its command took more than %s, which \"timeout\" in a policy file changes",
+			limit_format(LIMIT_TIMEOUT, secret->timeout_ms).text);
 	if (r > 0)
 		return error_set(err, -EIO, "its command exited with %d", program_exit_code(r));
 	return r < 0 ? error_sys(err, r, "its command failed") : 0;
@@ -66,7 +75,7 @@ static int read_source(const struct policy *policy, const struct secret *secret,
 static int read_value(const struct value *value, char **out, struct error *err)
 {
 	AUTO_BUF struct buf bytes = { 0 }, printable = { 0 };
-	int r = read_source(value->all->policy, value->secret, &bytes, err);
+	int r = read_source(value, &bytes, err);
 	struct span text = buf_span(&bytes);
 
 	text.len -= span_ends_with(text, "\n");
@@ -106,7 +115,7 @@ static void on_due(struct timer *timer)
 {
 	struct value *value = CONTAINER_OF(timer, struct value, due);
 
-	worker_submit(value->all->worker, &value->job);
+	worker_submit(value->worker, &value->job);
 }
 
 static void on_refreshed(struct job *job)
@@ -167,7 +176,9 @@ static int value_init(struct value *value, struct error *err)
 	if (*value->secret->placeholder)
 		memcpy(value->placeholder, value->secret->placeholder, PLACEHOLDER_SIZE);
 	if (value->secret->refresh_ms != UNLIMITED) {
-		if (!all->worker && (r = worker_new(&all->worker)) < 0)
+		if (all->closing_fd < 0)
+			all->closing_fd = eventfd(0, EFD_CLOEXEC);
+		if ((r = all->closing_fd < 0 ? last_errno() : worker_new(&value->worker)) < 0)
 			return error_sys(err, r, "cannot start a thread");
 		value->job = (struct job){ .run = refresh, .done = on_refreshed };
 		timer_start(&value->due, value->secret->refresh_ms, on_due);
@@ -184,7 +195,7 @@ int secret_values_new(const struct policy *policy, void (*changed)(void *owner),
 	*all = (struct secret_values){ policy,
 		                       xalloc(policy->secrets.count * sizeof(*all->items)),
 		                       policy->secrets.count,
-		                       NULL,
+		                       -1,
 		                       changed,
 		                       owner };
 	for (size_t i = 0; r == 0 && i < all->count; i++) {
@@ -203,13 +214,16 @@ void secret_values_free(struct secret_values *values)
 	if (!values)
 		return;
 	values->changed = NULL;
-	worker_free(values->worker);
+	if (values->closing_fd >= 0)
+		eventfd_write(values->closing_fd, 1);
 	for (struct value *value = values->items; value < values->items + values->count; value++) {
+		worker_free(value->worker);
 		timer_stop(&value->due);
 		wipe(value->text);
 		free(value->for_guest);
 		free(value->roots);
 	}
+	fd_close(&values->closing_fd);
 	free(values->items);
 	free(values);
 }
