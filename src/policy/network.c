@@ -120,6 +120,11 @@ static int narrow_rule(struct allow_rule *rule, const char *key, json_t *value, 
 		rule->max_sent = (uint64_t)json_integer_value(value);
 		return 0;
 	}
+	/* Such as 1e6. */
+	if (json_is_real(value) && json_real_value(value) >= 0 && json_real_value(value) < 1e18) {
+		rule->max_sent = (uint64_t)json_real_value(value);
+		return 0;
+	}
 	return size_parse(json_span(value), &rule->max_sent, err);
 }
 
