@@ -42,12 +42,15 @@ static void add_configuration(struct buf *out, const struct egress *egress, cons
                               bool is_setup, json_t *client_rules)
 {
 	const struct policy *policy = egress->policy;
+	/* What a refusal names as its cure, before the host. */
+	AUTO_FREE char *flag = is_setup       ? xstrdup("--setup-allow")
+	                       : policy->name ? xformat("hutch allow %s", policy->name)
+	                                      : xstrdup("--allow");
 	AUTO_JSON json_t *configuration = json_pack(
-		"{s:s, s:s, s:s, s:o, s:O*, s:o*}", "id", id, "flag",
-		is_setup ? "--setup-allow" : "--allow", "proxy_token", egress->proxy_token,
-		"network", network_to_json(is_setup ? &policy->setup.network : &policy->network),
-		"client", client_rules, "secrets",
-		is_setup ? NULL : secret_values_to_json(egress->secrets));
+		"{s:s, s:s, s:s, s:o, s:O*, s:o*}", "id", id, "flag", flag, "proxy_token",
+		egress->proxy_token, "network",
+		network_to_json(is_setup ? &policy->setup.network : &policy->network), "client",
+		client_rules, "secrets", is_setup ? NULL : secret_values_to_json(egress->secrets));
 
 	json_add(out, configuration);
 }
