@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/options.h"
+#include "cli/review_command.h"
 
 static int serve_main(char **args)
 {
@@ -35,6 +36,9 @@ static const struct subcommand {
 	{ "allow", "Let a live named run connect to another host", allow_main },
 	{ "publish", "Reach a port of a live named run", publish_main },
 	{ "names", "List named runs and their kept homes, or remove some", names_main },
+	{ "diff", "Show the changes that --review has kept", diff_main },
+	{ "apply", "Write those changes to the project", apply_main },
+	{ "discard", "Drop those changes", discard_main },
 	{ "serve", "Serve sandboxes through the E2B API", serve_main },
 	{ "env", "Print the variables that point E2B's SDKs at a running server", env_main },
 	{ "policy", "Check a policy, or explain what it does with a connection", policy_main },
