@@ -76,7 +76,8 @@ static void add_file(struct guard *guard, const char *base, const char *name,
 
 	/* One that the operator has named is shown as it is. */
 	if (stat(path, &st) == 0 && S_ISREG(st.st_mode) &&
-	    !(mount && strcmp(mount->dest, path) == 0) && shown_anywhere(policy, path, !differs))
+	    !(mount && !mount->narrows && strcmp(mount->dest, path) == 0) &&
+	    shown_anywhere(policy, path, !differs))
 		plan_copy(guard, path, &text, &public, additions);
 	for (const struct git_setting *setting = config.items;
 	     depth < INCLUDES_MAX && setting < config.items + config.count; setting++) {
