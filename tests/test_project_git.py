@@ -154,7 +154,7 @@ def test_what_exists_cannot_be_changed_replaced_linked_or_moved(project):
         git init -q old; git -C old commit -q --allow-empty -m x; git add old 2>/dev/null""")
     files = ".git/config .vscode/tasks.json .envrc .envrc.real .mcp.json scripts/check more.config"
     script = f"""
-        attempt() {{ sh -c "$1" 2>/dev/null && echo "$1"; true; }}
+        attempt() {{ sh -c "$1" 2>/dev/null && echo "$1"; rm -rf moved hard; }}
         for f in {files} old/.git/config; do
             echo x > new; attempt "echo x >> $f"; attempt "mv new $f"; attempt "ln -sf /x $f"
             attempt "rm $f"; attempt "ln -L $f hard"; attempt "mv $f moved"
@@ -208,6 +208,8 @@ PLANTS = {
     "split-index": "nested a; link a; git update-index --split-index; evil a/.git",
     "git-file": "nested a; link a; evil a/.git; mv a/.git g; echo gitdir: ../g > a/.git",
     "git-link": "nested a; link a; evil a/.git; mv a/.git g; ln -s ../g a/.git",
+    "git-file-to-link": """nested a; link a; evil a/.git; mv a/.git g; ln -s g l
+        echo gitdir: ../l > a/.git""",
     "by-way-of-proc": """nested a; link a; evil a/.git; mv a/.git g; cp -r g a/g
         echo gitdir: /proc/self/cwd/g > a/.git""",
     "top-as-git-folder": """cp -rL .git c; chmod u+w c/config; evil c; rm -f c/config.worktree

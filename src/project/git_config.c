@@ -11,7 +11,9 @@ static char take(struct span *in)
 {
 	uint8_t byte;
 
-	return span_take_prefix(in, "\r\n") || !span_take_u8(in, &byte) ? '\n' : (char)byte;
+	if (span_take_prefix(in, "\r\n") || !span_take_u8(in, &byte))
+		return '\n';
+	return (char)byte;
 }
 
 static char peek(struct span in)

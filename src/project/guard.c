@@ -53,7 +53,7 @@ void guard_note(struct guard *guard, const char *path, const char *action, const
 	}
 	/* Renamed files stay renamed, so it is those that may go unlisted. */
 	if (json_array_size(guard->findings) <
-	    FINDINGS_MAX * (strcmp(action, "made-inert") == 0 ? 1U : 2U))
+	    FINDINGS_MAX * (strcmp(action, "made-inert") == 0 ? 1UL : 2UL))
 		json_array_append(guard->findings, finding);
 }
 

@@ -208,8 +208,10 @@ static int walk(struct search *search, int parent_fd, const char *name, const ch
 	/* Its owner, the guest, could make it readable again. */
 	if (!dir && errno == EACCES)
 		return add_found(search, path);
-	if (!dir && errno != ENOENT && errno != ENOTDIR)
-		return error_errno(search->err, "cannot apply --hide in %s", path);
+	if (!dir)
+		return errno == ENOENT || errno == ENOTDIR
+		               ? 0
+		               : error_errno(search->err, "cannot apply --hide in %s", path);
 	for (struct dirent *entry; r == 0 && (entry = dir_next(dir));) {
 		AUTO_FREE char *child = xformat("%s/%s", path[1] ? path : "", entry->d_name);
 		enum match found = match(&search->hidden, child);

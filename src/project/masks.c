@@ -81,14 +81,13 @@ static void add_tracked(struct masks *masks, const struct git_entry *entry)
 	masks->tracked++;
 }
 
-static void read_index(struct masks *masks, const char *git_dir)
+static void read_index(struct masks *masks, const char *git_dir, const char *last)
 {
 	AUTO_FREE char *path = path_resolve(git_dir, "index");
 	AUTO_GIT_INDEX struct git_index index;
 	struct git_entry entry;
 	int r = git_index_init(&index, fd_open(AT_FDCWD, path, O_RDONLY | O_NONBLOCK, 0),
 	                       git_hash_size(git_dir));
-	const char *last = masks->names.items[masks->names.count - 1];
 
 	/* Both are sorted, so the rest of a large index need not be read. */
 	while (r == 0 && git_index_next(&index, &entry) > 0 &&
@@ -148,7 +147,8 @@ void masks_add_for(struct guard *guard, const struct git_repository *repository,
 		strv_add(&masks.names, hidden->items[i] + strlen(repository->work_tree) + 1);
 		strv_add(&masks.sources, "");
 	}
-	read_index(&masks, repository->git_dir);
+	read_index(&masks, repository->git_dir,
+	           hidden->items[hidden->count - 1] + strlen(repository->work_tree) + 1);
 	add_settings(&masks, settings);
 	for (size_t i = 0; i < hidden->count; i++)
 		if (*masks.sources.items[i])

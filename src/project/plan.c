@@ -23,8 +23,8 @@ static void find_projects(struct guard *guard)
 	}
 }
 
-static const struct git_repository *innermost_repository(const struct guard *guard,
-                                                         const char *path)
+static bool is_innermost(const struct guard *guard, const struct git_repository *candidate,
+                         const char *path)
 {
 	const struct git_repository *all = guard->repositories.items, *best = NULL;
 
@@ -35,7 +35,7 @@ static const struct git_repository *innermost_repository(const struct guard *gua
 		    strcmp(path, repository->work_tree) != 0 &&
 		    (!best || strlen(repository->work_tree) > strlen(best->work_tree)))
 			best = repository;
-	return best;
+	return best && best == candidate;
 }
 
 /* A repository's worktrees share its config, and so the settings for their hidden files. */
@@ -46,7 +46,7 @@ static void plan_repository(struct guard *guard, const struct git_repository *re
 	AUTO_BUF struct buf settings = { 0 };
 
 	for (size_t i = 0; i < hidden->count; i++)
-		if (innermost_repository(guard, hidden->items[i]) == repository)
+		if (is_innermost(guard, repository, hidden->items[i]))
 			strv_add(&own, hidden->items[i]);
 	if (own.count > 0)
 		masks_add_for(guard, repository, &own, &settings);
