@@ -88,6 +88,7 @@ static void describe_guest(struct landlock_level *level)
 	env_set(env, "PATH", SYSTEM_PATH);
 	env_set(env, "HOME", level->site.folder.home);
 	env_set(env, "TMPDIR", level->site.folder.tmp);
+	env_set(env, "TMUX_TMPDIR", level->site.folder.tmp);
 	env_set(env, "USER", name);
 	env_set(env, "LOGNAME", name);
 	/* The system's folders are read-only, so pip installs under the home folder. */
