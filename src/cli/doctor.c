@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "cli/commands.h"
 #include "cli/doctor_checks.h"
 #include "confine/apparmor.h"
 

@@ -3,8 +3,6 @@
 
 #include "cli/options.h"
 
-int doctor_main(char **args);
-
 enum check_status {
 	CHECK_AVAILABLE,
 	CHECK_LIMITED,
