@@ -15,9 +15,10 @@ static int find_prefix(char **out, struct error *err)
 	AUTO_FREE char *libexec = NULL;
 	int r = program_find_libexec(&libexec, err);
 
-	if (r == 0)
-		*out = path_resolve(libexec, "../..");
-	return r;
+	if (r < 0)
+		return r;
+	*out = path_resolve(libexec, "../..");
+	return 0;
 }
 
 /* Profiles of the same name replace each other, and a host may have several installations. */
