@@ -125,7 +125,11 @@ def test_the_guests_terminal_is_not_the_callers(hutch):
     with Terminal() as terminal:
         with terminal.start(hutch, "run", "--", "stat", "-Lc", "%d end", "/dev/stdin"):
             assert int(terminal.expect(b"end")) != os.fstat(terminal.device).st_dev
+        # With stdin alone on a terminal, that one is private too.
         pipes = dict.fromkeys(["stdout", "stderr"], subprocess.PIPE)
+        with terminal.start(hutch, "run", "--", "stat", "-Lc%d", "/dev/stdin", **pipes) as process:
+            assert int(process.communicate(timeout=30)[0]) != os.fstat(terminal.device).st_dev
+        pipes["stdin"] = subprocess.DEVNULL
         with terminal.start(hutch, "run", "--", "sh", "-c", ": > /dev/tty", **pipes) as process:
             assert "No such device" in process.communicate(timeout=30)[1]
 
