@@ -8,14 +8,6 @@ import struct
 import termios
 import time
 
-import pytest
-
-
-def need_level(hutch, level):
-    done = hutch("run", "--isolation", level, "--", "true")
-    if level == "landlock" and done.returncode == 125 and "Landlock" in done.stderr:
-        pytest.skip(done.stderr)
-
 
 class Terminal:
     def __init__(self):

@@ -11,8 +11,8 @@ import subprocess
 import mocks
 import pytest
 from harness import processes_with, wait_until
+from landlock import needs_landlock
 from networking import guest, mapped, request
-from terminal import need_level
 
 NAMED = ["--name", "work"]
 HELLO, DONE, STARTED, SPAWN, SIGNAL, LIST, READ_FILE, EXPORT = 1, 4, 6, 32, 33, 34, 35, 37
@@ -345,8 +345,8 @@ def test_a_guest_that_is_shown_the_socket_and_hutch_cannot_use_them(hutch):
         assert inside(hutch, f"curl -s {host}").stdout == "ok"
 
 
+@needs_landlock
 def test_at_the_landlock_level_exec_works_and_a_guest_cannot_reach_its_own_run(hutch):
-    need_level(hutch, "landlock")
     with live(hutch, "--isolation=landlock") as process:
         assert inside(hutch, "echo kept > ~/note; exit 3").returncode == 3
         key = json.loads((hutch.state / "names/work/run-1").read_text())["key"]

@@ -12,8 +12,9 @@ import pytest
 import tmux as tmux_module
 from conftest import require
 from harness import processes_with, wait_until
+from landlock import needs_landlock
 from networking import allowed, mapped
-from terminal import Terminal, need_level
+from terminal import Terminal
 
 PYTHON = "/usr/bin/python3 -IS"
 # Each adds to a file for as long as it runs.
@@ -120,9 +121,8 @@ os._exit(os.read(0, 1)[0])
     assert tmux.status() == ord("A")
 
 
-@pytest.mark.parametrize("level", ["process", "landlock"])
+@pytest.mark.parametrize("level", ["process", pytest.param("landlock", marks=needs_landlock)])
 def test_nothing_runs_while_suspended_and_all_goes_on_in_the_background(hutch, level):
-    need_level(hutch, level)
     guest = f"setsid sh {script(hutch, TICKER)} & sleep 60"
     with tmux_module.session(hutch) as tmux:
         tmux.start(f"hutch run --isolation {level} --rw . -- sh -c '{guest}'")
