@@ -8,7 +8,8 @@ from harness import wait_until
 from projects import Project, ask, finish
 
 # Each of the host's commands that would run something, if it could.
-USE_ON_HOST = "git status; git commit -q --allow-empty -m host; git checkout -q HEAD"
+USE_ON_HOST = """git status; git commit -q --allow-empty -m host; git checkout -q HEAD
+    git submodule update --init --no-fetch x/y; git -C a push"""
 
 
 @pytest.fixture
@@ -99,7 +100,7 @@ def test_work_in_a_linked_worktree(project):
     project.outside(f"git worktree add -q {tree}; git worktree add -q {other}")
     done = project.inside(
         f"""echo two >> code.txt; git add code.txt; git commit -qm second
-        git worktree prune 2>/dev/null || true
+        git worktree prune; git gc -q; git branch -m other renamed
         common={project.top}/.git
         for target in .git $common/{{config,hooks/pre-commit,worktrees/tree/commondir}}; do
             (echo x >> $target) 2>/dev/null && echo wrote $target
@@ -108,7 +109,9 @@ def test_work_in_a_linked_worktree(project):
     )
     assert (done.stdout, done.stderr) == ("", "")
     assert project.outside("git log -1 --format=%s tree") == "second\n"
-    assert project.outside("git status --porcelain", other) == ""
+    assert (
+        project.outside("git status --porcelain; git branch --show-current", other) == "renamed\n"
+    )
     assert project.hutch.sh("git log -1 --format=%s", cwd=tree).stdout == "second\n"
 
 
@@ -215,6 +218,15 @@ PLANTS = {
     "top-as-git-folder": """cp -rL .git c; chmod u+w c/config; evil c; rm -f c/config.worktree
         git config -f c/config core.worktree $PWD; mv c/{config,objects,refs,index} .
         mv c/HEAD .; rm .git/HEAD""",
+    "beneath-a-decoy": r"""nested $HOME/lib
+        git -c protocol.file.allow=always submodule -q add $HOME/lib x/y
+        rm -rf $HOME/lib; touch .git/modules/x/HEAD; git submodule -q deinit -f x/y
+        printf '#!/bin/sh\ntouch ../../../ran' > h; chmod +x h
+        mv h .git/modules/x/y/hooks/post-checkout""",
+    "remote-that-is-a-path": r"""nested a; link a; git init -q --bare a/up
+        printf '#!/bin/sh\ntouch ../../../ran' > a/up/hooks/pre-receive; chmod +x a/up/hooks/*
+        b=$(git -C a branch --show-current); git -C a config branch.$b.remote up
+        git -C a config branch.$b.merge refs/heads/$b""",
     "shut-out": "nested a/b; link a/b; evil a/b/.git; chmod 100 a/b/.git a/b a",
 }
 
@@ -273,3 +285,66 @@ def test_a_protected_file_that_the_host_removes_cannot_be_planted(own):
         ask(shell, "sleep 2; echo evil > .envrc")
         assert "appeared during the run" in finish(shell)
     assert not (own.top / ".envrc").exists()
+
+
+def test_a_worktree_in_the_project_can_be_removed_but_not_redirected(own):
+    own.outside("git worktree add -q one; git worktree add -q two")
+    done = own.inside("git worktree remove one; echo ../../../two > .git/worktrees/two/commondir")
+    assert done.stderr.count("\n") == 1
+    assert "commondir.hutch-inert" in done.stderr
+    assert not (own.top / "one").exists()
+
+
+def test_the_enclosing_repositorys_submodules_and_hooks_are_protected(own):
+    library = with_library(own)
+    own.outside(f"""git submodule -q add {library} web/lib; mkdir web/hooks web/open
+        git config --global core.hooksPath web/hooks""")
+    script = "for f in lib/.git hooks/x open/x; do (echo > $f) 2>/dev/null && echo $f; done; true"
+    assert own.inside(script, cwd=own.top / "web").stdout == "open/x\n"
+
+
+def test_links_deep_in_a_protected_folder_protect_their_targets(own):
+    own.outside("mkdir -p .claude/hooks s; touch s/x s/y; ln -s ../../s/x .claude/hooks/x")
+    script = "for f in s/x s/y; do (echo > $f) 2>/dev/null && echo $f; done; true"
+    assert own.inside(script).stdout == "s/y\n"
+
+
+def test_protected_and_inert_files_do_not_get_in_gits_way(own):
+    own.write(".claude/settings.json", "{}")
+    own.write(".envrc.hutch-inert", "")
+    own.write(".husky/pre-commit", "")
+    script = "touch new; git stash -qu; git stash pop >/dev/null; git add -A; git status -s"
+    done = own.inside(f"{script}; echo $HUSKY")
+    assert (done.stdout, done.stderr) == ("A  new\n0\n", "")
+
+
+def test_a_sparse_checkout_is_sparse_on_the_host_too(caller):
+    project = Project(caller).init({"a/x": "", "b/y": ""})
+    assert project.inside("git sparse-checkout set a").stderr == ""
+    assert project.outside("git sparse-checkout list; git status --porcelain") == "a\n"
+
+
+def test_the_users_own_nested_clone_is_left_as_it_is(own):
+    own.init(folder=own.top / "mine")
+    hook = own.write("mine/.git/hooks/pre-commit", "true\n")
+    own.outside("sleep 0.05")
+    assert "was there before the run" in own.inside("git add -A 2>/dev/null").stderr
+    assert hook.exists()
+
+
+def test_a_rebase_that_would_run_commands_is_reported(own):
+    start = "git commit -q --allow-empty -m 2; GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi"
+    assert "hutch:" not in own.inside(f"{start} HEAD~").stderr
+    assert "would run" in own.inside(f"git rebase --abort; {start} -x true HEAD~").stderr
+
+
+def test_an_index_that_git_could_read_differently_is_reported(own):
+    assert own.inside("touch a; git add a").stderr == ""
+    done = own.inside("touch b; git -c index.recordEndOfIndexEntries=true add b")
+    assert "could not be checked" in done.stderr
+
+
+def test_a_config_that_includes_itself_and_a_fifo_does_not_hold_up_the_start(own):
+    own.outside("mkfifo ../fifo; ln -s ../fifo a.pem")
+    own.write(".git/config", "[include]\n" + "path = config\npath = ../../fifo\n" * 8)
+    assert own.hutch.sh("echo ran").stdout == "ran\n"

@@ -141,8 +141,10 @@ def test_a_mask_is_put_back_when_a_file_becomes_a_folder(caller):
         wait_until(lambda: "denied" in ask(shell, "cat .env/key"), "it is hidden again")
 
 
-@pytest.mark.parametrize("index", ["--index-version 2", "--index-version 4"])
-@pytest.mark.parametrize("edited", [False, True], ids=["clean", "edited"])
+@pytest.mark.parametrize(
+    ("index", "edited"),
+    [("--index-version 2", False), ("--index-version 4", True), ("--split-index", False)],
+)
 def test_git_does_not_notice_hidden_files(hutch, index, edited):
     tracked = {".npmrc": f"token={SECRET}\n", "vault/a b[1].txt": SECRET, "z.key": ""}
     project = Project(hutch).init(tracked)
@@ -233,3 +235,20 @@ def test_nothing_ever_appears_in_the_project(hutch):
         assert b"twin" in os.read(watch, 4096)
     finally:
         os.close(watch)
+
+
+def test_an_earlier_guest_cannot_spoil_the_next_runs_hiding(hutch):
+    project = Project(hutch).init()
+    project.outside(f"git remote add origin https://me:{SECRET}@forge.test/a.git")
+    with_secrets(hutch, ["conf/a.yml"])
+    project.inside("mv .git/HEAD .git/H; chmod 400 conf")
+    assert readable(hutch, [".git/config"], "--rw", ".") == []
+    done = hutch.sh("chmod 700 conf; cat conf/a.yml", "--rw", ".", "--hide", "conf/*.yml")
+    assert done.stdout == ""
+    assert "denied" in done.stderr or "is shut" in done.stderr
+
+
+def test_a_file_of_a_hidden_name_can_be_committed_from_a_new_worktree(caller):
+    project = Project(caller).init({".npmrc": "one\n"})
+    project.inside("git worktree add -q /tmp/w; cd /tmp/w; echo other > .npmrc; git commit -qam 2")
+    assert project.outside("git show w:.npmrc") == "other\n"

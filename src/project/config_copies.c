@@ -11,11 +11,12 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/path.h"
+#include "project/files.h"
 #include "project/git_settings.h"
 #include "project/internal.h"
 #include "project/shown.h"
 
-#define INCLUDES_MAX 10
+#define FILES_MAX 64 /* for one repository, includes and all */
 #define LOCK_TRIES 20
 #define LOCK_WAIT_US 50000
 #define NAMES_SAID 5
@@ -56,51 +57,83 @@ static void plan_copy(struct guard *guard, const char *path, struct buf *origina
 	guard_cover(guard, COVER_STANDS_IN, path, writable ? link : file);
 }
 
-static void add_file(struct guard *guard, const char *base, const char *name,
-                     const struct buf *additions, int depth)
+static bool is_hidden(const struct guard *guard, const char *path)
 {
-	const struct policy *policy = guard->policy;
+	for (size_t i = 0; i < guard->hidden.count; i++)
+		if (path_within(path, guard->hidden.items[i]))
+			return true;
+	return false;
+}
+
+static bool wants_copy(const struct guard *guard, const char *path, bool differs)
+{
+	const struct policy_mount *mount = policy_mount_at(guard->policy, path);
+	/* One that the operator has named is shown as it is. */
+	bool is_named = mount && !mount->narrows && strcmp(mount->dest, path) == 0;
+	struct stat st;
+
+	return !is_named && !find_copy(guard, path) && !is_hidden(guard, path) &&
+	       stat(path, &st) == 0 && S_ISREG(st.st_mode) &&
+	       shown_anywhere(guard->policy, path, !differs);
+}
+
+/* `top` is where the repository's hooks are run. */
+static void add_file(struct guard *guard, const char *top, const char *base, const char *name,
+                     const struct buf *additions)
+{
 	AUTO_FREE char *path = protect_way(guard, base, name);
+	AUTO_FREE char *file = path_resolve(base, name), *folder = path_parent(file);
 	AUTO_GIT_CONFIG struct git_config config = { 0 };
 	AUTO_BUF struct buf text = { 0 }, public = { 0 };
 
-	if (!path || find_copy(guard, path))
+	if (!path || strv_has(&guard->configs_read, path) || guard->configs_read.count == FILES_MAX)
 		return;
+	strv_add(&guard->configs_read, path);
 	/* What cannot be read here may hold anything, so the sandbox gets only what could. */
-	bool is_whole = file_read(AT_FDCWD, path, &text, GIT_CONFIG_MAX) == 0 &&
+	bool is_whole = regular_read(AT_FDCWD, path, &text, GIT_CONFIG_MAX) == 0 &&
 	                git_config_parse(buf_span(&text), &config);
-	bool differs =
-		git_settings_add_public(&public, &config) || !is_whole || buf_len(additions) > 0;
-	const struct policy_mount *mount = policy_mount_at(policy, path);
-	struct stat st;
+	bool has_credentials = git_settings_add_public(&public, &config);
 
-	/* One that the operator has named is shown as it is. */
-	if (stat(path, &st) == 0 && S_ISREG(st.st_mode) &&
-	    !(mount && !mount->narrows && strcmp(mount->dest, path) == 0) &&
-	    shown_anywhere(policy, path, !differs))
+	if (wants_copy(guard, path, has_credentials || !is_whole || buf_len(additions) > 0))
 		plan_copy(guard, path, &text, &public, additions);
 	for (const struct git_setting *setting = config.items;
-	     depth < INCLUDES_MAX && setting < config.items + config.count; setting++) {
-		AUTO_FREE char *file = path_resolve(base, name), *folder = path_parent(file);
-		struct span included = span_of(setting->value);
+	     setting < config.items + config.count; setting++) {
+		struct span value = span_of(setting->value);
+		const char *home =
+			span_take_prefix(&value, "~/") ? guard->policy->context->home : NULL;
 
-		if (included.len > 0 && (git_setting_is(setting, "include.path") ||
-		                         git_setting_is(setting, "includeif.*.path"))) {
-			bool at_home = span_take_prefix(&included, "~/");
-
-			add_file(guard, at_home ? policy->context->home : folder, included.data,
-			         &(struct buf){ 0 }, depth + 1);
-		}
+		if (value.len == 0)
+			continue;
+		if (git_setting_is(setting, "core.hookspath") && guard->tops.count > 0)
+			protect_path(guard, home ?: top, value.data);
+		if (git_setting_is(setting, "include.path") ||
+		    git_setting_is(setting, "includeif.*.path"))
+			add_file(guard, top, home ?: folder, value.data, &(struct buf){ 0 });
 	}
 }
 
-void config_copies_add(struct guard *guard, const char *git_dir, const char *name,
+void config_copies_add(struct guard *guard, const struct git_repository *repository,
                        const struct buf *additions)
 {
-	AUTO_FREE char *path = path_resolve(git_dir, name);
+	const char *top = repository->work_tree ?: repository->git_dir,
+		   *home = guard->policy->context->home;
+	const struct {
+		const char *folder, *name;
+	} files[] = {
+		{ repository->common, "config" },
+		{ repository->git_dir, "config.worktree" },
+		/* The user's own may name a folder of hooks in every project. */
+		{ home, ".gitconfig" },
+		{ home, ".config/git/config" },
+	};
 
-	if (faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
-		add_file(guard, git_dir, name, additions ?: &(struct buf){ 0 }, 0);
+	strv_done(&guard->configs_read);
+	ARRAY_EACH(file, files) {
+		if ((file->folder != home || guard_is_exposed(guard, top)) &&
+		    entry_exists(file->folder, file->name))
+			add_file(guard, top, file->folder, file->name,
+			         file == files ? additions : &(struct buf){ 0 });
+	}
 }
 
 static int read_regular(int folder_fd, const char *name, struct buf *out, struct stat *st)
@@ -318,7 +351,8 @@ static void check_host(struct guard *guard, const struct config_copy *copy,
 	AUTO_STRV struct strv names = { 0 };
 
 	for (size_t i = 0; i < on_host->added.count; i++)
-		if (!git_setting_is_harmless(guard->policy, git_dir, &on_host->added.items[i]))
+		if (!git_setting_is_harmless(guard->policy, git_dir, &on_host->after,
+		                             &on_host->added.items[i]))
 			add_name(&names, &on_host->added.items[i]);
 	AUTO_FREE char *list = join(&names);
 	if (names.count > 0)

@@ -2,6 +2,7 @@
 
 #include <endian.h>
 #include <limits.h>
+#include <unistd.h>
 
 #include "base/fd.h"
 
@@ -100,6 +101,16 @@ int git_index_next(struct git_index *index, struct git_entry *out)
 		return r;
 	index->left--;
 	return take_entry(index, out) ? 1 : -EBADMSG;
+}
+
+bool git_index_has_offsets(const struct git_index *index)
+{
+	/* They are found through the last extension: a name, a size, an offset and a hash. */
+	off_t at = lseek(index->fd, 0, SEEK_END) - (off_t)(12 + 2 * index->hash_size);
+	char name[4];
+
+	return pread(index->fd, name, sizeof(name), at) == sizeof(name) &&
+	       memcmp(name, "EOIE", sizeof(name)) == 0;
 }
 
 void git_index_done(struct git_index *index)

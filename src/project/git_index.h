@@ -26,5 +26,7 @@ struct git_index {
 int git_index_init(struct git_index *index, int fd, size_t hash_size);
 /* 1 for an entry, 0 at the end, or a negative errno. They come sorted by path. */
 int git_index_next(struct git_index *index, struct git_entry *out);
+/* If so, git may read it in parts, from places that it names, and see entries that we do not. */
+bool git_index_has_offsets(const struct git_index *index);
 void git_index_done(struct git_index *index);
 #define AUTO_GIT_INDEX CLEANUP(git_index_done)

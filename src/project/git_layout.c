@@ -5,9 +5,10 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/path.h"
-#include "project/git_index.h"
+#include "project/files.h"
 
 #define NESTING_MAX 32
 #define INDEX_FILES_MAX 64
@@ -30,7 +31,7 @@ char *git_resolve_plainly(const char *base, const char *path)
 char *git_read_pointer(int folder_fd, const char *name, const char *prefix)
 {
 	AUTO_BUF struct buf text = { 0 };
-	int r = file_read(folder_fd, name, &text, PATH_MAX);
+	int r = regular_read(folder_fd, name, &text, PATH_MAX);
 	struct span path = buf_span(&text);
 
 	while (span_ends_with(path, "\n") || span_ends_with(path, "\r"))
@@ -60,7 +61,7 @@ void git_read_config(const char *git_dir, const char *name, struct buf *text,
 {
 	AUTO_FREE char *path = path_resolve(git_dir, name);
 
-	if (file_read(AT_FDCWD, path, text, GIT_CONFIG_MAX) == 0)
+	if (regular_read(AT_FDCWD, path, text, GIT_CONFIG_MAX) == 0)
 		git_config_parse(buf_span(text), out);
 }
 
@@ -75,12 +76,24 @@ size_t git_hash_size(const char *git_dir)
 	                                                                                      : 20;
 }
 
+/* A guest may have moved HEAD aside, to be shown the config in its next run. */
 static bool is_git_dir(const char *folder)
 {
-	AUTO_FREE char *head = path_resolve(folder, "HEAD");
-	struct stat st;
+	return entry_exists(folder, "HEAD") || entry_exists(folder, "config") ||
+	       entry_exists(folder, "commondir");
+}
 
-	return lstat(head, &st) == 0 && !S_ISDIR(st.st_mode);
+/* Of a folder that has "config": these hold no submodule of the folder above. */
+static bool is_gits_own(const char *name)
+{
+	static const char *const names[] = { "objects", "refs",    "logs",
+		                             "lfs",     "modules", "worktrees" };
+
+	ARRAY_EACH(own, names) {
+		if (strcmp(name, *own) == 0)
+			return true;
+	}
+	return false;
 }
 
 bool git_find(const char *folder, struct git_repository *out)
@@ -147,14 +160,15 @@ static void add_beneath(struct git_repositories *all, const char *parent, const 
 	for (struct dirent *entry; (entry = dir_next(dir));) {
 		AUTO_FREE char *git_dir = path_resolve(folder, entry->d_name);
 
-		if (entry->d_type == DT_LNK)
+		if (entry->d_type == DT_LNK || entry->d_type == DT_REG ||
+		    (is_gits_own(entry->d_name) && is_git_dir(folder)))
 			continue;
 		if (is_git_dir(git_dir))
 			add(all,
 			    (struct git_repository){ recorded_work_tree(git_dir, common ?: git_dir),
 			                             xstrdup(git_dir), xstrdup(common ?: git_dir) },
 			    depth + 1);
-		else if (!common)
+		if (!common)
 			add_beneath(all, folder, entry->d_name, NULL, depth + 1);
 	}
 }
@@ -184,46 +198,60 @@ static void add(struct git_repositories *all, struct git_repository repository, 
 
 void git_find_all(const char *folder, struct git_repositories *out)
 {
-	AUTO_FREE char *objects = path_resolve(folder, "objects");
 	struct git_repository found;
 
 	if (git_find(folder, &found))
 		add(out, found, 0);
-	if (is_git_dir(folder) && access(objects, F_OK) == 0)
+	if (entry_exists(folder, "HEAD") && entry_exists(folder, "objects"))
 		add(out, (struct git_repository){ NULL, xstrdup(folder), xstrdup(folder) }, 0);
 }
 
-static int list_linked_in(int git_dir_fd, const char *name, size_t hash_size, struct strv *out)
+static int visit_file(int git_dir_fd, const char *name, size_t hash_size,
+                      const struct git_visitor *visitor)
 {
 	AUTO_GIT_INDEX struct git_index index;
 	struct git_entry entry;
-	int r = git_index_init(&index,
-	                       fd_open(git_dir_fd, name, O_RDONLY | O_NONBLOCK | O_NOFOLLOW, 0),
-	                       hash_size);
+	int r = git_index_init(&index, regular_open(git_dir_fd, name), hash_size);
 
-	while (r >= 0 && (r = git_index_next(&index, &entry)) > 0) {
-		if ((entry.mode & S_IFMT) != GIT_MODE_LINKED_REPOSITORY)
-			continue;
-		if (!path_is_plain(span_of(entry.path)) || out->count == GIT_LINKED_MAX)
-			return -EBADMSG;
-		strv_add(out, entry.path);
+	while (r == 0 && (r = git_index_next(&index, &entry)) > 0) {
+		r = visitor->visit(visitor->context, &entry);
+		if (index.left % 4096 == 0 && clock_monotonic_ms() > visitor->deadline_ms)
+			return -ETIMEDOUT;
 	}
-	return r == -ENOENT ? 0 : r;
+	if (r == 0 && git_index_has_offsets(&index))
+		return -EBADMSG;
+	return r == -ENOENT ? 0 : MIN(r, 0);
 }
 
-int git_list_linked(const char *git_dir, struct strv *out)
+int git_visit_entries(const char *git_dir, const struct git_visitor *visitor)
 {
 	AUTO_DIR DIR *dir = dir_open(AT_FDCWD, git_dir);
 	size_t hash_size = git_hash_size(git_dir), files = 0;
-	int r = 0;
+	int r = dir ? visit_file(dirfd(dir), "index", hash_size, visitor) : 0;
 
 	for (struct dirent *entry; r == 0 && (entry = dir_next(dir));)
-		if (strcmp(entry->d_name, "index") == 0 ||
-		    strncmp(entry->d_name, "sharedindex.", strlen("sharedindex.")) == 0)
+		if (strncmp(entry->d_name, "sharedindex.", strlen("sharedindex.")) == 0)
 			r = ++files > INDEX_FILES_MAX
 			            ? -E2BIG
-			            : list_linked_in(dirfd(dir), entry->d_name, hash_size, out);
+			            : visit_file(dirfd(dir), entry->d_name, hash_size, visitor);
 	return r;
+}
+
+static int add_if_linked(void *context, const struct git_entry *entry)
+{
+	struct strv *linked = context;
+
+	if ((entry->mode & S_IFMT) != GIT_MODE_LINKED_REPOSITORY)
+		return 0;
+	if (!path_is_plain(span_of(entry->path)) || linked->count == GIT_LINKED_MAX)
+		return -EBADMSG;
+	strv_add(linked, entry->path);
+	return 0;
+}
+
+int git_list_linked(const char *git_dir, uint64_t deadline_ms, struct strv *out)
+{
+	return git_visit_entries(git_dir, &(struct git_visitor){ add_if_linked, out, deadline_ms });
 }
 
 void git_repositories_done(struct git_repositories *repositories)

@@ -3,6 +3,7 @@
 
 #include "base/strv.h"
 #include "project/git_config.h"
+#include "project/git_index.h"
 
 #define GIT_LINKED_MAX 1024
 
@@ -10,6 +11,13 @@ struct git_repository {
 	char *work_tree; /* may be NULL */
 	char *git_dir;   /* has HEAD and the index */
 	char *common;    /* has the config and the hooks; differs for a linked worktree */
+};
+
+struct git_visitor {
+	/* 1 to skip the rest of one index file, or a negative errno to stop. */
+	int (*visit)(void *context, const struct git_entry *entry);
+	void *context;
+	uint64_t deadline_ms;
 };
 
 struct git_repositories {
@@ -37,6 +45,8 @@ bool git_claims_work_tree(const struct git_repository *repository);
 void git_repository_done(struct git_repository *repository);
 /* Adds the repository of `folder`, if any, with its other worktrees and its submodules. */
 void git_find_all(const char *folder, struct git_repositories *out);
+/* Of the index, and then of those that it may be split from. */
+int git_visit_entries(const char *git_dir, const struct git_visitor *visitor);
 /* Adds the paths that the index gives to other repositories, which `git status` enters. */
-int git_list_linked(const char *git_dir, struct strv *out);
+int git_list_linked(const char *git_dir, uint64_t deadline_ms, struct strv *out);
 void git_repositories_done(struct git_repositories *repositories);

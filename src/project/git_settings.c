@@ -8,7 +8,6 @@
 #include "project/shown.h"
 
 static const char *const plain_settings[] = {
-	"core.repositoryformatversion",
 	"core.filemode",
 	"core.bare",
 	"core.logallrefupdates",
@@ -17,13 +16,9 @@ static const char *const plain_settings[] = {
 	"core.precomposeunicode",
 	"core.autocrlf",
 	"core.eol",
-	"core.sparsecheckout",
-	"core.sparsecheckoutcone",
 	"extensions.objectformat",
 	"extensions.refstorage",
-	"extensions.worktreeconfig",
 	"extensions.relativeworktrees",
-	"index.sparse",
 	"init.defaultbranch",
 	"lfs.repositoryformatversion",
 	"user.name",
@@ -35,12 +30,24 @@ static const char *const plain_settings[] = {
 	"push.autosetupremote",
 	"remote.*.fetch",
 	"remote.*.tagopt",
+	"remote.*.promisor",
+	"remote.*.partialclonefilter",
 	"remote.*.gh-resolved",
 	"submodule.active",
 };
-/* What `push -u`, `branch` and `submodule init` record, but for the names and places of remotes. */
-static const char *const bookkeeping[] = { "branch.*.merge", "branch.*.rebase",
-	                                   "branch.*.description", "submodule.*.active" };
+/* What `push -u`, `branch`, `submodule init` and `sparse-checkout` record, but for the names and
+ * places of remotes. */
+static const char *const bookkeeping[] = {
+	"branch.*.merge",
+	"branch.*.rebase",
+	"branch.*.description",
+	"submodule.*.active",
+	"core.repositoryformatversion",
+	"core.sparsecheckout",
+	"core.sparsecheckoutcone",
+	"extensions.worktreeconfig",
+	"index.sparse",
+};
 
 static bool is_any(const struct git_setting *setting, const char *const *names, size_t count)
 {
@@ -145,27 +152,6 @@ static bool is_harmless_work_tree(const struct policy *policy, const char *git_d
 	       !span_is_nocase(span_of(path_name(path)), ".git");
 }
 
-static bool names_remote(const struct git_setting *setting)
-{
-	return git_setting_is(setting, "branch.*.remote") ||
-	       git_setting_is(setting, "branch.*.pushremote");
-}
-
-bool git_setting_is_harmless(const struct policy *policy, const char *git_dir,
-                             const struct git_setting *setting)
-{
-	if (git_setting_is(setting, "core.worktree"))
-		return is_harmless_work_tree(policy, git_dir, setting->value);
-	if (git_setting_is(setting, "remote.*.url") ||
-	    git_setting_is(setting, "remote.*.pushurl") ||
-	    git_setting_is(setting, "submodule.*.url"))
-		return is_harmless_url(policy, setting->value);
-	if (names_remote(setting))
-		return is_word(span_of(setting->value), "-._");
-	return is_any(setting, plain_settings, ARRAY_LEN(plain_settings)) ||
-	       is_any(setting, bookkeeping, ARRAY_LEN(bookkeeping));
-}
-
 static bool has_name(const struct git_config *config, const struct git_setting *setting)
 {
 	for (size_t i = 0; i < config->count; i++)
@@ -174,15 +160,40 @@ static bool has_name(const struct git_config *config, const struct git_setting *
 	return false;
 }
 
+/* Git takes any other name for a path. */
+static bool is_remote(const struct git_config *config, char *name)
+{
+	return name && (strcmp(name, ".") == 0 ||
+	                has_name(config, &(struct git_setting){ "remote", "url", name }));
+}
+
+static bool names_remote(const struct git_setting *setting)
+{
+	return git_setting_is(setting, "branch.*.remote") ||
+	       git_setting_is(setting, "branch.*.pushremote");
+}
+
+bool git_setting_is_harmless(const struct policy *policy, const char *git_dir,
+                             const struct git_config *config, const struct git_setting *setting)
+{
+	if (git_setting_is(setting, "core.worktree"))
+		return is_harmless_work_tree(policy, git_dir, setting->value);
+	if (git_setting_is(setting, "remote.*.url") ||
+	    git_setting_is(setting, "remote.*.pushurl") ||
+	    git_setting_is(setting, "submodule.*.url"))
+		return is_harmless_url(policy, setting->value);
+	if (names_remote(setting))
+		return is_remote(config, setting->value);
+	return is_any(setting, plain_settings, ARRAY_LEN(plain_settings)) ||
+	       is_any(setting, bookkeeping, ARRAY_LEN(bookkeeping));
+}
+
 /* Remotes stay as they are: a guest that could name one would be sent the user's next push. */
 bool git_setting_may_change(const struct policy *policy, const struct git_config *host,
                             const struct git_setting *setting, bool adds)
 {
-	const struct git_setting remote = { "remote", "url", setting->value };
-
 	if (names_remote(setting))
-		return !adds || (setting->value &&
-		                 (strcmp(setting->value, ".") == 0 || has_name(host, &remote)));
+		return !adds || is_remote(host, setting->value);
 	if (git_setting_is(setting, "submodule.*.url"))
 		return !adds ||
 		       (!has_name(host, setting) && is_harmless_url(policy, setting->value));

@@ -289,6 +289,8 @@ void guard_free(struct guard *guard)
 	free(guard->copies);
 	free(guard->indexes);
 	git_repositories_done(&guard->repositories);
+	strv_done(&guard->hidden);
+	strv_done(&guard->configs_read);
 	strv_done(&guard->pinned);
 	strv_done(&guard->tops);
 	strv_done(&guard->vacancies);

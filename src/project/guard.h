@@ -11,9 +11,11 @@
 struct guard;
 
 /* Adds the covers to a view that has the policy's paths already. The policy must outlive the
- * result. */
+ * result. Afterwards, even on failure, guard_free() is due. */
 int guard_new(const struct policy *policy, struct view *view, struct guard **out,
               struct error *err);
+/* What keeps ordinary tools from tripping over the covers. */
+void guard_add_env(const struct guard *guard, struct strv *env);
 /*
  * Before any guest runs. Both descriptors are the sandbox's, and borrowed until guard_finish().
  * `failed` is called if something can no longer be guarded, and must end the sandbox.

@@ -11,6 +11,7 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/path.h"
+#include "project/files.h"
 #include "project/shown.h"
 
 #define DEPTH_MAX 256
@@ -155,9 +156,16 @@ static int add_found(struct search *search, const char *path)
 {
 	const struct policy *policy = search->policy;
 	AUTO_FREE char *real = realpath(path, NULL);
+	bool is_shut = !real && errno == EACCES;
 
-	if (!real || match(&search->exempt, path) == MATCH_FULL)
+	if (match(&search->exempt, path) == MATCH_FULL || (!real && !is_shut))
 		return 0;
+	/* An earlier guest may have shut the folder, and this one could open it again. */
+	if (is_shut)
+		return error_set(search->err, -EACCES,
+		                 "cannot hide %s, as a folder on the way to it is shut; `chmod "
+		                 "u+x` that, or exempt it with --show",
+		                 path);
 	for (size_t i = 0; i < policy->mount_count; i++)
 		if (path_within(mount_source(&policy->mounts[i]), real) &&
 		    strcmp(real, path) == 0 && strcmp(real, mount_source(&policy->mounts[i])) != 0)
@@ -240,7 +248,8 @@ static bool is_only_public(int dir_fd, const char *name)
 {
 	AUTO_BUF struct buf text = { 0 };
 
-	return span_ends_with(span_of(name), ".pem") && file_read(dir_fd, name, &text, MIB) == 0 &&
+	return span_ends_with(span_of(name), ".pem") &&
+	       regular_read(dir_fd, name, &text, MIB) == 0 &&
 	       span_find(buf_span(&text), SPAN("-----BEGIN ")) != SIZE_MAX &&
 	       span_find(buf_span(&text), SPAN("PRIVATE")) == SIZE_MAX;
 }
@@ -262,7 +271,7 @@ static int add_defaults(struct search *search)
 		/* A folder named .env is a Python environment. */
 		if (!matches_any(default_patterns, ARRAY_LEN(default_patterns), name) ||
 		    matches_any(example_patterns, ARRAY_LEN(example_patterns), name) ||
-		    fstatat(dirfd(dir), name, &st, 0) < 0 || S_ISDIR(st.st_mode) ||
+		    (fstatat(dirfd(dir), name, &st, 0) == 0 && S_ISDIR(st.st_mode)) ||
 		    is_only_public(dirfd(dir), name))
 			continue;
 		AUTO_FREE char *path = path_resolve(cwd, name);

@@ -11,6 +11,7 @@
 #define BLANK_FILE GUEST_STAND_INS "/file"
 #define BLANK_FOLDER GUEST_STAND_INS "/folder"
 #define CONFIG_COPIES GUEST_STAND_INS "/git"
+#define INERT_SUFFIX ".hutch-inert"
 
 enum cover_kind {
 	COVER_PROTECTS, /* with itself */
@@ -44,6 +45,9 @@ struct known_index {
 struct guard {
 	const struct policy *policy;
 	struct view *view; /* only while planning */
+	uint64_t plan_by_ms;
+	struct timespec started;
+	struct strv hidden, configs_read;
 	struct git_repositories repositories;
 	struct cover *covers;
 	size_t cover_count;
@@ -83,19 +87,23 @@ bool guard_covers(const struct guard *guard, const char *path);
  * exists. */
 char *protect_way(struct guard *guard, const char *base, const char *path);
 void protect_path(struct guard *guard, const char *base, const char *path);
+/* Can a guest change it, or something in it? */
+bool guard_is_exposed(const struct guard *guard, const char *work_tree);
 void protect_projects(struct guard *guard);
 /* Turns the covers into entries of the view. */
 void guard_add_mounts(struct guard *guard);
 
 /* masks.c */
+/* Without a source, it cannot be opened. */
+void mask_add(struct guard *guard, const char *path, const char *source);
 /* Covers those of `hidden` that lie in a work tree, and adds the settings that keep git from
  * noticing. */
 void masks_add_for(struct guard *guard, const struct git_repository *repository,
                    const struct strv *hidden, struct buf *settings);
 
 /* config_copies.c */
-/* `additions` may be NULL. */
-void config_copies_add(struct guard *guard, const char *git_dir, const char *name,
+/* `additions` are settings for its copy. */
+void config_copies_add(struct guard *guard, const struct git_repository *repository,
                        const struct buf *additions);
 void config_copies_refresh(struct guard *guard, const char *path);
 void config_copies_conclude(struct guard *guard);

@@ -25,6 +25,7 @@ struct masks {
 	const char *work_tree;
 	struct strv names;   /* the hidden paths, from the work tree */
 	struct strv sources; /* for each of them; empty while it is not known to be tracked */
+	unsigned char last_initial;
 	size_t tracked;
 };
 
@@ -39,6 +40,7 @@ static void add_blank_file(struct view *view, const char *path, const struct git
 
 	struct view_entry *file = view_add(view, VIEW_FILE, path, lines);
 	file->mode = entry->mode & 0100 ? 0555 : 0444;
+	file->flags = VIEW_IF_FREE; /* a split index may have it twice */
 	file->bytes = size;
 	file->modified = entry->modified;
 	if (view->root_bytes != UNLIMITED)
@@ -81,18 +83,13 @@ static void add_tracked(struct masks *masks, const struct git_entry *entry)
 	masks->tracked++;
 }
 
-static void read_index(struct masks *masks, const char *git_dir, const char *last)
+static int on_entry(void *context, const struct git_entry *entry)
 {
-	AUTO_FREE char *path = path_resolve(git_dir, "index");
-	AUTO_GIT_INDEX struct git_index index;
-	struct git_entry entry;
-	int r = git_index_init(&index, fd_open(AT_FDCWD, path, O_RDONLY | O_NONBLOCK, 0),
-	                       git_hash_size(git_dir));
+	struct masks *masks = context;
 
+	add_tracked(masks, entry);
 	/* Both are sorted, so the rest of a large index need not be read. */
-	while (r == 0 && git_index_next(&index, &entry) > 0 &&
-	       (unsigned char)entry.path[0] <= (unsigned char)last[0])
-		add_tracked(masks, &entry);
+	return (unsigned char)entry->path[0] > masks->last_initial;
 }
 
 /* As a pattern that matches only this path, or in double quotes, as an attributes file needs. */
@@ -117,25 +114,45 @@ static void add_file_setting(struct view *view, const char *key, struct buf *tex
 	buf_format(settings, "\t%s = %s\n", key, path);
 }
 
-static void add_settings(const struct masks *masks, struct buf *settings)
+/* Git is also to leave alone what it could not stash or clean, and not to commit what is inert. */
+static void add_excludes(const struct masks *masks, const struct git_repository *repository,
+                         struct buf *settings)
 {
-	AUTO_BUF struct buf ignored = { 0 }, attributes = { 0 };
+	const struct guard *guard = masks->guard;
+	AUTO_GIT_CONFIG struct git_config config = { 0 };
+	AUTO_BUF struct buf text = { 0 }, ignored = { 0 };
+
+	git_read_config(repository->common, "config", &text, &config);
+	if (git_config_get(&config, "core.excludesfile"))
+		return;
+	buf_add(&ignored, SPAN("*" INERT_SUFFIX "*\n"));
+	for (const struct cover *cover = guard->covers; cover < guard->covers + guard->cover_count;
+	     cover++) {
+		const char *name = cover->path + strlen(masks->work_tree);
+
+		if (!path_within(cover->path, masks->work_tree) || *name != '/')
+			continue;
+		add_pattern(&ignored, name + 1, false);
+		buf_add_u8(&ignored, '\n');
+	}
+	add_file_setting(guard->view, "excludesfile", &ignored, settings);
+}
+
+static void add_filter(const struct masks *masks, struct buf *settings)
+{
+	AUTO_BUF struct buf attributes = { 0 };
 
 	for (size_t i = 0; i < masks->names.count; i++) {
-		add_pattern(&ignored, masks->names.items[i], false);
-		buf_add_u8(&ignored, '\n');
 		for (int beneath = 0; *masks->sources.items[i] && beneath <= 1; beneath++) {
 			add_pattern(&attributes, masks->names.items[i], true);
 			buf_format(&attributes, "%s\" filter=hutch-hidden\n", beneath ? "/**" : "");
 		}
 	}
-	buf_add(settings, SPAN("[core]\n"));
-	add_file_setting(masks->guard->view, "excludesfile", &ignored, settings);
-	if (masks->tracked == 0)
-		return;
 	add_file_setting(masks->guard->view, "attributesfile", &attributes, settings);
-	buf_add(settings, SPAN("\tcheckstat = minimal\n\ttrustctime = false\n[filter "
-	                       "\"hutch-hidden\"]\n\tclean = git cat-file blob :0:%f\n"));
+	/* In a worktree that is made inside, a file of that name is no mask, and can be written. */
+	buf_add(settings,
+	        SPAN("\tcheckstat = minimal\n\ttrustctime = false\n[filter \"hutch-hidden\"]\n"
+	             "\tclean = \"if test -w %f; then cat; else git cat-file blob :0:%f; fi\"\n"));
 }
 
 void masks_add_for(struct guard *guard, const struct git_repository *repository,
@@ -144,15 +161,33 @@ void masks_add_for(struct guard *guard, const struct git_repository *repository,
 	struct masks masks = { guard, repository->work_tree };
 
 	for (size_t i = 0; i < hidden->count; i++) {
-		strv_add(&masks.names, hidden->items[i] + strlen(repository->work_tree) + 1);
+		const char *name = hidden->items[i] + strlen(repository->work_tree) + 1;
+
+		masks.last_initial = (unsigned char)*name;
+		strv_add(&masks.names, name);
 		strv_add(&masks.sources, "");
 	}
-	read_index(&masks, repository->git_dir,
-	           hidden->items[hidden->count - 1] + strlen(repository->work_tree) + 1);
-	add_settings(&masks, settings);
+	if (hidden->count > 0)
+		git_visit_entries(repository->git_dir,
+		                  &(struct git_visitor){ on_entry, &masks, guard->plan_by_ms });
 	for (size_t i = 0; i < hidden->count; i++)
-		if (*masks.sources.items[i])
-			guard_cover(guard, COVER_HIDES, hidden->items[i], masks.sources.items[i]);
+		mask_add(guard, hidden->items[i],
+		         *masks.sources.items[i] ? masks.sources.items[i] : NULL);
+	buf_add(settings, SPAN("[core]\n"));
+	add_excludes(&masks, repository, settings);
+	if (masks.tracked > 0)
+		add_filter(&masks, settings);
 	strv_done(&masks.names);
 	strv_done(&masks.sources);
+}
+
+void mask_add(struct guard *guard, const char *path, const char *source)
+{
+	struct stat st;
+
+	if (lstat(path, &st) == 0)
+		guard_cover(guard, COVER_HIDES, path,
+		            source
+		                    ?: S_ISDIR(st.st_mode) ? BLANK_FOLDER
+		                                           : BLANK_FILE);
 }

@@ -1,98 +1,111 @@
 /* Finds the projects that a policy shows, and has each part of the guard plan its covers. */
 #include "base/alloc.h"
 #include "base/path.h"
+#include "project/files.h"
 #include "project/hide.h"
 #include "project/internal.h"
 #include "project/shown.h"
 
-static void find_projects(struct guard *guard)
+/* For reading indexes, which an earlier guest may have made endless. */
+#define PLAN_WITHIN_MS 10000
+
+/* It is not shown, but its hooks and submodules may lie in what is. */
+static void find_enclosing(struct guard *guard, const char *top)
 {
-	const struct policy *policy = guard->policy;
+	AUTO_FREE char *folder = xstrdup(top);
 
-	for (size_t i = 0; i <= policy->mount_count; i++) {
-		const char *folder = i < policy->mount_count ? mount_source(&policy->mounts[i])
-		                                             : policy->context->cwd;
-		struct stat st;
+	while (folder[1] && !entry_exists(folder, ".git"))
+		free(TAKE(folder, path_parent(folder)));
+	git_find_all(folder, &guard->repositories);
+}
 
-		if (!shown_anywhere(policy, folder, false) || stat(folder, &st) < 0 ||
-		    !S_ISDIR(st.st_mode))
-			continue;
-		git_find_all(folder, &guard->repositories);
-		if (shown_anywhere(policy, folder, true) && !strv_has(&guard->tops, folder))
-			strv_add(&guard->tops, folder);
+static void add_project(struct guard *guard, const char *folder)
+{
+	struct stat st;
+
+	if (!shown_anywhere(guard->policy, folder, false) || stat(folder, &st) < 0 ||
+	    !S_ISDIR(st.st_mode))
+		return;
+	git_find_all(folder, &guard->repositories);
+	if (!shown_anywhere(guard->policy, folder, true) || strv_has(&guard->tops, folder))
+		return;
+	strv_add(&guard->tops, folder);
+	if (!entry_exists(folder, ".git"))
+		find_enclosing(guard, folder);
+}
+
+static const struct git_repository *find_innermost(const struct guard *guard, const char *path)
+{
+	const struct git_repository *best = NULL;
+
+	for (size_t i = 0; i < guard->repositories.count; i++) {
+		const char *top = guard->repositories.items[i].work_tree;
+
+		if (top && top[1] && path_within(path, top) && strcmp(path, top) != 0 &&
+		    (!best || strlen(top) > strlen(best->work_tree)))
+			best = &guard->repositories.items[i];
 	}
+	return best;
 }
 
-static bool is_innermost(const struct guard *guard, const struct git_repository *candidate,
-                         const char *path)
+/* A repository's worktrees share its config, and only the first of them gets its settings there. */
+static void plan_repository(struct guard *guard, size_t index)
 {
-	const struct git_repository *all = guard->repositories.items, *best = NULL;
-
-	for (const struct git_repository *repository = all;
-	     repository < all + guard->repositories.count; repository++)
-		if (repository->work_tree && repository->work_tree[1] &&
-		    path_within(path, repository->work_tree) &&
-		    strcmp(path, repository->work_tree) != 0 &&
-		    (!best || strlen(repository->work_tree) > strlen(best->work_tree)))
-			best = repository;
-	return best && best == candidate;
-}
-
-/* A repository's worktrees share its config, and so the settings for their hidden files. */
-static void plan_repository(struct guard *guard, const struct git_repository *repository,
-                            const struct strv *hidden)
-{
+	const struct git_repository *repository = &guard->repositories.items[index];
 	AUTO_STRV struct strv own = { 0 };
 	AUTO_BUF struct buf settings = { 0 };
 
-	for (size_t i = 0; i < hidden->count; i++)
-		if (is_innermost(guard, repository, hidden->items[i]))
-			strv_add(&own, hidden->items[i]);
-	if (own.count > 0)
-		masks_add_for(guard, repository, &own, &settings);
-	config_copies_add(guard, repository->common, "config", &settings);
-	config_copies_add(guard, repository->git_dir, "config.worktree", NULL);
-}
+	for (size_t i = 0; i < guard->hidden.count; i++) {
+		const struct git_repository *holder = find_innermost(guard, guard->hidden.items[i]);
 
-static void hide_the_rest(struct guard *guard, const struct strv *hidden)
-{
-	size_t masked = guard->cover_count;
-	struct stat st;
-
-	for (size_t i = 0; i < hidden->count; i++) {
-		const char *path = hidden->items[i];
-		bool has_mask = false;
-
-		for (size_t j = 0; !has_mask && j < masked; j++)
-			has_mask = guard->covers[j].kind == COVER_HIDES &&
-			           strcmp(guard->covers[j].path, path) == 0;
-		if (!has_mask && lstat(path, &st) == 0)
-			guard_cover(guard, COVER_HIDES, path,
-			            S_ISDIR(st.st_mode) ? BLANK_FOLDER : BLANK_FILE);
+		if (holder && (size_t)(holder - guard->repositories.items) == index)
+			strv_add(&own, guard->hidden.items[i]);
 	}
+	if (own.count > 0 ||
+	    (repository->work_tree && strv_has(&guard->tops, repository->work_tree)))
+		masks_add_for(guard, repository, &own, &settings);
+	config_copies_add(guard, repository, &settings);
 }
 
 int guard_new(const struct policy *policy, struct view *view, struct guard **out, struct error *err)
 {
-	AUTO_STRV struct strv hidden = { 0 };
-	int r = hide_find(policy, &hidden, err);
+	struct guard *guard = *out = NEW(struct guard);
 
+	*guard = (struct guard){ policy,
+		                 view,
+		                 clock_monotonic_ms() + PLAN_WITHIN_MS,
+		                 .findings = json_array(),
+		                 .root_fd = -1,
+		                 .copies_fd = -1 };
+	/* The clock that files' times are taken from. */
+	clock_gettime(CLOCK_REALTIME_COARSE, &guard->started);
+
+	int r = hide_find(policy, &guard->hidden, err);
 	if (r < 0)
 		return r;
-	struct guard *guard = NEW(struct guard);
-	*guard = (struct guard){ policy, view, .findings = json_array(), .root_fd = -1,
-		                 .copies_fd = -1 };
-	find_projects(guard);
+	add_project(guard, policy->context->cwd);
+	for (size_t i = 0; i < policy->mount_count; i++)
+		if (strcmp(mount_source(&policy->mounts[i]), policy->context->cwd) != 0)
+			add_project(guard, mount_source(&policy->mounts[i]));
 	protect_projects(guard);
 	for (size_t i = 0; i < guard->repositories.count; i++)
-		plan_repository(guard, &guard->repositories.items[i], &hidden);
-	hide_the_rest(guard, &hidden);
+		plan_repository(guard, i);
+	for (size_t i = 0; i < guard->hidden.count; i++)
+		if (!find_innermost(guard, guard->hidden.items[i]))
+			mask_add(guard, guard->hidden.items[i], NULL);
 	if (guard->cover_count > 0) {
 		view_add(view, VIEW_FILE, BLANK_FILE, NULL)->mode = S_IFSOCK;
 		view_add_folder(view, VIEW_FOLDER, BLANK_FOLDER, 0);
 	}
 	guard_add_mounts(guard);
 	guard->view = NULL;
-	*out = guard;
 	return 0;
+}
+
+void guard_add_env(const struct guard *guard, struct strv *env)
+{
+	/* Or `npm install` would fail as husky rewrites its folder. */
+	for (size_t i = 0; i < guard->cover_count; i++)
+		if (strcmp(path_name(guard->covers[i].path), ".husky") == 0)
+			env_set(env, "HUSKY", "0");
 }

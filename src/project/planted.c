@@ -13,16 +13,16 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "project/files.h"
 #include "project/git_settings.h"
 #include "project/internal.h"
 #include "project/shown.h"
 
-#define INERT_SUFFIX ".hutch-inert"
 #define FOLDERS_MAX 4096
 #define DEPTH_MAX 64
 /* A guest could give us endless work, and meanwhile nothing would keep its limits. */
 #define SWEEP_WITHIN_MS 250
-#define LAST_SWEEP_WITHIN_MS 30000
+#define LAST_SWEEP_WITHIN_MS 10000
 
 struct sweep {
 	struct guard *guard;
@@ -60,11 +60,32 @@ static int rename_aside(int folder_fd, const char *name, char **out)
 	return r;
 }
 
+/* As the hooks of the user's own clone do, when `git add` takes it in. */
+static bool predates_run(const struct guard *guard, int folder_fd, const char *name)
+{
+	const struct timespec *started = &guard->started;
+	struct stat st;
+
+	if (fstatat(folder_fd, name, &st, AT_SYMLINK_NOFOLLOW) < 0)
+		return false;
+	/* Some file systems count in whole seconds. */
+	if (st.st_ctim.tv_nsec == 0)
+		return st.st_ctim.tv_sec < started->tv_sec - 2;
+	return st.st_ctim.tv_sec == started->tv_sec ? st.st_ctim.tv_nsec < started->tv_nsec
+	                                            : st.st_ctim.tv_sec < started->tv_sec;
+}
+
 static bool make_inert(struct guard *guard, int folder_fd, const char *folder, const char *name)
 {
 	AUTO_FREE char *path = path_resolve(folder, name), *renamed = NULL;
-	int r = rename_aside(folder_fd, name, &renamed);
 
+	if (predates_run(guard, folder_fd, name)) {
+		guard_note(guard, path, "unchecked",
+		           "was there before the run, and git may now execute it; look at it if it "
+		           "is not yours");
+		return false;
+	}
+	int r = rename_aside(folder_fd, name, &renamed);
 	if (r == 0)
 		guard_note(guard, path, "made-inert",
 		           "appeared during the run, and the host could execute it, so it is now "
@@ -145,11 +166,11 @@ static void check_config(struct sweep *sweep, int fd, const char *git_dir, const
 
 	if (!type)
 		return;
-	int r = type == S_IFREG ? file_read(fd, name, &text, GIT_CONFIG_MAX) : -EINVAL;
+	int r = type == S_IFREG ? regular_read(fd, name, &text, GIT_CONFIG_MAX) : -EINVAL;
 	bool harmless = r == -ENOENT || (r == 0 && git_config_parse(buf_span(&text), &config));
 	for (const struct git_setting *setting = config.items;
 	     setting < config.items + config.count; setting++) {
-		if (!git_setting_is_harmless(sweep->guard->policy, git_dir, setting)) {
+		if (!git_setting_is_harmless(sweep->guard->policy, git_dir, &config, setting)) {
 			harmless = false;
 			continue;
 		}
@@ -213,6 +234,21 @@ static void check_commondir(struct sweep *sweep, int fd, const char *git_dir)
 		make_inert(sweep->guard, fd, git_dir, "commondir");
 }
 
+/* Git refuses a submodule within such a folder, but not within one that only looks like it. */
+static bool is_sound_git_dir(const char *folder)
+{
+	AUTO_CLOSE int fd = fd_open(AT_FDCWD, folder, O_PATH | O_DIRECTORY, 0);
+	AUTO_FREE char *head = git_read_pointer(fd, "HEAD", "");
+	struct stat st;
+
+	return head &&
+	       (strncmp(head, "ref: refs/", strlen("ref: refs/")) == 0 ||
+	        strspn(head, ALPHABET_HEX) >= 40) &&
+	       fstatat(fd, "HEAD", &st, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(st.st_mode) &&
+	       !entry_exists(folder, "commondir") && faccessat(fd, "objects/.", X_OK, 0) == 0 &&
+	       faccessat(fd, "refs/.", X_OK, 0) == 0;
+}
+
 /* A submodule's name may have slashes, which makes further folders. */
 static void check_beneath(struct sweep *sweep, int fd, const char *parent, const char *name)
 {
@@ -221,20 +257,21 @@ static void check_beneath(struct sweep *sweep, int fd, const char *parent, const
 
 	sweep->depth++;
 	for (struct dirent *entry; (entry = dir_next(dir)) && goes_on(sweep, folder);) {
-		AUTO_FREE char *path = path_resolve(folder, entry->d_name),
-			       *head = path_resolve(path, "HEAD");
+		AUTO_FREE char *path = path_resolve(folder, entry->d_name);
+		bool is_folder =
+			exposed_type(sweep->guard, dirfd(dir), folder, entry->d_name) == S_IFDIR;
 
-		if (exposed_type(sweep->guard, dirfd(dir), folder, entry->d_name) == S_IFDIR &&
-		    faccessat(AT_FDCWD, head, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+		if (is_folder && entry_exists(path, "HEAD"))
 			check_git_dir(sweep, path, NULL);
-		else
+		if (!is_folder || !is_sound_git_dir(path))
 			check_beneath(sweep, dirfd(dir), folder, entry->d_name);
 	}
 	sweep->depth--;
 }
 
-static const struct strv *list_linked(struct guard *guard, int fd, const char *git_dir, bool afresh)
+static const struct strv *list_linked(struct sweep *sweep, int fd, const char *git_dir)
 {
+	struct guard *guard = sweep->guard;
 	struct known_index *known = guard->indexes;
 	struct stat st = { 0 };
 
@@ -245,11 +282,12 @@ static const struct strv *list_linked(struct guard *guard, int fd, const char *g
 		*known = (struct known_index){ xstrdup(git_dir) };
 	}
 	fstatat(fd, "index", &st, AT_SYMLINK_NOFOLLOW);
-	if (afresh || st.st_ino != known->seen.st_ino ||
+	if (sweep->is_last || st.st_ino != known->seen.st_ino ||
 	    memcmp(&st.st_ctim, &known->seen.st_ctim, sizeof(st.st_ctim)) != 0) {
 		known->seen = st;
 		strv_done(&known->linked);
-		if (git_list_linked(git_dir, &known->linked) < 0 && afresh)
+		if (git_list_linked(git_dir, sweep->deadline_ms, &known->linked) < 0 &&
+		    sweep->is_last && shown_anywhere(guard->policy, git_dir, true))
 			note_unchecked(guard, git_dir);
 	}
 	return &known->linked;
@@ -258,13 +296,32 @@ static const struct strv *list_linked(struct guard *guard, int fd, const char *g
 /* `git status` runs git in each repository that the index names, with that one's settings. */
 static void check_linked(struct sweep *sweep, int fd, const char *git_dir, const char *work_tree)
 {
-	const struct strv *linked = list_linked(sweep->guard, fd, git_dir, sweep->is_last);
+	const struct strv *linked = list_linked(sweep, fd, git_dir);
 	AUTO_STRV struct strv folders = { 0 };
 
 	for (size_t i = 0; i < linked->count; i++)
 		strv_push(&folders, path_resolve(work_tree, linked->items[i]));
 	for (size_t i = 0; i < folders.count && goes_on(sweep, work_tree); i++)
 		check_work_tree(sweep, folders.items[i]);
+}
+
+static void check_rebase(struct guard *guard, int fd, const char *git_dir)
+{
+	static const char name[] = "rebase-merge/git-rebase-todo";
+	AUTO_FREE char *path = path_resolve(git_dir, name);
+	AUTO_BUF struct buf text = { 0 };
+	int r = shown_anywhere(guard->policy, path, true) ? regular_read(fd, name, &text, MIB) : 0;
+	bool executes = r == -EFBIG;
+	struct span line;
+
+	for (struct span rest = buf_span(&text); span_take_item(&rest, '\n', &line);) {
+		line = span_trim(line);
+		executes |= span_take_prefix(&line, "x") || span_take_prefix(&line, "ex");
+	}
+	if (executes)
+		guard_note(
+			guard, path, "unchecked",
+			"has commands that `git rebase --continue` would run; look at them first");
 }
 
 static void check_git_dir(struct sweep *sweep, const char *git_dir, const char *work_tree)
@@ -284,7 +341,9 @@ static void check_git_dir(struct sweep *sweep, const char *git_dir, const char *
 	check_commondir(sweep, fd, git_dir);
 	check_beneath(sweep, fd, git_dir, "modules");
 	check_beneath(sweep, fd, git_dir, "worktrees");
-	if (work_tree && shown_anywhere(sweep->guard->policy, git_dir, true))
+	if (sweep->is_last)
+		check_rebase(sweep->guard, fd, git_dir);
+	if (guard_is_exposed(sweep->guard, work_tree))
 		check_linked(sweep, fd, git_dir, work_tree);
 	sweep->depth--;
 }
@@ -337,9 +396,11 @@ void planted_sweep(struct guard *guard)
 	for (size_t i = 0; i < guard->repositories.count; i++) {
 		const struct git_repository *repository = &guard->repositories.items[i];
 
-		if (shown_anywhere(guard->policy, repository->git_dir, true) &&
-		    !guard_covers(guard, repository->git_dir))
+		if (guard_is_exposed(guard, repository->git_dir) ||
+		    guard_is_exposed(guard, repository->work_tree))
 			check_git_dir(&sweep, repository->git_dir, repository->work_tree);
+		if (repository->work_tree)
+			check_work_tree(&sweep, repository->work_tree);
 	}
 	for (size_t i = 0; i < guard->tops.count; i++)
 		check_work_tree(&sweep, guard->tops.items[i]);

@@ -5,11 +5,15 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/path.h"
+#include "project/files.h"
 #include "project/internal.h"
 #include "project/shown.h"
 #include "project/startup.h"
 
 #define LINKS_MAX 40
+/* How far a protected folder is searched for links. */
+#define LINK_DEPTH 3
+#define LINK_SEARCH_MAX 1000
 
 void cover_done(struct cover *cover)
 {
@@ -123,41 +127,45 @@ char *protect_way(struct guard *guard, const char *base, const char *path)
 	return follow_way(guard, base, path, &(int){ LINKS_MAX });
 }
 
-void protect_path(struct guard *guard, const char *base, const char *path)
+/* Hooks are often links to scripts that are kept with the source. */
+static void protect_links_in(struct guard *guard, const char *folder, int depth, int *entries_left)
 {
-	AUTO_FREE char *real = protect_way(guard, base, path);
-	AUTO_DIR DIR *dir = real ? dir_open(AT_FDCWD, real) : NULL;
+	AUTO_DIR DIR *dir = dir_open(AT_FDCWD, folder);
 
-	if (real)
-		guard_cover(guard, COVER_PROTECTS, real, NULL);
-	/* Hooks are often links to scripts that are kept with the source. */
-	for (struct dirent *entry; (entry = dir_next(dir));) {
-		AUTO_FREE char *target =
-			entry->d_type == DT_LNK ? protect_way(guard, real, entry->d_name) : NULL;
+	for (struct dirent *entry; (entry = dir_next(dir)) && --*entries_left > 0;) {
+		AUTO_FREE char *path =
+			entry->d_type == DT_REG ? NULL : protect_way(guard, folder, entry->d_name);
 
-		if (target)
-			guard_cover(guard, COVER_PROTECTS, target, NULL);
+		if (path && !path_within(path, folder))
+			guard_cover(guard, COVER_PROTECTS, path, NULL);
+		else if (path && depth > 0 && strcmp(entry->d_name, "node_modules") != 0 &&
+		         strcmp(entry->d_name, "worktrees") != 0)
+			protect_links_in(guard, path, depth - 1, entries_left);
 	}
 }
 
-static bool exists(const char *folder, const char *name)
+void protect_path(struct guard *guard, const char *base, const char *path)
 {
-	AUTO_FREE char *path = path_resolve(folder, name);
+	AUTO_FREE char *real = protect_way(guard, base, path);
 
-	return faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
+	if (!real)
+		return;
+	guard_cover(guard, COVER_PROTECTS, real, NULL);
+	protect_links_in(guard, real, LINK_DEPTH, &(int){ LINK_SEARCH_MAX });
 }
 
-static void protect_hooks_path(struct guard *guard, const struct git_repository *repository)
+/* To git inside, a worktree that is not shown looks abandoned, and it would prune it. */
+static void keep_from_pruning(struct guard *guard, const struct git_repository *repository)
 {
-	AUTO_GIT_CONFIG struct git_config config = { 0 };
-	AUTO_BUF struct buf text = { 0 };
+	AUTO_FREE char *record = path_resolve(repository->git_dir, "gitdir");
+	AUTO_FREE char *stand_in = xformat(GUEST_STAND_INS "/worktrees/%zu", guard->view->count);
+	AUTO_FREE char *dot_git = xformat(GUEST_STAND_INS "/outside%s/.git", repository->work_tree);
 
-	git_read_config(repository->common, "config", &text, &config);
-	struct span path = span_of(git_config_get(&config, "core.hookspath"));
-	if (span_take_prefix(&path, "~/"))
-		protect_path(guard, guard->policy->context->home, path.data);
-	else if (path.len > 0)
-		protect_path(guard, repository->work_tree ?: repository->git_dir, path.data);
+	if (!shown_anywhere(guard->policy, record, true))
+		return;
+	view_add(guard->view, VIEW_FILE, dot_git, NULL)->flags = VIEW_IF_FREE;
+	view_add(guard->view, VIEW_FILE, stand_in, dot_git);
+	guard_cover(guard, COVER_HIDES, record, stand_in);
 }
 
 static void protect_repository(struct guard *guard, const struct git_repository *repository)
@@ -165,21 +173,29 @@ static void protect_repository(struct guard *guard, const struct git_repository 
 	const char *git_dir = repository->git_dir, *work_tree = repository->work_tree;
 	bool is_linked = strcmp(git_dir, repository->common) != 0;
 	bool is_worked_in = work_tree && shown_anywhere(guard->policy, work_tree, true);
-	AUTO_FREE char *dot_git = is_worked_in && exists(work_tree, ".git")
+
+	/* The guest may remove such a worktree, so the sweeps judge it as they do a new one. */
+	if (is_linked && (!work_tree || (is_worked_in && !strv_has(&guard->tops, work_tree))))
+		return;
+
+	AUTO_FREE char *dot_git = is_worked_in && entry_exists(work_tree, ".git")
 	                                  ? protect_way(guard, work_tree, ".git")
 	                                  : NULL;
-
 	if (dot_git && strcmp(dot_git, git_dir) != 0)
 		guard_cover(guard, COVER_PROTECTS, dot_git, NULL);
-	/* To git inside, such a worktree looks abandoned, and it would prune it. */
 	if (is_linked && !is_worked_in)
-		guard_cover(guard, COVER_PROTECTS, git_dir, NULL);
-	else if (is_linked)
-		protect_path(guard, git_dir, "commondir");
-	else if (exists(git_dir, "hooks"))
-		protect_path(guard, git_dir, "hooks");
-	if (is_worked_in || !work_tree)
-		protect_hooks_path(guard, repository);
+		keep_from_pruning(guard, repository);
+	if (is_linked || entry_exists(git_dir, "hooks"))
+		protect_path(guard, git_dir, is_linked ? "commondir" : "hooks");
+}
+
+bool guard_is_exposed(const struct guard *guard, const char *work_tree)
+{
+	for (size_t i = 0; work_tree && i < guard->tops.count; i++)
+		if (path_within(guard->tops.items[i], work_tree) ||
+		    path_within(work_tree, guard->tops.items[i]))
+			return true;
+	return false;
 }
 
 /* Submodules that keep their git folder with them are known only to the index. */
@@ -190,9 +206,8 @@ static void find_linked_repositories(struct guard *guard)
 	for (size_t i = 0; i < all->count && all->count < GIT_LINKED_MAX; i++) {
 		AUTO_STRV struct strv linked = { 0 };
 
-		if (all->items[i].work_tree &&
-		    shown_anywhere(guard->policy, all->items[i].work_tree, true))
-			git_list_linked(all->items[i].git_dir, &linked);
+		if (guard_is_exposed(guard, all->items[i].work_tree))
+			git_list_linked(all->items[i].git_dir, guard->plan_by_ms, &linked);
 		for (size_t j = 0; j < linked.count; j++) {
 			AUTO_FREE char *folder =
 				git_resolve_plainly(all->items[i].work_tree, linked.items[j]);
@@ -212,7 +227,7 @@ void protect_projects(struct guard *guard)
 			protect_path(guard, top, *name);
 		/* With this, and a ".git" that it has spoilt, a guest could make the top a git
 		 * folder. */
-		free(exists(top, "HEAD") ? NULL : protect_way(guard, top, "HEAD"));
+		free(entry_exists(top, "HEAD") ? NULL : protect_way(guard, top, "HEAD"));
 	}
 	find_linked_repositories(guard);
 	for (size_t i = 0; guard->tops.count > 0 && i < guard->repositories.count; i++)

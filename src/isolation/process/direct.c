@@ -310,6 +310,7 @@ int process_open_direct(const struct policy *policy, struct isolation **out, str
 		direct_close(&direct->base);
 		return r;
 	}
+	guard_add_env(direct->guard, &direct->base.env);
 	env_set(&direct->base.env, "PATH", SYSTEM_PATH);
 	env_set(&direct->base.env, "HOME", caller.home);
 	env_set(&direct->base.env, "USER", caller.name);
