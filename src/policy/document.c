@@ -147,7 +147,7 @@ static int take_token(struct scan *scan, struct error *err)
 		return error_set(err, -EINVAL, "this is Markdown, not JSON; remove the ``` lines");
 	if (first == '\0')
 		return error_set(err, -EINVAL, "this is not text; save the file as UTF-8");
-	if (document->line_count > 2 * JSON_VALUES_MAX)
+	if (document->line_count >= JSON_VALUES_MAX)
 		return error_set(err, -E2BIG, "the JSON has more than %d values", JSON_VALUES_MAX);
 	if ((first == '}' || first == ']') && scan->comma_at != SIZE_MAX)
 		scan->out->data[scan->comma_at] = ' ';

@@ -154,6 +154,7 @@ static int close_network(struct policy *policy, struct narrower *narrower)
 	network_allow_nothing(&policy->network);
 	policy->network.host_port_count = narrower->operator_rules = 0;
 	secrets_done(&policy->secrets);
+	strv_done(&policy->optional_secrets);
 	return was_open ? OVERRULED : 0;
 }
 

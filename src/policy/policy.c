@@ -144,6 +144,7 @@ int policy_add_mount(struct policy *policy, const char *source, const char *dest
 	if (at < policy->mount_count && strcmp(policy->mounts[at].dest, dest) == 0) {
 		free(policy->mounts[at].source);
 		free(policy->mounts[at].dest);
+		free(policy->mounts[at].real_source);
 	} else if (policy->mount_count == POLICY_MOUNTS_MAX) {
 		return error_set(err, -E2BIG, "more than %d paths; show a folder that holds them",
 		                 POLICY_MOUNTS_MAX);
