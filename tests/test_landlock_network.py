@@ -1,6 +1,7 @@
 """The landlock level shares the host's network, and must reach none of it but the gateway."""
 
 # ruff: noqa: F811
+import contextlib
 import shutil
 import socket
 import subprocess
@@ -11,6 +12,7 @@ import pytest
 from conftest import require
 from landlock import LEVEL, attempts, boxed, everywhere, needs_landlock, run_sh  # noqa: F401
 from networking import FAR, NEAR, allowed, certified, mapped
+from syscall_table import number_of
 from walls import ATTEMPT, listening, was_reached
 
 pytestmark = needs_landlock
@@ -87,6 +89,27 @@ attempt(call, ("127.0.0.1", {open_port}))
     assert f"--host-port {port}" in done.stderr
     assert [entry["port"] for entry in report["blocked_connections"]] == [port]
     assert "--host-port" in report["protections"]["unenforced"][-1]
+
+
+@pytest.mark.parametrize("table", ["netlink", "proc"])
+def test_a_port_is_told_to_be_the_hosts_by_either_table(boxed, probes, table):
+    if table == "proc":
+        boxed.launcher = [probes / "without_call", number_of("sendto")]
+    with contextlib.ExitStack() as stack:
+        hosts = [stack.enter_context(listening(("0.0.0.0", 0)))]
+        if socket.has_dualstack_ipv6():
+            both = socket.create_server(("::", 0), family=socket.AF_INET6, dualstack_ipv6=True)
+            hosts.append(stack.enter_context(both))
+        ports = [host.getsockname()[1] for host in hosts]
+        code = f"""{CALL}
+own = serve(("0.0.0.0", 0))
+for port in own.getsockname()[1], *{ports}:
+    attempt(call, ("127.0.0.1", port))
+"""
+        done, report = boxed.reported(LEVEL, "--", "python3", "-c", ATTEMPT + code)
+        assert done.stdout.split() == ["ok"] + ["ECONNREFUSED"] * len(hosts)
+        assert [entry["port"] for entry in report["blocked_connections"]] == ports
+        assert not any(map(was_reached, hosts))
 
 
 def test_only_tcp_and_connected_unix_sockets_can_be_made(boxed):

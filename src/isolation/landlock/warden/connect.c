@@ -8,6 +8,7 @@
 #include "base/loop.h"
 #include "confine/procs.h"
 #include "isolation/landlock/warden/listeners.h"
+#include "isolation/landlock/warden/ports.h"
 
 #define WAITING_MAX 256
 #define LOOK_AGAIN_MS 20
@@ -133,7 +134,7 @@ static int judge_address(const struct warden_orders *orders, struct sockaddr_in 
 		    address->sin_addr.s_addr == htonl(INADDR_LOOPBACK))
 			return 0;
 
-	enum port_owner owner = listeners_owner(address);
+	enum port_owner owner = port_owner_of(address);
 	if (owner == PORT_OF_HOST)
 		return refuse(address, -ECONNREFUSED);
 	return owner == PORT_OF_GUEST ? 0 : -ECONNREFUSED;
