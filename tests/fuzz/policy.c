@@ -3,6 +3,7 @@
 
 #include "base/path.h"
 #include "fuzz/target.h"
+#include "policy/narrow.h"
 #include "policy/quantity.h"
 
 static bool is_clean(const char *path)
@@ -56,6 +57,58 @@ static void check(const struct policy *policy)
 	}
 }
 
+static void init_as_operator(struct policy *policy, const struct policy_context *context)
+{
+	static const char text[] =
+		"{\"rw\": \".\", \"ro\": \"lib\", \"pids\": 99, \"secret\": \"TOKEN=s.test\", "
+		"\"allow\": "
+		"[\"*.a.test\", \"11.0.0.0/8:*\", {\"host\": \"s.test\", \"methods\": [\"GET\"]}]}";
+	struct error err;
+
+	policy_init(policy, context);
+	REQUIRE(policy_apply_json(policy, span_of(text), &err) == 0 &&
+	        policy_finish(policy, &err) == 0);
+}
+
+static bool lets_post(const struct policy *policy, const struct destination *to)
+{
+	return network_judge(&policy->network, NULL, to).rule &&
+	       network_permits_request(&policy->network, to, "POST", SPAN("/"));
+}
+
+/* As a project's untrusted file, it leaves the sandbox nothing that it did not have. */
+static void check_narrowing(const struct policy_context *context, struct span text)
+{
+	CLEANUP(narrowing_done) struct narrowing outcome = { 0 };
+	CLEANUP(policy_done) struct policy given, narrowed;
+	AUTO_DOCUMENT struct document document;
+	struct error err;
+
+	init_as_operator(&given, context);
+	init_as_operator(&narrowed, context);
+	if (document_parse(&document, "", text, &err) < 0 ||
+	    policy_narrow(&narrowed, &document, &outcome, &err) < 0)
+		return;
+	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
+		REQUIRE(narrowed.limits.of[limit] <= given.limits.of[limit]);
+	for (size_t i = 0; i < narrowed.mount_count; i++) {
+		const struct policy_mount *mount = &narrowed.mounts[i];
+		const struct policy_mount *before = policy_mount_at(&given, mount->dest);
+
+		REQUIRE(before && mount->writable <= before->writable &&
+		        strcmp(mount->source, mount->dest) == 0);
+	}
+	for (size_t i = 0; i < narrowed.network.rule_count; i++) {
+		const struct host_pattern *host = &narrowed.network.rules[i].host;
+		const struct destination to = { host->name, host->range.first,
+			                        host->port > 0 ? (uint16_t)host->port : 443 };
+
+		REQUIRE(network_covers(&given.network, host));
+		REQUIRE(lets_post(&narrowed, &to) <= lets_post(&given, &to));
+	}
+	REQUIRE(narrowed.env.count + narrowed.exempt.count + narrowed.file_count == 0);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	const struct strv env = { (char *[]){ "TOKEN=1", NULL }, 1 };
@@ -76,5 +129,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	else
 		check(&policy);
 	policy_done(&policy);
+	check_narrowing(&context, (struct span){ (const char *)data, size });
 	return 0;
 }
