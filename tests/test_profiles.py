@@ -132,10 +132,12 @@ def test_a_users_profile_builds_on_a_shipped_one(caller):
 
 def test_profiles_are_never_taken_from_the_project(caller):
     own_profile(caller, "claude", {"allow": ["own.test"]}, folder="config")
+    own_profile(caller, "claude", {"allow": ["default.test"]})
     (caller.project / "config").symlink_to(caller.home / "config")
     for folder, is_used in (caller.home / "config", True), ("config", False):
         env = {"XDG_CONFIG_HOME": str(folder)}
         assert is_allowed(caller, "own.test", *CLAUDE, env=env) == is_used
+        assert is_allowed(caller, "default.test", *CLAUDE, env=env) != is_used
 
 
 @pytest.mark.parametrize(

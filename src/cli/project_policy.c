@@ -100,8 +100,9 @@ int project_policy_narrow(const struct project_policy *project, struct policy *p
 	AUTO_FREE char *overruled = quote_keys(&done.overruled);
 
 	if (r == 0 && *withheld)
-		log_line(PROJECT_POLICY " is not trusted as it stands, so it grants nothing by %s; "
-		                        "read it, and run `hutch policy trust`",
+		log_line(PROJECT_POLICY
+		         " is not trusted, so what it would grant is not applied (%s); read it, "
+		         "and run `hutch policy trust`",
 		         withheld);
 	if (r == 0 && *overruled)
 		log_line(PROJECT_POLICY " narrows what you asked for, by %s; --no-project-policy "
