@@ -227,8 +227,10 @@ int git_visit_entries(const char *git_dir, const struct git_visitor *visitor)
 {
 	AUTO_DIR DIR *dir = dir_open(AT_FDCWD, git_dir);
 	size_t hash_size = git_hash_size(git_dir), files = 0;
-	int r = dir ? visit_file(dirfd(dir), "index", hash_size, visitor) : 0;
 
+	if (!dir)
+		return 0;
+	int r = visit_file(dirfd(dir), "index", hash_size, visitor);
 	for (struct dirent *entry; r == 0 && (entry = dir_next(dir));)
 		if (strncmp(entry->d_name, "sharedindex.", strlen("sharedindex.")) == 0)
 			r = ++files > INDEX_FILES_MAX
