@@ -80,7 +80,7 @@ static enum motion look_at_process(int all_fd, pid_t pid, uint64_t *digest)
 	AUTO_DIR DIR *threads = dir_open(all_fd, path);
 	enum motion most = threads ? MOTION_STOPPED : MOTION_RUNNING;
 
-	for (struct dirent *entry; (entry = dir_next(threads));) {
+	for (struct dirent *entry; threads && (entry = dir_next(threads));) {
 		enum motion motion = look_at_thread(dirfd(threads), entry->d_name, digest);
 
 		most = MAX(most, motion);
