@@ -228,9 +228,9 @@ def test_the_shells_kill_ends_a_suspended_run(tmux):
     "line",
     [
         "exec {}",
-        "{}; true",
-        "timeout 60 {}; true",
-        "set -m; trap '' TSTP; {}; true",
+        "{}; exit $?",
+        "timeout 60 {}; exit $?",
+        "set -m; trap '' TSTP; {}; exit $?",
     ],
     ids=["no shell", "no job control", "a group of its own", "told to ignore it"],
 )
