@@ -1,0 +1,150 @@
+/*
+ * Collection. Under the store's lock it only chooses, and moves what it chose to the work folder,
+ * so sandboxes that start meanwhile wait for a few renames and not for the removal of trees.
+ */
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/json.h"
+#include "layers/store_internal.h"
+
+#define DAY_S (24L * 60 * 60)
+
+struct collection {
+	const struct template_store *store;
+	bool drop_steps;
+	json_t *kept; /* a set of the ids of records and layers */
+};
+
+typedef int visit_fn(struct collection *collection, const char *path, const char *name,
+                     struct error *err);
+
+/* A folder that cannot be read whole must not pass for one that keeps nothing. */
+static int visit_each(struct collection *collection, const char *folder, visit_fn *visit,
+                      struct error *err)
+{
+	AUTO_DIR DIR *dir = dir_open(collection->store->fd, folder);
+
+	for (struct dirent *entry; dir && (errno = 0, entry = dir_next(dir));) {
+		AUTO_FREE char *path = xformat("%s/%s", folder, entry->d_name);
+		int r = visit(collection, path, entry->d_name, err);
+
+		if (r < 0)
+			return r;
+	}
+	return errno ? error_errno(err, "cannot list %s/%s", collection->store->path, folder) : 0;
+}
+
+static void keep(struct collection *collection, const char *id)
+{
+	json_object_set_new_nocheck(collection->kept, id, json_true());
+}
+
+static bool is_wanted(const struct collection *collection, const char *path, const char *id)
+{
+	if (json_object_get(collection->kept, id))
+		return true;
+
+	AUTO_CLOSE int fd = store_lock(collection->store, path, LOCK_EX | LOCK_NB);
+	return fd < 0;
+}
+
+static int keep_target(struct collection *collection, const char *path, const char *name,
+                       struct error *err)
+{
+	AUTO_BUF struct buf id = { 0 };
+	int r = file_read(collection->store->fd, path, &id, KIB);
+
+	if (r < 0)
+		return error_sys(err, r, "cannot read %s/%s", collection->store->path, path);
+	keep(collection, buf_string(&id));
+	return 0;
+}
+
+static int visit_step(struct collection *collection, const char *path, const char *name,
+                      struct error *err)
+{
+	struct stat st;
+
+	if (!collection->drop_steps && fstatat(collection->store->fd, path, &st, 0) == 0 &&
+	    st.st_mtime > time(NULL) - STEP_KEPT_DAYS * DAY_S)
+		return keep_target(collection, path, name, err);
+	unlinkat(collection->store->fd, path, 0);
+	return 0;
+}
+
+static int visit_record(struct collection *collection, const char *path, const char *id,
+                        struct error *err)
+{
+	AUTO_TEMPLATE_RECORD struct template_record record = { 0 };
+
+	if (!is_wanted(collection, path, id)) {
+		unlinkat(collection->store->fd, path, 0);
+		return 0;
+	}
+	int r = record_read(collection->store, id, &record, err);
+	for (size_t i = 0; i < record.layers.count; i++)
+		keep(collection, record.layers.items[i]);
+	return r;
+}
+
+static int visit_layer(struct collection *collection, const char *path, const char *id,
+                       struct error *err)
+{
+	const struct template_store *store = collection->store;
+	AUTO_FREE char *grave = store_work_name();
+
+	if (is_wanted(collection, path, id) || renameat(store->fd, path, store->fd, grave) == 0)
+		return 0;
+	return error_errno(err, "cannot remove %s/%s", store->path, path);
+}
+
+static int choose(struct collection *collection, struct error *err)
+{
+	const struct template_store *store = collection->store;
+	AUTO_CLOSE int lock_fd = store_lock(store, ".", LOCK_EX);
+	int r;
+
+	if (lock_fd < 0)
+		return error_sys(err, lock_fd, "cannot lock %s", store->path);
+	if ((r = visit_each(collection, STORE_NAMES, keep_target, err)) < 0 ||
+	    (r = visit_each(collection, STORE_STEPS, visit_step, err)) < 0 ||
+	    (r = visit_each(collection, STORE_RECORDS, visit_record, err)) < 0)
+		return r;
+	return visit_each(collection, STORE_LAYERS, visit_layer, err);
+}
+
+static int visit_work(struct collection *collection, const char *path, const char *name,
+                      struct error *err)
+{
+	const struct template_store *store = collection->store;
+	AUTO_CLOSE int store_lock_fd = store_lock(store, ".", LOCK_EX);
+	AUTO_CLOSE int lock_fd = store_lock(store, path, LOCK_EX | LOCK_NB);
+
+	if (store_lock_fd < 0 || lock_fd < 0)
+		return 0;
+	fd_close(&store_lock_fd);
+
+	/* Or a crash could bring a layer back with some of its files gone. */
+	int r = store_sync_folder(store, STORE_LAYERS);
+	AUTO_CLOSE int work_fd = fd_open(store->fd, STORE_WORK, O_PATH | O_DIRECTORY, 0);
+	return r < 0 ? error_sys(err, r, "cannot write to %s", store->path)
+	             : template_store_remove_tree(store, work_fd, name, err);
+}
+
+int template_store_collect(const struct template_store *store, bool drop_steps, struct error *err)
+{
+	AUTO_JSON json_t *kept = json_object();
+	struct collection collection = { store, drop_steps, kept };
+	int r = choose(&collection, err);
+
+	if (r == 0)
+		r = visit_each(&collection, STORE_WORK, visit_work, err);
+	if (r < 0)
+		error_prefix(err, "unused layers were not removed");
+	return r;
+}

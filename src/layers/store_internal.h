@@ -1,0 +1,33 @@
+/* What the store's own files share. */
+#pragma once
+
+#include "base/fd.h"
+#include "layers/store.h"
+
+#define STORE_LAYERS "layers"
+#define STORE_RECORDS "records"
+#define STORE_NAMES "names"
+#define STORE_STEPS "steps"
+#define STORE_WORK "work"
+/* In a layer's folder, beside its tree. */
+#define LAYER_BYTES "bytes"
+
+/*
+ * Opens something in the store and locks it. The store's own lock is that of ".": collection has it
+ * exclusively while it chooses, and all else shares it between finding a thing and locking that.
+ */
+int store_lock(const struct template_store *store, const char *path, int operation);
+/* Creates or replaces a file durably. The caller has the store's lock. */
+int store_write(const struct template_store *store, const char *folder, const char *name,
+                struct span contents);
+int store_sync_folder(const struct template_store *store, const char *folder);
+/* A fresh path in STORE_WORK. On the heap. */
+char *store_work_name(void);
+/* As template_store_run_inside(), but root, who needs no namespace, just calls the function. */
+int store_run_with_access(const struct template_store *store,
+                          int (*function)(void *context, struct error *err), void *context,
+                          struct error *err);
+
+bool layer_id_is_valid(const char *id);
+int record_read(const struct template_store *store, const char *id, struct template_record *out,
+                struct error *err);
