@@ -20,7 +20,6 @@ import hutch_cells
 import hutch_link
 from hutch_link import Link, Settings
 
-PRELOADED = ("numpy", "numpy.random", "pandas")
 # Code that is run once here is already loaded and specialised in every fork.
 REHEARSAL = """
 import numpy, pandas
@@ -38,12 +37,14 @@ START_UP_PREFIXES = (
 THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
 
 
-def preload() -> None:
-    for name in PRELOADED:
+def preload(modules: list[str]) -> None:
+    # numpy 2 loads its generators only when they are first used.
+    for name in modules + ["numpy.random"] * ("numpy" in modules):
         with contextlib.suppress(Exception):
             importlib.import_module(name)
-    with contextlib.suppress(Exception):
-        hutch_cells.evaluate(REHEARSAL, "<rehearsal>", {})
+    if "pandas" in sys.modules:
+        with contextlib.suppress(Exception):
+            hutch_cells.evaluate(REHEARSAL, "<rehearsal>", {})
     for name in THREAD_VARIABLES:
         os.environ.pop(name, None)
 
@@ -59,6 +60,14 @@ def names_in(folder: str) -> list[str]:
         return []
 
 
+def changed_at(folder: str) -> int:
+    """In an overlay, this moves on with the first change to anything beneath the folder."""
+    try:
+        return os.stat(folder).st_ctime_ns
+    except OSError:
+        return 0
+
+
 class Snapshot:
     """What a fork must check before it may stand in for a cold start."""
 
@@ -66,6 +75,9 @@ class Snapshot:
         self.variables = start_up_variables(dict(os.environ))
         self.user_site = site.getusersitepackages()
         self.packages = {name.partition(".")[0] for name in sys.modules} | {"usercustomize"}
+        self.libraries = {
+            folder: changed_at(folder) for folder in sys.path if folder != self.user_site
+        }
 
     def shadows(self, name: str) -> bool:
         stem, _, kind = name.partition(".")
@@ -77,6 +89,7 @@ class Snapshot:
             (settings.uid, settings.gid) == (os.getuid(), os.getgid())
             and (not settings.groups or set(settings.groups) == set(os.getgroups()))
             and start_up_variables(settings.env) == self.variables
+            and all(changed_at(folder) == then for folder, then in self.libraries.items())
             and not any(name.endswith(".pth") for name in installed)
             and not any(self.shadows(name) for name in installed + names_in(settings.cwd))
         )
@@ -123,12 +136,12 @@ def become_kernel(
     return link, settings
 
 
-def serve_forks() -> tuple[Link, Settings]:
+def serve_forks(modules: list[str]) -> tuple[Link, Settings]:
     """Returns only in a fork, which is then a process of a sandbox."""
     import ctypes  # only here: a Python without it can still start cold
 
     join = ctypes.PyDLL(JOIN_LIBRARY).hutch_join
-    preload()
+    preload(modules)
     snapshot = Snapshot()
     requests = socket.socket(fileno=hutch_link.FD)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

@@ -142,7 +142,8 @@ static int connect_stdio(struct command *command, struct frame *request, struct 
 	size_t passed = request->fds.count, used = 0;
 	int r;
 
-	if (passed == 0 && !(flags & SPAWN_TERMINAL_ANY)) {
+	if (passed <= 1 && !(flags & SPAWN_TERMINAL_ANY)) {
+		launch->fds[0] = passed ? request->fds.items[0] : -1;
 		r = output_new(&launch->user, &command->output, &launch->fds[1], &launch->fds[2]);
 		fds_push(&request->fds, launch->fds[1]);
 		fds_push(&request->fds, launch->fds[2]);

@@ -51,13 +51,21 @@ int launch_parse(struct launch *launch, struct span fields, struct error *err)
 		return r;
 
 	const struct account *account = &launch->user.account;
-	if (*account->name) {
+	bool of_image = field_find(fields, FIELD_IMAGE_USER, &(struct span){ 0 });
+	if (*account->name || of_image)
 		env_set(&launch->env, "HOME", account->home);
+	if (*account->name) {
 		env_set(&launch->env, "USER", account->name);
 		env_set(&launch->env, "LOGNAME", account->name);
 	}
 	env_merge(&launch->env, &given);
 	launch->cwd = user_resolve_path(&launch->user, cwd ? cwd : "");
+	/* An image's accounts need not have their homes. */
+	if (of_image && !cwd && access(launch->cwd, F_OK) < 0)
+		free(TAKE(launch->cwd, xstrdup("/")));
+	if (field_number(fields, FIELD_FLAGS, 0) & SPAWN_ANY_SHELL &&
+	    strcmp(launch->argv.items[0], "/bin/bash") == 0 && access("/bin/bash", F_OK) < 0)
+		free(TAKE(launch->argv.items[0], xstrdup("/bin/sh")));
 	return 0;
 }
 

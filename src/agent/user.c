@@ -6,8 +6,10 @@
 
 #include "agent/sharing.h"
 #include "base/alloc.h"
+#include "base/fd.h"
 #include "base/path.h"
 #include "channel/frame.h"
+#include "confine/users.h"
 
 static bool can_change_ids(void)
 {
@@ -15,11 +17,37 @@ static bool can_change_ids(void)
 	       prctl(PR_CAPBSET_READ, CAP_SETUID, 0, 0, 0) == 1;
 }
 
+static int find_image_user(const char *spec, struct image_user *out, struct error *err)
+{
+	AUTO_BUF struct buf passwd = { 0 }, group = { 0 };
+
+	file_read(AT_FDCWD, "/etc/passwd", &passwd, USER_DATABASE_MAX);
+	file_read(AT_FDCWD, "/etc/group", &group, USER_DATABASE_MAX);
+	return image_user_resolve(spec, buf_span(&passwd), buf_span(&group), out, err);
+}
+
+static struct creds own_creds(void)
+{
+	struct creds creds =
+		prctl(PR_CAPBSET_READ, CAP_DAC_OVERRIDE, 0, 0, 0) == 1 && !sharing_is_on()
+			? creds_sole_owner(getuid(), getgid(), false)
+			: creds_powerless(getuid(), getgid(), false);
+
+	/* Narrowing it takes a capability, and no_new_privs leaves it with no effect. */
+	if (sharing_is_on())
+		creds.bounding = ~0ULL;
+	return creds;
+}
+
 int user_from_request(struct span fields, struct user *out, struct error *err)
 {
+	AUTO_FREE char *spec = field_text(fields, FIELD_IMAGE_USER);
+	struct image_user found = { .account = { .home = "/", .uid = getuid(), .gid = getgid() } };
 	struct span given;
 
-	out->account = (struct account){ .home = "/", .uid = getuid(), .gid = getgid() };
+	if (spec && find_image_user(spec, &found, err) < 0)
+		return err->code;
+	out->account = found.account;
 	if (field_find(fields, FIELD_USER, &given)) {
 		AUTO_FREE char *name = field_text(fields, FIELD_USER);
 
@@ -28,15 +56,15 @@ int user_from_request(struct span fields, struct user *out, struct error *err)
 			                 SPAN_SHOWN(given));
 	}
 	if (!can_change_ids()) {
-		out->creds = creds_powerless(getuid(), getgid(), false);
-		/* Narrowing it takes a capability, and no_new_privs leaves it with no effect. */
-		if (sharing_is_on())
-			out->creds.bounding = ~0ULL;
+		out->creds = own_creds();
 		return 0;
 	}
 	out->creds = creds_multiuser(out->account.uid, out->account.gid,
 	                             prctl(PR_CAPBSET_READ, CAP_SETFCAP, 0, 0, 0) == 1);
-	out->creds.group_count = account_groups(&out->account, out->creds.groups, CREDS_GROUPS_MAX);
+	memcpy(out->creds.groups, found.groups, sizeof(found.groups));
+	out->creds.group_count =
+		spec ? found.group_count
+		     : account_groups(&out->account, out->creds.groups, CREDS_GROUPS_MAX);
 	return 0;
 }
 

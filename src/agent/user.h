@@ -11,8 +11,8 @@ struct user {
 };
 
 /*
- * Looks up the request's USER field; -ESRCH if there is no such account. An agent that cannot
- * change its ids acts as itself, whoever is named.
+ * Looks up the request's USER or IMAGE_USER; -ESRCH if there is no such account. An agent that
+ * cannot change its ids acts as itself, whoever is named.
  */
 int user_from_request(struct span fields, struct user *out, struct error *err);
 /* Makes an absolute path: "~" and relative paths start at the user's home. On the heap. */

@@ -29,10 +29,10 @@ enum frame_type {
 	FRAME_EVENT = 18, /* a piece of a kernel's JSON lines */
 
 	/* Requests: each opens a stream, and only the host sends them. */
-	FRAME_SPAWN = 32,      /* ARG..., ENV..., CWD, USER, TAG, FLAGS; may carry stdio */
-	FRAME_SIGNAL = 33,     /* PID or TAG, SIGNAL; see SPAWN_BACKGROUND */
-	FRAME_LIST = 34,       /* answered with an ENTRY for each process */
-	FRAME_READ_FILE = 35,  /* PATH, USER */
+	FRAME_SPAWN = 32,     /* ARG..., ENV..., CWD, USER, TAG, FLAGS; may carry stdio, or stdin */
+	FRAME_SIGNAL = 33,    /* PID or TAG, SIGNAL; see SPAWN_BACKGROUND */
+	FRAME_LIST = 34,      /* answered with an ENTRY for each process */
+	FRAME_READ_FILE = 35, /* PATH, USER */
 	FRAME_WRITE_FILE = 36, /* PATH, USER; then DATA and END */
 	FRAME_EXPORT =
 		37, /* PATH, SIZE at most: ends every process, then sends each regular file */
@@ -67,7 +67,8 @@ enum field_tag {
 	FIELD_ROWS = 20,
 	FIELD_COLUMNS = 21,
 	FIELD_PORT = 22,
-	FIELD_MODES = 23, /* of a terminal; see modes.h */
+	FIELD_MODES = 23,      /* of a terminal; see modes.h */
+	FIELD_IMAGE_USER = 24, /* in place of USER, as confine/users.h describes */
 };
 
 enum spawn_flag {
@@ -88,6 +89,8 @@ enum spawn_flag {
 	/* The job is not in its terminal's foreground. A SIGNAL of 0 or SIGCONT may have these two
 	 * flags, to say where it is from now on. */
 	SPAWN_BACKGROUND = 1 << 6,
+	/* If the program is /bin/bash and there is none, /bin/sh will do. */
+	SPAWN_ANY_SHELL = 1 << 7,
 };
 
 enum spawn_stage {

@@ -200,7 +200,7 @@ static void check_idmapped_mounts(struct checks *checks, const struct ids *ids, 
 		           "only root needs them");
 		return;
 	}
-	AUTO_CLOSE int mapping_fd = ids_open_mount_mapping(ids, 0, 0, 0, &err);
+	AUTO_CLOSE int mapping_fd = ids_open_mount_mapping(ids, 0, 0, 0, 0, &err);
 	AUTO_CLOSE int fd =
 		mapping_fd < 0 ? mapping_fd : mounts_clone_source(&entry, mapping_fd, &err);
 	if (fd < 0)

@@ -161,8 +161,7 @@ static void on_connected(void *owner, int channel_fd)
 	run_setting_build_env(&run->invocation, run->isolation, false, &env);
 	field_add_list(&fields, FIELD_ENV, &env);
 	field_add_text(&fields, FIELD_CWD,
-	               run->cwd_shown ? run->invocation.cwd
-	                              : env_get(&run->isolation->env, "HOME"));
+	               run_setting_start_folder(&run->invocation, run->isolation, run->cwd_shown));
 
 	run->state = RUN_RUNNING;
 	run->channel = channel_new(channel_fd, &channel_ops, run);

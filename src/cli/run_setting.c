@@ -93,7 +93,18 @@ void run_setting_build_env(const struct invocation *invocation, const struct iso
 				env_put(out, invocation->env.items[i]);
 		}
 	}
+	/* It always has a PATH, and the caller's would mean nothing there. */
+	if (isolation->run_defaults)
+		env_merge(out, &isolation->run_defaults->env);
 	egress_add_env(isolation->egress, !for_setup, out);
 	if (!for_setup)
 		env_merge(out, &invocation->policy.env);
+}
+
+const char *run_setting_start_folder(const struct invocation *invocation,
+                                     const struct isolation *isolation, bool cwd_shown)
+{
+	if (isolation->run_defaults && isolation->run_defaults->workdir)
+		return isolation->run_defaults->workdir;
+	return cwd_shown ? invocation->cwd : env_get(&isolation->env, "HOME");
 }

@@ -13,3 +13,6 @@ const char *run_setting_objection_to(const char *folder, const char *home);
 int run_setting_show_cwd(struct invocation *invocation, bool *shown, struct error *err);
 void run_setting_build_env(const struct invocation *invocation, const struct isolation *isolation,
                            bool for_setup, struct strv *out);
+/* The template's WORKDIR, or else the current folder, or else the home. */
+const char *run_setting_start_folder(const struct invocation *invocation,
+                                     const struct isolation *isolation, bool cwd_shown);

@@ -109,7 +109,8 @@ static int announce(const struct server *server, struct error *err)
 
 	if (r < 0)
 		return r;
-	log_line("sandboxes see this host's system folders, read-only, and %s",
+	log_line("sandboxes of the template `host` see this host's system folders, read-only; all "
+	         "%s",
 	         !policy_has_network(policy) ? "have no network"
 	         : policy->allow_named       ? "can reach what --allow names"
 	                               : "can reach any public address; --allow narrows that");
@@ -140,7 +141,8 @@ static int listen_on(struct server *server, const char *address, struct error *e
 		.api_key = server->state.api_key,
 		.domain = server->domain,
 		.on_loopback = server->listener.on_loopback,
-		.offers_host_template = server->listener.on_loopback || policy->template_named,
+		.offers_host_template = server->listener.on_loopback ||
+		                        (policy->template_named && !policy->template),
 	};
 	return 0;
 }

@@ -18,6 +18,14 @@ struct creds creds_powerless(uid_t uid, gid_t gid, bool set_groups)
 	};
 }
 
+struct creds creds_sole_owner(uid_t uid, gid_t gid, bool set_groups)
+{
+	struct creds creds = creds_powerless(uid, gid, set_groups);
+
+	creds.bounding = creds.held = BIT(CAP_DAC_OVERRIDE) | BIT(CAP_FOWNER);
+	return creds;
+}
+
 struct creds creds_multiuser(uid_t uid, gid_t gid, bool allows_setid)
 {
 	uint64_t capabilities = MULTIUSER_CAPS & ~(allows_setid ? 0 : BIT(CAP_SETFCAP));
@@ -54,12 +62,24 @@ static int narrow_bounding_set(uint64_t kept)
 	return 0;
 }
 
+static int raise_ambient(uint32_t capabilities)
+{
+	int r = 0;
+
+	for (unsigned capability = 0; r == 0 && capability < 32; capability++)
+		if (capabilities & BIT(capability))
+			r = SYS(prctl, PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, capability, 0, 0);
+	return r;
+}
+
 int creds_drop(const struct creds *creds)
 {
 	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
 	uint32_t low = (uint32_t)creds->held, high = (uint32_t)(creds->held >> 32);
+	/* Only root keeps capabilities across exec without them. */
+	uint32_t ambient = creds->uid == 0 ? 0 : low;
 	/* An empty inheritable set also empties the ambient one. */
-	struct __user_cap_data_struct sets[2] = { { low, low, 0 }, { high, high, 0 } };
+	struct __user_cap_data_struct sets[2] = { { low, low, ambient }, { high, high, 0 } };
 
 	/* To the kernel, -1 means "stay who you are". */
 	if (creds->uid == (uid_t)-1 || creds->gid == (gid_t)-1 ||
@@ -75,6 +95,8 @@ int creds_drop(const struct creds *creds)
 		r = SYS(setresuid, creds->uid, creds->uid, creds->uid);
 	if (r == 0)
 		r = SYS(capset, &header, sets);
+	if (r == 0)
+		r = raise_ambient(ambient);
 	if (r == 0 && creds->no_new_privs)
 		r = SYS(prctl, PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
 	return r;

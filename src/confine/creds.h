@@ -20,6 +20,11 @@ struct creds {
 /* No capability, and no way to gain one. */
 struct creds creds_powerless(uid_t uid, gid_t gid, bool set_groups);
 /*
+ * The same, but that it may change any file whose owner the sandbox knows, as root would. It still
+ * cannot become another user, or give a file to one.
+ */
+struct creds creds_sole_owner(uid_t uid, gid_t gid, bool set_groups);
+/*
  * For sandboxes in which root and setuid programs are real. Only root holds capabilities. Where
  * setuid bits may not be set, neither may a file's capabilities, which are as good.
  */

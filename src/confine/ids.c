@@ -138,10 +138,55 @@ struct id_map id_map_as_caller(const struct ids *ids)
 	                                 : map_one(ids->uid, ids->uid, ids->gid, ids->gid);
 }
 
-struct id_map id_map_inner(bool has_range)
+struct id_map id_map_inner(bool has_range, uid_t uid, gid_t gid)
 {
 	return has_range ? id_map_outer(&(struct ids){ .kind = IDS_RESERVED })
-	                 : map_one(GUEST_ID, 0, GUEST_ID, 0);
+	                 : map_one(uid, 0, gid, 0);
+}
+
+/* As id_map_outer() has it for a subordinate range, but that `guest` and `user` change places. */
+static void format_swapped(char out[ID_MAP_SIZE], unsigned base, unsigned caller, unsigned guest)
+{
+	unsigned low = MIN(guest, GUEST_ID), high = MAX(guest, GUEST_ID);
+	const unsigned cuts[] = { 0, low, low + 1, MAX(high, low + 1), high + 1, IDS_PER_RANGE };
+	size_t len = 0;
+
+	for (size_t i = 0; i + 1 < ARRAY_LEN(cuts); i++) {
+		unsigned first = cuts[i], stored = first == GUEST_ID ? guest : first;
+
+		if (cuts[i + 1] > first)
+			len += (size_t)snprintf(
+				out + len, ID_MAP_SIZE - len, "%u %u %u\n", first,
+				first == guest ? caller : base + stored - (stored > GUEST_ID),
+				cuts[i + 1] - first);
+	}
+}
+
+struct id_map id_map_as_user(const struct ids *ids, uid_t uid, gid_t gid)
+{
+	struct id_map map = { .kind = ids->kind };
+
+	if (ids->kind != IDS_SUBORDINATE)
+		return ids->kind == IDS_RESERVED ? id_map_outer(ids)
+		                                 : map_one(uid, ids->uid, gid, ids->gid);
+	format_swapped(map.users, ids->uid_base, ids->uid, uid);
+	format_swapped(map.groups, ids->gid_base, ids->gid, gid);
+	return map;
+}
+
+static unsigned id_of_guest(enum ids_kind kind, unsigned id, unsigned base, unsigned caller)
+{
+	unsigned guest = id - base + (kind == IDS_SUBORDINATE && id - base >= GUEST_ID);
+
+	if (kind == IDS_SUBORDINATE && id == caller)
+		return GUEST_ID;
+	return kind != IDS_SINGLE && id >= base && guest < IDS_PER_RANGE ? guest : 0;
+}
+
+void ids_of_guest(const struct ids *ids, const struct stat *st, uid_t *uid, gid_t *gid)
+{
+	*uid = id_of_guest(ids->kind, st->st_uid, ids->uid_base, ids->uid);
+	*gid = id_of_guest(ids->kind, st->st_gid, ids->gid_base, ids->gid);
 }
 
 static int write_with_helper(const char *helper, pid_t pid, const char *map, struct error *err)
@@ -190,8 +235,9 @@ static void format_mount_map(char out[128], unsigned owner, unsigned base, unsig
 		return;
 	if (guest > 0)
 		len += snprintf(out + len, 128 - (size_t)len, "%u %u %u\n", base, base, guest);
-	snprintf(out + len, 128 - (size_t)len, "%u %u %u\n", base + guest + 1, base + guest + 1,
-	         IDS_PER_RANGE - guest - 1);
+	if (guest + 1 < IDS_PER_RANGE)
+		snprintf(out + len, 128 - (size_t)len, "%u %u %u\n", base + guest + 1,
+		         base + guest + 1, IDS_PER_RANGE - guest - 1);
 }
 
 static int wait_to_be_killed(void *unused)
@@ -226,12 +272,12 @@ int ids_open_new_namespace(const struct id_map *map, struct error *err)
 	return fd;
 }
 
-int ids_open_mount_mapping(const struct ids *ids, uid_t owner, gid_t group, unsigned guest,
+int ids_open_mount_mapping(const struct ids *ids, uid_t owner, gid_t group, uid_t uid, gid_t gid,
                            struct error *err)
 {
 	struct id_map map = { .kind = IDS_RESERVED };
 
-	format_mount_map(map.users, owner, ids->uid_base, guest);
-	format_mount_map(map.groups, group, ids->gid_base, guest);
+	format_mount_map(map.users, owner, ids->uid_base, uid);
+	format_mount_map(map.groups, group, ids->gid_base, gid);
 	return ids_open_new_namespace(&map, err);
 }

@@ -1,11 +1,13 @@
 /* Which of the host's user and group ids stand behind those in a sandbox. */
 #pragma once
 
+#include <sys/stat.h>
 #include <sys/types.h>
 
 #include "base/error.h"
 
 #define IDS_PER_RANGE 65536
+#define ID_MAP_SIZE 192
 /* `user`, in a server's sandboxes. */
 #define GUEST_ID 1000
 
@@ -23,7 +25,7 @@ struct ids {
 
 /* The contents of uid_map and gid_map. */
 struct id_map {
-	char users[128], groups[128];
+	char users[ID_MAP_SIZE], groups[ID_MAP_SIZE];
 	enum ids_kind kind;
 };
 
@@ -32,10 +34,17 @@ int ids_find(bool want_range, struct ids *out, struct error *err);
 
 /* For `run`: the guest has the caller's numbers. */
 struct id_map id_map_as_caller(const struct ids *ids);
+/*
+ * For `run` in a stored template: the guest is the caller, under these numbers. Under subordinate
+ * ids they change places with those of `user`, so that their files in a layer are not the guest's.
+ */
+struct id_map id_map_as_user(const struct ids *ids, uid_t uid, gid_t gid);
 /* For a keeper, which is root in its namespace. */
 struct id_map id_map_outer(const struct ids *ids);
-/* For a sandbox, from within its keeper's namespace. */
-struct id_map id_map_inner(bool has_range);
+/* For a sandbox, from within its keeper's namespace. With one id, these are its numbers. */
+struct id_map id_map_inner(bool has_range, uid_t uid, gid_t gid);
+/* The owners of a file of the host, as id_map_outer() shows them; root, if it does not. */
+void ids_of_guest(const struct ids *ids, const struct stat *st, uid_t *uid, gid_t *gid);
 int id_map_write(const struct id_map *map, pid_t pid, struct error *err);
 
 /* A new user namespace with this map, and no process in it. */
@@ -44,7 +53,8 @@ int ids_open_new_namespace(const struct id_map *map, struct error *err);
 int ids_open_namespace(pid_t pid, struct error *err);
 /*
  * Under root: a user namespace for an idmapped mount, on which the files of one host user and group
- * belong to the sandbox's id `guest`. No other id of the host can be read or written as its own.
+ * belong to the sandbox's `uid` and `gid`. No other id of the host can be read or written as its
+ * own.
  */
-int ids_open_mount_mapping(const struct ids *ids, uid_t owner, gid_t group, unsigned guest,
+int ids_open_mount_mapping(const struct ids *ids, uid_t owner, gid_t group, uid_t uid, gid_t gid,
                            struct error *err);

@@ -23,8 +23,9 @@
 
 struct site {
 	int root_fd;
-	dev_t own_device;
-	uint64_t kept_mount; /* the id of a VIEW_KEPT bind, or 0 */
+	dev_t own_device, first_device; /* they differ after a VIEW_ROOT */
+	int sealed_fd;                  /* the mount that ends up read-only */
+	uint64_t kept_mount;            /* the id of a VIEW_KEPT bind, or 0 */
 	const struct view_entry *kept;
 	bool inherited;
 };
@@ -111,7 +112,8 @@ static bool is_own(int dir_fd, const void *context)
 	const struct site *site = context;
 	struct stat st;
 
-	return (fstat(dir_fd, &st) == 0 && st.st_dev == site->own_device) ||
+	return (fstat(dir_fd, &st) == 0 &&
+	        (st.st_dev == site->own_device || st.st_dev == site->first_device)) ||
 	       (site->kept_mount && mount_id(dir_fd) == site->kept_mount);
 }
 
@@ -133,7 +135,7 @@ static int create_file(int parent_fd, const char *name, const struct view_entry 
 	return r;
 }
 
-static int create(int parent_fd, const char *name, const struct view_entry *entry)
+static int create_node(int parent_fd, const char *name, const struct view_entry *entry)
 {
 	if (entry->kind == VIEW_LINK)
 		return sys_result(symlinkat(entry->source, parent_fd, name));
@@ -146,6 +148,15 @@ static int create(int parent_fd, const char *name, const struct view_entry *entr
 	if (entry->flags & VIEW_OF_USER)
 		return sys_result(fchownat(parent_fd, name, GUEST_ID, GUEST_ID, 0));
 	return 0;
+}
+
+static int create(int parent_fd, const char *name, const struct view_entry *entry)
+{
+	int r = create_node(parent_fd, name, entry);
+
+	if (r < 0 || !(entry->flags & VIEW_OWNED))
+		return r;
+	return sys_result(fchownat(parent_fd, name, entry->uid, entry->gid, AT_SYMLINK_NOFOLLOW));
 }
 
 static int open_mount_point(const struct site *site, int parent_fd, const char *name,
@@ -333,13 +344,90 @@ static int place(const struct site *site, const struct view_entry *entry, int tr
 	return error_sys(err, r, "cannot set up %s in the sandbox", entry->path);
 }
 
-static int switch_root(const struct view *view, int root_fd)
+static int explain_stack(int code, struct error *err)
 {
-	int r = view->layer ? 0 : mount_restrict(root_fd, 0, MOUNT_ATTR_RDONLY, -1);
+	return error_sys(err, code,
+	                 "cannot lay the template's layers over one another; HUTCH_HOME must be on "
+	                 "ext4, XFS or Btrfs");
+}
+
+static int place_stack(const struct site *site, const struct view *view, const char *stage,
+                       const int *trees, bool writable, struct error *err)
+{
+	AUTO_CLOSE int fd = path_open_folder(site->root_fd, span_of(stage), NULL);
+	int r = fd < 0 ? fd : overlay_stack(fd, view, trees, writable);
+
+	return r < 0 ? explain_stack(r, err) : TAKE_FD(fd);
+}
+
+static int attach_root(struct site *site, int root_fd, struct error *err)
+{
+	int r = root_fd < 0 ? root_fd : mount_attach(root_fd, AT_FDCWD, "/");
+	struct stat st;
+
+	if (r < 0 || fstat(root_fd, &st) < 0)
+		return error_sys(err, r < 0 ? r : last_errno(), "cannot attach the sandbox's root");
+	site->root_fd = root_fd;
+	site->own_device = st.st_dev;
+	return 0;
+}
+
+/* The descriptors that the site is left with are closed with all others, before exec. */
+static int replace_root(struct site *site, const struct view *view, const struct view_entry *entry,
+                        const int *trees, struct error *err)
+{
+	AUTO_CLOSE int stage_fd = place_stack(site, view, entry->source, trees, true, err);
+
+	if (stage_fd < 0)
+		return stage_fd;
+	int root_fd =
+		view->inherited_fd ? *view->inherited_fd : mount_clone(stage_fd, STACK_ROOT, 0);
+	int r = sys_result(mkdirat(stage_fd, "sealed", 0755));
+
+	if (r == 0)
+		r = site->sealed_fd = mount_clone(stage_fd, "sealed", 0);
+	/* Left on top of the host's root, it would be what is taken off in the end, not that. */
+	if (r >= 0 && (r = SYS(fchdir, site->root_fd)) == 0)
+		r = SYS(umount2, ".", UMOUNT_DETACH);
+	if (r < 0)
+		return error_sys(err, r, "cannot put the template in the place of the root");
+	r = attach_root(site, root_fd, err);
+	return r < 0 ? r
+	             : place(site,
+	                     &(struct view_entry){ VIEW_BIND, .path = entry->path,
+	                                           .mode = entry->mode },
+	                     site->sealed_fd, err);
+}
+
+static int apply(struct site *site, const struct view *view, size_t index, const int *trees,
+                 struct error *err)
+{
+	const struct view_entry *entry = &view->entries[index];
+
+	if (entry->kind == VIEW_LAYER)
+		return 0;
+	if (entry->kind == VIEW_ROOT)
+		return replace_root(site, view, entry, trees, err);
+	if (entry->kind == VIEW_STACK) {
+		AUTO_CLOSE int fd = place_stack(site, view, entry->path, trees, false, err);
+
+		return MIN(fd, 0);
+	}
+	int r = place(site, entry, trees[index], err);
+	if (r == 0 && entry->flags & VIEW_KEPT) {
+		site->kept = entry;
+		site->kept_mount = mount_id(trees[index]);
+	}
+	return r;
+}
+
+static int switch_root(const struct view *view, const struct site *site)
+{
+	int r = view->layer ? 0 : mount_restrict(site->sealed_fd, 0, MOUNT_ATTR_RDONLY, -1);
 
 	/* Pivoting onto itself leaves the old root stacked on top, from where it is taken off. */
 	if (r == 0)
-		r = SYS(fchdir, root_fd);
+		r = SYS(fchdir, site->root_fd);
 	if (r == 0)
 		r = SYS(pivot_root, ".", ".");
 	if (r == 0)
@@ -347,9 +435,17 @@ static int switch_root(const struct view *view, int root_fd)
 	return r < 0 ? r : SYS(chdir, "/");
 }
 
+static bool replaces_root(const struct view *view)
+{
+	for (size_t i = 0; i < view->count; i++)
+		if (view->entries[i].kind == VIEW_ROOT)
+			return true;
+	return false;
+}
+
 static int new_root(const struct view *view)
 {
-	if (view->inherited_fd)
+	if (view->inherited_fd && !replaces_root(view))
 		return sys_result(fcntl(*view->inherited_fd, F_DUPFD_CLOEXEC, 0));
 	if (view->layer)
 		return overlay_create(view->lower, view->layer, MOUNT_ATTR_NODEV);
@@ -360,7 +456,7 @@ static int new_root(const struct view *view)
 int mounts_enter(const struct view *view, const int *trees, struct error *err)
 {
 	AUTO_CLOSE int root_fd = new_root(view);
-	struct stat st;
+	struct site site = { .sealed_fd = root_fd, .inherited = view->inherited_fd != NULL };
 
 	if (root_fd == -EINVAL && view->layer)
 		return error_set(err, root_fd,
@@ -368,21 +464,14 @@ int mounts_enter(const struct view *view, const int *trees, struct error *err)
 		                 "HUTCH_HOME to a folder on ext4, XFS or Btrfs");
 	if (root_fd < 0)
 		return error_sys(err, root_fd, "cannot create the sandbox's root");
-	int r = mount_attach(root_fd, AT_FDCWD, "/");
-	if (r < 0 || fstat(root_fd, &st) < 0)
-		return error_sys(err, r < 0 ? r : last_errno(), "cannot attach the sandbox's root");
 
-	struct site site = { root_fd, st.st_dev, .inherited = view->inherited_fd != NULL };
-	for (size_t i = 0; i < view->count; i++) {
-		r = place(&site, &view->entries[i], trees[i], err);
-		if (r < 0)
-			return r;
-		if (view->entries[i].flags & VIEW_KEPT) {
-			site.kept = &view->entries[i];
-			site.kept_mount = mount_id(trees[i]);
-		}
-	}
-	r = switch_root(view, root_fd);
+	int r = attach_root(&site, root_fd, err);
+	site.first_device = site.own_device;
+	for (size_t i = 0; r == 0 && i < view->count; i++)
+		r = apply(&site, view, i, trees, err);
+	if (r < 0)
+		return r;
+	r = switch_root(view, &site);
 	return r < 0 ? error_sys(err, r, "cannot switch to the sandbox's root") : 0;
 }
 

@@ -11,7 +11,7 @@ int mounts_clone_source(const struct view_entry *entry, int mapping_fd, struct e
 
 /*
  * Builds the view and makes it the root; the old one is gone afterwards. `trees` holds, for each
- * entry that is a bind, its cloned source.
+ * entry that is a bind, its cloned source, and for each layer its folder.
  */
 int mounts_enter(const struct view *view, const int *trees, struct error *err);
 /* A detached, writable mount of the root that was entered, without what is mounted on it. */

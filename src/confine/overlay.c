@@ -42,3 +42,39 @@ int overlay_from_stage(int root_fd, const char *stage)
 	SYS(umount2, "layer", UMOUNT_DETACH);
 	return fd;
 }
+
+static int make_folder(int dir_fd, const char *name)
+{
+	return mkdirat(dir_fd, name, 0755) < 0 ? last_errno() : fd_open(dir_fd, name, O_PATH, 0);
+}
+
+/*
+ * fsconfig() takes 255 bytes for an option, and mount() a page for all of them. So each folder is
+ * named by its descriptor, which also spares a mount for each, and the right to walk there.
+ */
+int overlay_stack(int stage_fd, const struct view *view, const int *trees, bool writable)
+{
+	AUTO_CLOSE int top_fd = fd_open(stage_fd, STACK_TOP, O_PATH, 0);
+	AUTO_CLOSE int point_fd = make_folder(stage_fd, STACK_ROOT);
+	AUTO_CLOSE int upper_fd = make_folder(stage_fd, "upper");
+	AUTO_CLOSE int work_fd = make_folder(stage_fd, "work");
+	int r = MIN(MIN(top_fd, point_fd), MIN(upper_fd, work_fd));
+	char options[4000], point[16];
+	size_t len = (size_t)snprintf(options, sizeof(options), "userxattr,lowerdir=%d", top_fd);
+
+	for (size_t i = 0; r >= 0 && i < view->count; i++) {
+		if (len > sizeof(options) - 64)
+			return -E2BIG;
+		if (view->entries[i].kind == VIEW_LAYER)
+			len += (size_t)snprintf(options + len, 16, ":%d", trees[i]);
+	}
+	/* With no upper half it takes two layers, and there may be only the top. */
+	snprintf(options + len, sizeof(options) - len, writable ? ",upperdir=%d,workdir=%d" : ":%d",
+	         upper_fd, work_fd);
+	snprintf(point, sizeof(point), "%d", point_fd);
+	if (r >= 0)
+		r = SYS(chdir, "/proc/self/fd");
+	return r < 0 ? r
+	             : SYS(mount, "overlay", point, "overlay",
+	                   MS_NODEV | (writable ? MS_NOSUID : MS_RDONLY), options);
+}

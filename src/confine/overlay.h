@@ -1,7 +1,10 @@
 /* Overlays, whose changes go to the folder "upper" of a layer. None of this allocates. */
 #pragma once
 
-#include "base/error.h"
+#include "confine/view.h"
+
+#define STACK_TOP "top"
+#define STACK_ROOT "root"
 
 /* A detached one. `layer` is an empty folder. */
 int overlay_create(const char *lower, const char *layer, unsigned attributes);
@@ -10,3 +13,8 @@ int overlay_create(const char *lower, const char *layer, unsigned attributes);
  * mounted on those two is taken off, and the working folder changes.
  */
 int overlay_from_stage(int root_fd, const char *stage);
+/*
+ * Mounts the STACK_TOP of a folder, above the view's layers, on its STACK_ROOT. `trees` holds a
+ * descriptor for each entry that is a layer. The working folder changes.
+ */
+int overlay_stack(int stage_fd, const struct view *view, const int *trees, bool writable);

@@ -103,6 +103,10 @@ static int clone_sources(struct setup *setup)
 	for (size_t i = 0; i < view->count; i++) {
 		const struct view_entry *entry = &view->entries[i];
 
+		if (entry->kind == VIEW_LAYER &&
+		    (setup->trees[i] = fd_open(AT_FDCWD, entry->source, O_PATH, 0)) < 0)
+			return error_sys(&setup->err, setup->trees[i], "cannot open the layer %s",
+			                 entry->source);
 		if (entry->kind != VIEW_BIND || is_parents_to_clone(setup->plan, entry))
 			continue;
 		setup->trees[i] = mounts_clone_source(entry, -1, &setup->err);
@@ -314,9 +318,11 @@ static void tell_child(int status_fd, size_t index, const struct fds *fds)
 static int open_mapping(const struct plan *plan, pid_t child, const struct stat *owner,
                         struct error *err)
 {
-	if (plan->guest_id == 0 && owner->st_uid == 0 && owner->st_gid == 0)
+	if (plan->guest_uid == 0 && plan->guest_gid == 0 && owner->st_uid == 0 &&
+	    owner->st_gid == 0)
 		return ids_open_namespace(child, err);
-	return ids_open_mount_mapping(plan->ids, owner->st_uid, owner->st_gid, plan->guest_id, err);
+	return ids_open_mount_mapping(plan->ids, owner->st_uid, owner->st_gid, plan->guest_uid,
+	                              plan->guest_gid, err);
 }
 
 static int send_callers_trees(const struct plan *plan, pid_t child, int status_fd,

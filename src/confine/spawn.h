@@ -20,7 +20,8 @@ struct plan {
 	struct id_map map; /* with CLONE_NEWUSER */
 	/* Under root, where the view has paths of the caller's: whose they become. Else NULL. */
 	const struct ids *ids;
-	unsigned guest_id;
+	uid_t guest_uid;
+	gid_t guest_gid;
 	const struct view *view;
 	bool hands_over_root; /* so that another sandbox can have it afterwards */
 	struct capture capture;

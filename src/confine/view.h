@@ -21,6 +21,15 @@ enum view_kind {
 	           */
 	VIEW_PROC,
 	VIEW_DEVPTS,
+	VIEW_LAYER, /* `source` is a tree outside, for one of the next two; the highest comes first
+	             */
+	VIEW_STACK, /* a folder, whose STACK_TOP and the layers appear read-only as its STACK_ROOT
+	             */
+	/*
+	 * The same of the folder `source`, but writable, and as the root for all later entries.
+	 * What they put beneath `path` stays in the first root's memory, and ends up read-only.
+	 */
+	VIEW_ROOT,
 };
 
 enum view_flag {
@@ -33,6 +42,7 @@ enum view_flag {
 	VIEW_KEPT =
 		1 << 5, /* a bind of the sandbox's own files, in which mount points are created */
 	VIEW_IF_FREE = 1 << 6, /* a file that gives way to whatever a guest has left there */
+	VIEW_OWNED = 1 << 7,   /* what is created gets `uid` and `gid` */
 };
 
 struct view_entry {
@@ -41,6 +51,8 @@ struct view_entry {
 	char *path, *source;
 	struct span contents; /* borrowed */
 	mode_t mode;          /* for a bind, the type of its source */
+	uid_t uid;
+	gid_t gid;
 	uint64_t bytes;
 	struct timespec modified; /* of a file, unless zero */
 	/* What the source was when it was checked. Anything else found there later is refused. */

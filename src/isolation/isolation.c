@@ -45,6 +45,16 @@ int isolation_open_for_server(const struct policy *policy, int state_fd, const c
 	return r < 0 ? r : refuse_soft_limits(policy, out, err);
 }
 
+int isolation_open_for_step(const struct policy *policy, const struct layer_draft *draft,
+                            struct isolation **out, struct error *err)
+{
+	int r = trifecta_enforce(policy, err);
+
+	if (r == 0)
+		r = process_open_step(policy, draft, out, err);
+	return r < 0 ? r : refuse_soft_limits(policy, out, err);
+}
+
 enum limit usage_new_hit(const struct usage *before, const struct usage *after)
 {
 	enum limit limit = 0;

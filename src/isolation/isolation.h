@@ -7,6 +7,7 @@
 #pragma once
 
 #include "isolation/egress/egress.h"
+#include "layers/store.h"
 #include "policy/policy.h"
 
 struct machine;
@@ -57,6 +58,16 @@ struct machine_spec {
 	void *owner;
 	json_t *client_rules; /* may be NULL */
 	bool is_setup;        /* a run's first phase, whose files the next machine inherits */
+	/* For a server; NULL means `host`. The level may take it over, and leave it zeroed. */
+	struct template_handle *template;
+};
+
+/* What a stored template says of the commands in it. */
+struct guest_defaults {
+	struct strv env, python_argv; /* in place of the level's */
+	char *user;                   /* as confine/users.h describes */
+	char *workdir;                /* may be NULL */
+	bool has_e2b_user;            /* there is an account "user" */
 };
 
 struct isolation {
@@ -68,6 +79,7 @@ struct isolation {
 	 * that was done to keep the host from executing a guest's work. May be NULL. */
 	json_t *findings;
 	struct strv python_argv; /* starts a kernel; empty if the template has no Python */
+	const struct guest_defaults *run_defaults; /* for a run in a stored template; else NULL */
 };
 
 struct isolation_ops {
@@ -86,6 +98,7 @@ struct isolation_ops {
 
 struct machine {
 	struct isolation *isolation;
+	const struct guest_defaults *defaults; /* for a server; NULL in `host` */
 };
 
 /* For one machine, which cannot outlive this process, and whose guest is the caller. */
@@ -96,6 +109,9 @@ int isolation_open_for_run(const struct policy *policy, struct isolation **out, 
  */
 int isolation_open_for_server(const struct policy *policy, int state_fd, const char *folder,
                               struct isolation **out, struct error *err);
+/* For the one machine of a build's step, whose files stay in the draft. See step.h. */
+int isolation_open_for_step(const struct policy *policy, const struct layer_draft *draft,
+                            struct isolation **out, struct error *err);
 
 /* The limit that has stopped something since `before` was measured, or LIMIT_COUNT. */
 enum limit usage_new_hit(const struct usage *before, const struct usage *after);

@@ -13,11 +13,12 @@ struct build_step {
 	const struct strv *argv;        /* argv[0] is looked for in the PATH of `env` */
 	/* PATH and HOME have defaults. The policy's variables and the gateway's are added. */
 	const struct strv *env;
-	const char *user;    /* as an image has it; NULL for root, which with one id is the only one */
+	const char *user; /* as an image has it; NULL for root, which with one id is the only one */
 	const char *workdir; /* absolute, and created if it is missing; NULL for "/" */
-	/* Gets stdout and stderr as they come, unescaped. stdin is empty. */
+	/* Gets stdout and stderr as they come, unescaped. */
 	void (*output)(void *owner, bool is_stderr, struct span bytes);
 	void *owner;
+	int input_fd; /* borrowed, and becomes stdin; 0 for an empty one */
 };
 
 /*

@@ -39,31 +39,51 @@ static const char *const etc_paths[] = {
 };
 static const char *const etc_patterns[] = { "python3.*", "java-*-openjdk" };
 
-static const struct fixture {
+struct fixture {
 	enum view_kind kind;
 	const char *path, *source;
-} fixtures[] = {
+};
+
+static const struct fixture common_files[] = {
 	{ VIEW_FILE, "/etc/hosts", "127.0.0.1\tlocalhost hutch\n::1\tlocalhost\n" },
 	{ VIEW_FILE, "/etc/hostname", "hutch\n" },
 	{ VIEW_FILE, "/etc/resolv.conf", "nameserver 127.0.0.1\n" },
-	{ VIEW_FILE, "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n" },
-	/* The system's folders are read-only, so pip installs under the home folder. */
-	{ VIEW_FILE, "/etc/pip.conf", "[global]\nbreak-system-packages = true\n" },
-	{ VIEW_LINK, "/etc/mtab", "../proc/self/mounts" },
 	{ VIEW_LINK, "/dev/fd", "/proc/self/fd" },
 	{ VIEW_LINK, "/dev/stdin", "/proc/self/fd/0" },
 	{ VIEW_LINK, "/dev/stdout", "/proc/self/fd/1" },
 	{ VIEW_LINK, "/dev/stderr", "/proc/self/fd/2" },
 	{ VIEW_LINK, "/dev/ptmx", "pts/ptmx" },
 	{ VIEW_FOLDER, "/dev/pts", NULL },
+};
+
+static const struct fixture fixtures[] = {
+	{ VIEW_FILE, "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n" },
+	/* The system's folders are read-only, so pip installs under the home folder. */
+	{ VIEW_FILE, "/etc/pip.conf", "[global]\nbreak-system-packages = true\n" },
+	{ VIEW_LINK, "/etc/mtab", "../proc/self/mounts" },
 	{ VIEW_FOLDER, "/proc", NULL },
 	{ VIEW_FOLDER, "/run", NULL },
 	{ VIEW_FOLDER, "/sys", NULL },
 };
 
-static const char *const devices[] = {
-	"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty",
+const char *const common_devices[] = {
+	"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", NULL,
 };
+
+void common_files_add(struct view *view)
+{
+	ARRAY_EACH(file, common_files)
+		view_add(view, file->kind, file->path, file->source);
+}
+
+int common_devices_add(struct view *view, struct error *err)
+{
+	int r = 0;
+
+	for (const char *const *device = common_devices; r == 0 && *device; device++)
+		r = view_add_bind(view, *device, *device, VIEW_DEVICE, err);
+	return r;
+}
 
 bool host_template_shows(const char *path)
 {
@@ -153,6 +173,7 @@ int host_template_add(struct view *view, const struct account *account, struct e
 {
 	int r = 0;
 
+	common_files_add(view);
 	ARRAY_EACH(fixture, fixtures)
 		view_add(view, fixture->kind, fixture->path, fixture->source);
 	add_accounts(view, account);
@@ -161,7 +182,7 @@ int host_template_add(struct view *view, const struct account *account, struct e
 		r = mirror(view, system_folders[i], err);
 	for (size_t i = 0; r == 0 && i < ARRAY_LEN(etc_paths); i++)
 		r = mirror(view, etc_paths[i], err);
-	for (size_t i = 0; r == 0 && i < ARRAY_LEN(devices); i++)
-		r = view_add_bind(view, devices[i], devices[i], VIEW_DEVICE, err);
+	if (r == 0)
+		r = common_devices_add(view, err);
 	return r < 0 ? r : mirror_matches(view, err);
 }

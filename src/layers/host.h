@@ -16,3 +16,8 @@ int host_template_add(struct view *view, const struct account *account, struct e
 void host_template_add_socket_folder(struct view *view);
 /* Is this clean path one that the template shows as it is on the host? */
 bool host_template_shows(const char *path);
+
+/* What every template has, stored ones too. The list ends with NULL. */
+extern const char *const common_devices[];
+int common_devices_add(struct view *view, struct error *err);
+void common_files_add(struct view *view);

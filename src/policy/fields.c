@@ -82,9 +82,9 @@ static int set_isolation(struct policy *policy, int variant, const char *value, 
 
 static int set_template(struct policy *policy, int variant, const char *value, struct error *err)
 {
-	if (strcmp(value, "host") != 0)
-		return error_set(err, -ENOENT, "this version has no template '%s', only 'host'",
-		                 value);
+	if (!*value)
+		return error_set(err, -EINVAL, "name a template, or 'host'");
+	free(TAKE(policy->template, strcmp(value, "host") == 0 ? NULL : xstrdup(value)));
 	policy->template_named = true;
 	return 0;
 }
@@ -253,8 +253,8 @@ const struct policy_field policy_fields[] = {
 	  FIELD_LIST, POLICY_FOR_RUN, profile_set, 0 },
 	{ "isolation", "LEVEL", "The kind of wall: process, or for run the weaker landlock",
 	  FIELD_SINGLE, FOR_BOTH, set_isolation, 0 },
-	{ "template", "NAME", "The root file system: host", FIELD_SINGLE, FOR_BOTH, set_template,
-	  0 },
+	{ "template", "NAME", "The root file system: host, a stored template or an image",
+	  FIELD_SINGLE, FOR_BOTH, set_template, 0 },
 	{ "ro", "PATH[:DEST]", "Show a host path, read-only", FIELD_LIST, FOR_BOTH, set_mount,
 	  false },
 	{ "rw", "PATH[:DEST]", "Show a host path, writable", FIELD_LIST, FOR_BOTH, set_mount,

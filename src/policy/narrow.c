@@ -53,6 +53,9 @@ static int narrow_choice(struct policy *policy, const struct policy_entry *entry
 	wanted.level = policy->level;
 	if (policy_set(&wanted, entry->field, entry->text, err) < 0)
 		return err->code;
+	/* Another template is other code, perhaps fetched from the network, or the host's files. */
+	if (wanted.template_named && strcmp(wanted.template ?: "", policy->template ?: "") != 0)
+		return WITHHELD;
 	if (wanted.strict < policy->strict || wanted.gpu > policy->gpu ||
 	    (wanted.level != policy->level && wanted.level != LEVEL_PROCESS))
 		return WITHHELD;

@@ -57,6 +57,7 @@ void policy_done(struct policy *policy)
 		policy_file_done(&policy->files[i]);
 	free(policy->files);
 	free(policy->name);
+	free(policy->template);
 	free(policy->profile);
 	strv_done(&policy->optional_secrets);
 	strv_done(&policy->required_secrets);

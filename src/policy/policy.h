@@ -82,6 +82,7 @@ struct policy_file {
 struct policy {
 	const struct policy_context *context;
 	enum level level;
+	char *template; /* the name of a stored one; NULL for `host` */
 	bool isolation_named, template_named, allow_named;
 	struct policy_mount *mounts;
 	size_t mount_count;

@@ -236,13 +236,24 @@ static void on_no_answer(struct timer *timer)
 	              "its agent stopped answering");
 }
 
+/* Older SDKs always name "user", so where there is none that means the template's own. */
+static void add_user(struct buf *fields, const struct guest_defaults *defaults, const char *user)
+{
+	if (defaults && (!user || (!defaults->has_e2b_user && strcmp(user, DEFAULT_USER) == 0)))
+		field_add_text(fields, FIELD_IMAGE_USER, defaults->user);
+	else if (defaults && strcmp(user, "root") == 0)
+		field_add_text(fields, FIELD_IMAGE_USER, user);
+	else
+		field_add_text(fields, FIELD_USER, user ?: DEFAULT_USER);
+}
+
 static int begin(const struct call_target *target, uint8_t request, struct buf *fields,
                  struct error *err)
 {
 	static const struct stream_ops ops = { on_frame, on_drained, on_lost };
 	struct sandbox *sandbox = target->sandbox;
 
-	field_add_text(fields, FIELD_USER, target->user ? target->user : DEFAULT_USER);
+	add_user(fields, sandbox->machine->defaults, target->user);
 	if (buf_len(fields) > FRAME_REQUEST_MAX)
 		return error_set(err, -E2BIG, "the command and its variables are larger than 4M");
 
@@ -298,12 +309,15 @@ static void on_timeout(struct timer *timer)
 int call_command(const struct call_target *target, const struct command_spec *spec,
                  struct error *err)
 {
+	const struct guest_defaults *defaults = target->sandbox->machine->defaults;
 	AUTO_BUF struct buf fields = { 0 };
 
 	field_add_list(&fields, FIELD_ARG, &spec->argv);
 	field_add_list(&fields, FIELD_ENV, &target->sandbox->env);
 	field_add_list(&fields, FIELD_ENV, &spec->env);
-	field_add_text(&fields, FIELD_CWD, spec->cwd);
+	field_add_text(&fields, FIELD_CWD,
+	               defaults && !(spec->cwd && *spec->cwd) ? defaults->workdir : spec->cwd);
+	field_add_number(&fields, FIELD_FLAGS, defaults ? SPAWN_ANY_SHELL : 0);
 	field_add_text(&fields, FIELD_TAG, spec->tag);
 
 	int r = begin(target, FRAME_SPAWN, &fields, err);
@@ -343,15 +357,18 @@ int call_write_file(const struct call_target *target, const char *path, struct e
 int call_python(const struct call_target *target, struct span request, struct error *err)
 {
 	const struct isolation *isolation = target->sandbox->fleet->isolation;
+	const struct guest_defaults *defaults = target->sandbox->machine->defaults;
+	const struct strv *argv = defaults ? &defaults->python_argv : &isolation->python_argv;
 	AUTO_BUF struct buf fields = { 0 };
 
-	if (isolation->python_argv.count == 0)
+	if (argv->count == 0)
 		return error_set(
 			err, -ENOENT,
 			"the host has no /usr/bin/python3; install python3, and restart the "
 			"server");
 	field_add_text(&fields, FIELD_ID, DEFAULT_CONTEXT);
-	field_add_list(&fields, FIELD_ARG, &isolation->python_argv);
+	field_add_list(&fields, FIELD_ARG, argv);
+	field_add_text(&fields, FIELD_CWD, defaults ? defaults->workdir : NULL);
 	field_add_list(&fields, FIELD_ENV, &target->sandbox->env);
 	field_add_number(&fields, FIELD_FLAGS, isolation->ops->fork_kernel ? SPAWN_WARM : 0);
 

@@ -30,11 +30,16 @@ static void on_trial_done(struct sandbox_waiter *waiter, struct sandbox *sandbox
 static int try_a_sandbox(struct fleet *fleet, struct error *err)
 {
 	struct trial trial = { .waiter.done = on_trial_done, .err = err };
-	struct sandbox_request request = { "host", "", *fleet_ceiling(fleet), &(struct strv){ 0 } };
+	AUTO_TEMPLATE struct template_handle template = { 0 };
+	struct sandbox_request request = { fleet->policy->template ?: "host", "",
+		                           *fleet_ceiling(fleet), &(struct strv){ 0 } };
 	uint64_t *lifetime_ms = &request.limits.of[LIMIT_TIMEOUT];
 
 	*lifetime_ms = MIN(*lifetime_ms, TRIAL_LIFETIME_MS);
-	trial.result = sandbox_create(fleet, &request, &trial.waiter, err);
+	request.template = &template;
+	trial.result = fleet_open_template(fleet, request.template_name, &template, err);
+	if (trial.result == 0)
+		trial.result = sandbox_create(fleet, &request, &trial.waiter, err);
 	while (trial.result == 0 && !trial.over)
 		loop_run_once();
 	return trial.result;
@@ -83,6 +88,7 @@ void fleet_close(struct fleet *fleet)
 	isolation_close(fleet->isolation);
 	store_close(fleet->store);
 	vault_close(fleet->vault);
+	template_store_done(&fleet->templates);
 	free(fleet);
 }
 

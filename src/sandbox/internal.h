@@ -21,6 +21,7 @@ struct fleet {
 	struct isolation *isolation;
 	struct store *store;
 	struct vault *vault;
+	struct template_store templates; /* zeroed until there is one */
 	struct list all, buckets[FLEET_BUCKETS];
 	size_t count;
 	uint64_t last_serial;
@@ -33,6 +34,7 @@ struct sandbox {
 	enum sandbox_state state;
 	struct sandbox_info info;
 	struct strv env;
+	struct template_handle template; /* until its machine starts; zeroed for `host` */
 	struct machine *machine;
 	struct channel *channel;
 	struct timer deadline;

@@ -232,20 +232,37 @@ static void on_connected(void *owner, int channel_fd)
 	sandbox->channel = channel_new(channel_fd, &ops, sandbox);
 }
 
+static void add_default_env(struct sandbox *sandbox)
+{
+	const struct guest_defaults *defaults = sandbox->machine->defaults;
+	AUTO_STRV struct strv own = TAKE(sandbox->env, (struct strv){ 0 });
+
+	env_merge(&sandbox->env, defaults ? &defaults->env : &sandbox->fleet->isolation->env);
+	env_merge(&sandbox->env, &own);
+}
+
 static void on_recorded(void *owner, const struct error *store_err)
 {
 	static const struct machine_events events = { on_connected, on_measured, on_stopped,
 		                                      on_removed };
 	struct sandbox *sandbox = owner;
 	AUTO_JSON json_t *rules = sandbox_expanded_rules(sandbox);
-	const struct machine_spec spec = { sandbox->info.id, sandbox->info.limits, &events, sandbox,
-		                           rules };
+	AUTO_TEMPLATE struct template_handle template =
+		TAKE(sandbox->template, (struct template_handle){ 0 });
+	const struct machine_spec spec = { sandbox->info.id,
+		                           sandbox->info.limits,
+		                           &events,
+		                           sandbox,
+		                           rules,
+		                           .template = template.name ? &template : NULL };
 	struct error err = { 0 };
 
 	if (!store_err && sandbox->state == SANDBOX_RECORDING) {
 		sandbox->state = SANDBOX_STARTING;
-		if (machine_start(sandbox->fleet->isolation, &spec, &sandbox->machine, &err) == 0)
+		if (machine_start(sandbox->fleet->isolation, &spec, &sandbox->machine, &err) == 0) {
+			add_default_env(sandbox);
 			return;
+		}
 	}
 	on_stopped(sandbox, err.code ? &err : store_err);
 	on_removed(sandbox);
@@ -287,7 +304,8 @@ int sandbox_create(struct fleet *fleet, const struct sandbox_request *request,
 	info->serial = ++fleet->last_serial;
 
 	sandbox->fleet = fleet;
-	env_merge(&sandbox->env, &fleet->isolation->env);
+	if (request->template)
+		sandbox->template = TAKE(*request->template, (struct template_handle){ 0 });
 	env_merge(&sandbox->env, &fleet->policy->env);
 	env_merge(&sandbox->env, request->env);
 	list_init(&sandbox->start_waiters);

@@ -20,6 +20,8 @@ struct sandbox_request {
 	const struct strv *env;
 	/* {"allow": [...], "deny": [...], "headers": [{"host", "headers": {...}}]}, or NULL */
 	json_t *rules;
+	/* From fleet_open_template(), or NULL for `host`. Taken over if the request is admitted. */
+	struct template_handle *template;
 };
 
 struct sandbox_info {
@@ -49,6 +51,9 @@ const struct protections *fleet_protections(const struct fleet *fleet);
 /* The default for each limit, and the most that a client may ask for. */
 const struct limits *fleet_ceiling(const struct fleet *fleet);
 struct vault *fleet_vault(const struct fleet *fleet);
+/* Leaves `out` zeroed if the name means `host`. -ENOENT if it means nothing. */
+int fleet_open_template(struct fleet *fleet, const char *name, struct template_handle *out,
+                        struct error *err);
 
 /* Running sandboxes only. Do not keep the result across a turn of the loop. */
 struct sandbox *fleet_find(struct fleet *fleet, const char *id);

@@ -86,7 +86,7 @@ static void test_a_file_is_taken_whole_or_refused_by_name(void **state)
 		{ "{\"privileged\": true}", .cause = "unknown key \"privileged\"" },
 		{ "{\"isolation\": \"process\", \"template\": \"host\"}", "" },
 		{ "{\"isolation\": \"none\"}", .cause = "no level 'none'" },
-		{ "{\"template\": \"other\"}", .cause = "no template 'other'" },
+		{ "{\"template\": \"\"}", .cause = "name a template" },
 		{ "{\"allow\": []}", "allow none" },
 		{ "{\"allow\": [\"a.test\", \"none\"]}", "allow none" },
 		{ "{\"allow\": [\"openai\", {\"host\": \"A.test:*\"}]}",

@@ -12,33 +12,65 @@ struct order {
 	struct sandbox_request request;
 	struct strv env;
 	struct buf metadata;
+	struct template_handle template;
+	bool asked[LIMIT_COUNT];
 };
 
 static int read_template(struct order *order, json_t *value, struct error *err)
 {
-	/* The host's own folders stand in for E2B's stock templates. */
-	static const char *const names[] = { "host", "base", "code-interpreter-v1" };
-	struct span name = json_span(value);
+	const char *name = json_string_value(value);
 
-	if (!order->front->offers_host_template)
+	if (!name || span_has(json_span(value), '\0'))
+		return error_set(err, -EINVAL, "it must be the name of a template");
+	int r = fleet_open_template(order->front->fleet, name, &order->template, err);
+	if (r == 0 && !order->template.name && !order->front->offers_host_template)
 		return error_set(
 			err, -ENOENT,
 			"a server that listens beyond loopback offers its host's files only "
 			"if started with --template host");
-	ARRAY_EACH(known, names) {
-		if (span_is(name, *known)) {
-			order->request.template_name = *known;
-			return 0;
-		}
+	order->request.template_name = name;
+	return r;
+}
+
+static int ask_for(struct order *order, enum limit limit, struct span text, struct error *err)
+{
+	uint64_t *value = &order->request.limits.of[limit], before = *value;
+	int r = limit_parse(limit, text, value, err);
+
+	if (r == 0 && TAKE(order->asked[limit], true) && *value != before)
+		return error_set(err, -EINVAL, "the %s limit is asked for twice, differently",
+		                 limit_name(limit));
+	return r;
+}
+
+static int read_reserved(struct order *order, const char *key, struct span value, struct error *err)
+{
+	const char *level = fleet_protections(order->front->fleet)->level;
+	const char *name = key + strlen(RESERVED_PREFIX);
+
+	if (strcmp(name, "cpus") == 0 || strcmp(name, "memory") == 0) {
+		int r = ask_for(order, *name == 'c' ? LIMIT_CPUS : LIMIT_MEMORY, value, err);
+
+		if (r < 0)
+			error_prefix(err, "%s", key);
+		return r;
 	}
-	return error_set(err, -ENOENT,
-	                 "template '%.*s' not found; there are host, base and code-interpreter-v1",
-	                 SPAN_SHOWN(name));
+	if (strcmp(name, "isolation") != 0)
+		return error_set(err, -EINVAL,
+		                 "'%s' is reserved, and means nothing here; there are hutch.cpus, "
+		                 "hutch.memory and hutch.isolation",
+		                 key);
+	if (!span_is(value, level))
+		return error_set(err, -EINVAL,
+		                 "this server cannot isolate at the level '%.*s'; it has '%s', "
+		                 "which shares the host's kernel",
+		                 SPAN_SHOWN(value), level);
+	return 0;
 }
 
 static int read_metadata(struct order *order, json_t *object, struct error *err)
 {
-	const char *level = fleet_protections(order->front->fleet)->level, *key;
+	const char *key;
 	json_t *value;
 
 	if (!json_is_object(object))
@@ -46,17 +78,9 @@ static int read_metadata(struct order *order, json_t *object, struct error *err)
 	json_object_foreach(object, key, value) {
 		if (!json_is_string(value))
 			return error_set(err, -EINVAL, "'%s' must be a string", key);
-		if (strncmp(key, RESERVED_PREFIX, strlen(RESERVED_PREFIX)) != 0)
-			continue;
-		if (strcmp(key, RESERVED_PREFIX "isolation") != 0)
-			return error_set(err, -EINVAL, "'%s' is reserved, and means nothing here",
-			                 key);
-		if (!span_is(json_span(value), level))
-			return error_set(
-				err, -EINVAL,
-				"this server cannot isolate at the level '%s'; it has '%s', "
-				"which shares the host's kernel",
-				json_string_value(value), level);
+		if (strncmp(key, RESERVED_PREFIX, strlen(RESERVED_PREFIX)) == 0 &&
+		    read_reserved(order, key, json_span(value), err) < 0)
+			return err->code;
 	}
 	buf_done(&order->metadata);
 	json_add(&order->metadata, object);
@@ -75,7 +99,7 @@ static int read_limit(struct order *order, enum limit limit, json_t *value, cons
 
 	if (!json_is_integer(value))
 		return error_set(err, -EINVAL, "it must be a whole number");
-	return limit_parse(limit, span_of(text), &order->request.limits.of[limit], err);
+	return ask_for(order, limit, span_of(text), err);
 }
 
 static int read_cpus(struct order *order, json_t *value, struct error *err)
@@ -132,6 +156,15 @@ static int read_field(struct order *order, const char *name, json_t *value, stru
 	                 name);
 }
 
+/* What the client has not asked for is the ceiling so far, which a template cannot raise. */
+static void take_default(struct order *order, enum limit limit, uint64_t of_template)
+{
+	uint64_t *value = &order->request.limits.of[limit];
+
+	if (of_template > 0 && !order->asked[limit])
+		*value = MIN(*value, of_template);
+}
+
 static int read_order(struct order *order, json_t *body, struct error *err)
 {
 	uint64_t *lifetime_ms = &order->request.limits.of[LIMIT_TIMEOUT];
@@ -148,6 +181,8 @@ static int read_order(struct order *order, json_t *body, struct error *err)
 	}
 	if (r == 0 && !order->request.template_name)
 		return error_set(err, -EINVAL, "templateID is required");
+	take_default(order, LIMIT_CPUS, order->template.record.cpu_millis);
+	take_default(order, LIMIT_MEMORY, order->template.record.memory_bytes);
 	return r
 	               ?: e2b_read_network(json_object_get(body, "network"),
 	                                   json_object_get(body, "allow_internet_access"),
@@ -178,6 +213,7 @@ void e2b_create(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 	buf_add(&order.metadata, SPAN("{}"));
 	int r = read_order(&order, body, &err);
 	order.request.env = &order.env;
+	order.request.template = &order.template;
 	order.request.metadata = buf_string(&order.metadata);
 	job->waiter.done = on_created;
 	if (r == 0)
@@ -187,6 +223,7 @@ void e2b_create(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 	if (r < 0)
 		job_fail_with(job, &err);
 	strv_done(&order.env);
+	template_done(&order.template);
 	json_decref(order.request.rules);
 	buf_done(&order.metadata);
 }

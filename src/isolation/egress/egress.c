@@ -212,6 +212,12 @@ void egress_add_trust(const struct egress *egress, struct view *view)
 	trust_add_files(&egress->trust, view);
 }
 
+void egress_add_trust_to_image(const struct egress *egress, struct image *image, bool amend,
+                               struct strv *env)
+{
+	trust_add_to_image(&egress->trust, image, amend, env);
+}
+
 int egress_write_trust(struct egress *egress, const char *folder, struct error *err)
 {
 	return trust_write(&egress->trust, folder, err);

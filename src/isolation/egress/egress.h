@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "confine/view.h"
+#include "layers/image.h"
 #include "policy/policy.h"
 
 #define TRUST_BUNDLE_NAME "ca-bundle.pem"
@@ -25,6 +25,12 @@ void egress_free(struct egress *egress);
 void egress_add_env(const struct egress *egress, bool with_secrets, struct strv *env);
 /* Adds those roots to a view that has the template in it already. */
 void egress_add_trust(const struct egress *egress, struct view *view);
+/*
+ * The same for a stored template, whose own roots stay trusted. With `amend`, its system bundle and
+ * keystore get ours too. `env` is the template's, and may gain a variable for Java.
+ */
+void egress_add_trust_to_image(const struct egress *egress, struct image *image, bool amend,
+                               struct strv *env);
 /*
  * For a level without mounts: writes them, if there are any, into a folder that the guest can read,
  * as TRUST_BUNDLE_NAME and TRUST_KEYSTORE_NAME. From then on egress_add_env() points there.

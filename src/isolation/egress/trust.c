@@ -132,6 +132,40 @@ void trust_add_files(const struct trust *trust, struct view *view)
 		cover(view, *path, KEYSTORE);
 }
 
+void trust_add_to_image(const struct trust *trust, struct image *image, bool amend,
+                        struct strv *env)
+{
+	AUTO_BUF struct buf bundle = { 0 }, own = { 0 };
+
+	if (buf_len(&trust->keystore) == 0)
+		return;
+	ARRAY_EACH(path, host_bundles) {
+		if (layers_read(image->layers, *path, &own, GATEWAY_ROOTS_MAX / 4) == 0)
+			break;
+		buf_done(&own);
+	}
+	buf_add(&bundle, buf_span(&trust->bundle));
+	buf_add(&bundle, buf_span(&own));
+	image_put_file(image, BUNDLE, buf_string(&bundle));
+	image_put_file(image, KEYSTORE, NULL)->contents = buf_span(&trust->keystore);
+	/* apt reads no variable for this. */
+	if (layers_have(image->layers, "/etc/apt/apt.conf.d", S_IFDIR))
+		image_put_file(image, "/etc/apt/apt.conf.d/99hutch-trust",
+		               "Acquire::https::CaInfo \"" BUNDLE "\";\n");
+	if (env_get(env, "JAVA_HOME") && !env_get(env, "JAVA_TOOL_OPTIONS"))
+		env_set(env, "JAVA_TOOL_OPTIONS", "-Djavax.net.ssl.trustStore=" KEYSTORE);
+	if (!amend)
+		return;
+	ARRAY_EACH(path, host_bundles) {
+		if (layers_have(image->layers, *path, S_IFREG))
+			image_put_file(image, *path, buf_string(&bundle));
+	}
+	ARRAY_EACH(path, host_keystores) {
+		if (layers_have(image->layers, *path, S_IFREG))
+			image_put_file(image, *path, NULL)->contents = buf_span(&trust->keystore);
+	}
+}
+
 static int write_public(int folder_fd, const char *name, const struct buf *contents)
 {
 	int r = file_replace(folder_fd, name, buf_span(contents));

@@ -4,7 +4,7 @@
 
 #include "base/buf.h"
 #include "base/strv.h"
-#include "confine/view.h"
+#include "layers/image.h"
 
 struct trust {
 	struct buf own_roots;        /* from SSL_CERT_FILE */
@@ -21,5 +21,7 @@ void trust_gather(struct trust *trust);
 /* At the caller's Java, which may not use the system's keystore. */
 void trust_look_for_java(struct trust *trust, const struct strv *env);
 void trust_add_files(const struct trust *trust, struct view *view);
+void trust_add_to_image(const struct trust *trust, struct image *image, bool amend,
+                        struct strv *env);
 int trust_write(struct trust *trust, const char *folder, struct error *err);
 void trust_add_env(const struct trust *trust, struct strv *env);

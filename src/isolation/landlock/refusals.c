@@ -14,6 +14,8 @@ static int refuse_flags(const struct policy *policy, struct error *err)
 		bool asked;
 		const char *flag, *why;
 	} flags[] = {
+		{ policy->template != NULL, "--template",
+		  "another root needs mounts; use --isolation process" },
 		{ policy->changes == CHANGES_DROPPED, "--scratch",
 		  "an overlay needs mounts; work on a copy, with --rw" },
 		{ policy->changes == CHANGES_REVIEWED, "--review",

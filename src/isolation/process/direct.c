@@ -11,6 +11,7 @@
 #include "isolation/process/layer_gauge.h"
 #include "isolation/process/machine.h"
 #include "isolation/process/process.h"
+#include "isolation/process/run_template.h"
 #include "isolation/process/shown.h"
 #include "layers/devices.h"
 #include "layers/host.h"
@@ -24,6 +25,7 @@ struct direct {
 	struct isolation base;
 	struct ids ids;
 	const struct policy *policy;
+	struct run_template template; /* zeroed for `host` */
 	struct view view, setup_view;
 	struct guard *guard;
 	struct layer_gauge gauge;
@@ -111,9 +113,30 @@ static void add_files(struct view *view, const struct policy *policy, const char
 		const struct policy_file *file = &policy->files[i];
 		AUTO_FREE char *path = path_resolve(home, file->path);
 
-		view_add(view, VIEW_FILE, path, file->text)->flags =
-			path_within(path, home) ? VIEW_IF_FREE : 0;
+		if (path_within(path, home) || !policy->template)
+			view_add(view, VIEW_FILE, path, file->text)->flags =
+				path_within(path, home) ? VIEW_IF_FREE : 0;
 	}
+}
+
+static int add_template(struct direct *direct, struct view *view, const struct account *caller,
+                        struct error *err)
+{
+	const struct policy *policy = direct->policy;
+	uint64_t disk = policy->limits.of[LIMIT_DISK];
+
+	view->root_bytes = disk == UNLIMITED ? disk : disk + ROOT_OVERHEAD;
+	if (policy->template)
+		return run_template_add(&direct->template, policy, view, err);
+
+	int r = host_template_add(view, caller, err);
+	egress_add_trust(direct->base.egress, view);
+	view_add_folder(view, VIEW_SCRATCH, "/tmp", 01777);
+	view_add_folder(view, VIEW_SCRATCH, "/var/tmp", 01777);
+	view_add_folder(view, VIEW_SCRATCH, "/dev/shm", 01777);
+	if (!policy->kept_home)
+		view_add_folder(view, VIEW_SCRATCH, caller->home, 0700);
+	return r;
 }
 
 static int build_view(struct direct *direct, bool for_setup, const struct account *caller,
@@ -121,21 +144,14 @@ static int build_view(struct direct *direct, bool for_setup, const struct accoun
 {
 	const struct policy *policy = direct->policy;
 	struct view *view = for_setup ? &direct->setup_view : &direct->view;
-	uint64_t disk = policy->limits.of[LIMIT_DISK];
 	AUTO_FREE char *libexec = NULL;
 	int r = program_find_libexec(&libexec, err);
 
-	if (r < 0 || (r = host_template_add(view, caller, err)) < 0)
+	if (r < 0 || (r = add_template(direct, view, caller, err)) < 0)
 		return r;
-	view->root_bytes = disk == UNLIMITED ? disk : disk + ROOT_OVERHEAD;
-	egress_add_trust(direct->base.egress, view);
-	view_add_folder(view, VIEW_SCRATCH, "/tmp", 01777);
-	view_add_folder(view, VIEW_SCRATCH, "/var/tmp", 01777);
-	view_add_folder(view, VIEW_SCRATCH, "/dev/shm", 01777);
-	if (!policy->kept_home)
-		view_add_folder(view, VIEW_SCRATCH, caller->home, 0700);
-	else if ((r = view_add_bind(view, caller->home, policy->kept_home,
-	                            VIEW_CALLERS | VIEW_WRITABLE | VIEW_KEPT, err)) < 0)
+	if (policy->kept_home &&
+	    (r = view_add_bind(view, caller->home, policy->kept_home,
+	                       VIEW_CALLERS | VIEW_WRITABLE | VIEW_KEPT, err)) < 0)
 		return r;
 	add_files(view, policy, caller->home);
 	view_add(view, VIEW_DEVPTS, "/dev/pts", NULL);
@@ -146,7 +162,7 @@ static int build_view(struct direct *direct, bool for_setup, const struct accoun
 	              : add_outputs(view, policy, err);
 	if (r == 0)
 		r = view_add_bind(view, GUEST_PROGRAMS, programs, VIEW_CALLERS, err);
-	if (r == 0)
+	if (r == 0 && !policy->template)
 		r = add_toolchains(direct, view, policy, err);
 	if (r == 0 && policy->gpu)
 		r = devices_add_gpu(view, err);
@@ -154,7 +170,8 @@ static int build_view(struct direct *direct, bool for_setup, const struct accoun
 		r = devices_add(view, policy->devices.items[i], err);
 	for (size_t i = 0; r == 0 && !for_setup && i < policy->mount_count; i++)
 		r = shown_add(view, policy, &policy->mounts[i], policy->mounts[i].dest, err);
-	host_template_add_socket_folder(view);
+	if (!policy->template)
+		host_template_add_socket_folder(view);
 	return r < 0 || for_setup ? r : guard_new(policy, view, &direct->guard, err);
 }
 
@@ -203,7 +220,7 @@ static int spawn(struct direct *direct, int channel_fd, struct child *child, str
 		is_setup ? &direct->policy->setup.network : &direct->policy->network;
 	AUTO_DOOR struct cgroup_door door;
 	int r = cgroup_door_open(&direct->machine.cgroup, &door, err);
-	const struct plan plan = {
+	struct plan plan = {
 		.namespaces = SPAWN_ALL_NAMESPACES,
 		.map = id_map_as_caller(&direct->ids),
 		.ids = under_root ? &direct->ids : NULL,
@@ -223,6 +240,8 @@ static int spawn(struct direct *direct, int channel_fd, struct child *child, str
 		.passed = { { channel_fd }, 1 },
 	};
 
+	if (direct->policy->template)
+		run_template_amend_plan(&direct->template, &direct->ids, &plan);
 	return r < 0 ? r : spawn_confined(&plan, child, err);
 }
 
@@ -273,8 +292,24 @@ static void direct_close(struct isolation *isolation)
 	cgroup_home_done(&direct->home);
 	view_done(&direct->view);
 	guard_free(direct->guard);
+	run_template_done(&direct->template);
 	strv_done(&isolation->env);
 	free(direct);
+}
+
+static void describe_env(struct direct *direct, const struct account *caller)
+{
+	struct strv *env = &direct->base.env;
+
+	guard_add_env(direct->guard, env);
+	env_set(env, "PATH", SYSTEM_PATH);
+	env_set(env, "HOME", caller->home);
+	if (*caller->name) {
+		env_set(env, "USER", caller->name);
+		env_set(env, "LOGNAME", caller->name);
+	}
+	if (direct->policy->template)
+		direct->base.run_defaults = &direct->template.furnished.defaults;
 }
 
 int process_open_direct(const struct policy *policy, struct isolation **out, struct error *err)
@@ -297,24 +332,24 @@ int process_open_direct(const struct policy *policy, struct isolation **out, str
 	/* Before we have a child: it may depend on our being alone in our cgroup. */
 	cgroup_home_find(&direct->home, monitor_wanted_controllers(&policy->limits));
 
-	int r = ids_find(false, &direct->ids, err);
+	int r = policy->template ? run_template_open(&direct->template, policy, &direct->ids, err)
+	                         : ids_find(false, &direct->ids, err);
 	if (r == 0)
 		r = egress_new(policy, &direct->base.egress, err);
-	if (r == 0) {
+	if (r == 0 && policy->template)
+		r = run_template_furnish(&direct->template, policy, &direct->ids,
+		                         direct->base.egress, &caller, err);
+	else if (r == 0)
 		describe_caller(&direct->ids, policy->context->home, &caller);
+	if (r == 0)
 		r = build_view(direct, false, &caller, err);
-	}
 	if (r == 0 && policy->setup.command)
 		r = build_view(direct, true, &caller, err);
 	if (r < 0) {
 		direct_close(&direct->base);
 		return r;
 	}
-	guard_add_env(direct->guard, &direct->base.env);
-	env_set(&direct->base.env, "PATH", SYSTEM_PATH);
-	env_set(&direct->base.env, "HOME", caller.home);
-	env_set(&direct->base.env, "USER", caller.name);
-	env_set(&direct->base.env, "LOGNAME", caller.name);
+	describe_env(direct, &caller);
 
 	protections_init(protections, &direct->ids, &direct->home);
 	protections->has_network = policy_has_network(policy);

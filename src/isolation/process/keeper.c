@@ -29,6 +29,9 @@ struct keeper {
 	struct buf configuration;
 	struct line control, janitor;
 	pid_t pid;
+	unsigned serial;
+	uid_t guest_uid; /* whose the operator's paths become, under root */
+	gid_t guest_gid;
 };
 
 static void on_reply(struct watch *watch, uint32_t events);
@@ -76,7 +79,8 @@ static int start_process(struct keeper *keeper, struct error *err)
 		.namespaces = SPAWN_ALL_NAMESPACES & ~CLONE_NEWCGROUP,
 		.map = id_map_outer(keeper->ids),
 		.ids = keeper->ids->kind == IDS_RESERVED ? keeper->ids : NULL,
-		.guest_id = GUEST_ID,
+		.guest_uid = keeper->guest_uid,
+		.guest_gid = keeper->guest_gid,
 		.view = &keeper->view,
 		.cgroup = &door,
 		.rlimits = RLIMITS_NONE,
@@ -222,23 +226,36 @@ int keeper_call_add_limits(struct keeper *keeper, struct keeper_call *call,
 	return 0;
 }
 
-int keeper_new(const struct policy *policy, const struct egress *egress, const struct ids *ids,
-               const struct cgroup_home *cgroups, const char *layers_folder, struct keeper **out,
-               struct error *err)
+bool keeper_is_busy(const struct keeper *keeper)
+{
+	return !list_empty(&keeper->control.calls) || !list_empty(&keeper->janitor.calls);
+}
+
+int keeper_create_cgroup(const struct keeper *keeper, const char *role, const struct limits *limits,
+                         struct cgroup *out, struct error *err)
+{
+	AUTO_FREE char *name = xformat("%s-%u", role, keeper->serial);
+
+	return cgroup_create(keeper->cgroups, keeper->serial ? name : role, limits, out, err);
+}
+
+int keeper_new(const struct keeper_spec *spec, struct keeper **out, struct error *err)
 {
 	struct keeper *keeper = NEW(struct keeper);
 
-	keeper->ids = ids;
-	keeper->cgroups = cgroups;
+	keeper->ids = spec->ids;
+	keeper->cgroups = spec->cgroups;
+	keeper->serial = spec->serial;
+	keeper->guest_uid = spec->furnished ? spec->furnished->user.account.uid : GUEST_ID;
+	keeper->guest_gid = spec->furnished ? spec->furnished->user.account.gid : GUEST_ID;
 	keeper->control.keeper = keeper->janitor.keeper = keeper;
 	list_init(&keeper->control.calls);
 	list_init(&keeper->janitor.calls);
 	share_cgroup(keeper, ".");
 
-	int r = keeper_view_build(policy, egress, ids->kind != IDS_SINGLE, layers_folder,
-	                          &keeper->view, &keeper->configuration, err);
+	int r = keeper_view_build(spec, &keeper->view, &keeper->configuration, err);
 	if (r == 0)
-		r = cgroup_create(cgroups, "keeper", NULL, &keeper->cgroup, err);
+		r = keeper_create_cgroup(keeper, "keeper", NULL, &keeper->cgroup, err);
 	if (r == 0)
 		r = start_process(keeper, err);
 	if (r < 0) {
@@ -253,7 +270,7 @@ void keeper_free(struct keeper *keeper)
 {
 	if (!keeper)
 		return;
-	while (!list_empty(&keeper->control.calls) || !list_empty(&keeper->janitor.calls))
+	while (keeper_is_busy(keeper))
 		loop_run_once();
 	timer_stop(&keeper->control.restart);
 	timer_stop(&keeper->janitor.restart);

@@ -4,7 +4,7 @@
 #include "base/list.h"
 #include "channel/frame.h"
 #include "confine/spawn.h"
-#include "isolation/egress/egress.h"
+#include "isolation/process/furnished.h"
 #include "isolation/process/keeper_protocol.h"
 
 struct keeper;
@@ -20,10 +20,23 @@ struct keeper_call {
 	             const struct error *err);
 };
 
-/* All arguments must outlive the keeper. `cgroups` is where its own and its sandboxes' are made. */
-int keeper_new(const struct policy *policy, const struct egress *egress, const struct ids *ids,
-               const struct cgroup_home *cgroups, const char *layers_folder, struct keeper **out,
-               struct error *err);
+/* All that it points at must outlive the keeper. */
+struct keeper_spec {
+	const struct policy *policy;
+	const struct egress *egress;
+	const struct ids *ids;
+	const struct cgroup_home *cgroups; /* where its own and its sandboxes' are made */
+	const char *layers_folder;
+	const struct furnished *furnished; /* NULL for `host` */
+	unsigned serial;                   /* tells a server's keepers apart */
+};
+
+int keeper_new(const struct keeper_spec *spec, struct keeper **out, struct error *err);
+/* Has it calls to answer? */
+bool keeper_is_busy(const struct keeper *keeper);
+/* Creates a cgroup beside the keeper's own, with `role` and its serial for a name. */
+int keeper_create_cgroup(const struct keeper *keeper, const char *role, const struct limits *limits,
+                         struct cgroup *out, struct error *err);
 /* Lets the janitor finish first. Accepts NULL. */
 void keeper_free(struct keeper *keeper);
 

@@ -30,6 +30,9 @@ struct reply {
 
 static struct view sandbox_view, warm_view;
 static bool has_range;
+static uid_t sole_uid;
+static gid_t sole_gid;
+static char *agent;
 static uint16_t host_ports[HOST_PORTS_MAX];
 static struct capture capture = { .lookups = true, .loopback_ports = host_ports };
 static enum filter filter;
@@ -73,8 +76,11 @@ static int configure(struct span fields, struct error *err)
 	configure_capture(fields);
 	filter = field_number(fields, KEEPER_ALLOWS_SETID, 0) ? FILTER_JOINING_SETID
 	                                                      : FILTER_JOINING;
-	sandbox_view.lower = xstrdup(KEEPER_LOWER);
-	warm_view.lower = xstrdup(KEEPER_LOWER);
+	sole_uid = (uid_t)field_number(fields, KEEPER_UID, GUEST_ID);
+	sole_gid = (gid_t)field_number(fields, KEEPER_GID, GUEST_ID);
+	agent = field_text(fields, FIELD_ARG);
+	sandbox_view.lower = field_text(fields, FIELD_PATH);
+	warm_view.lower = field_text(fields, FIELD_PATH);
 
 	view_add(&sandbox_view, VIEW_TMPFS, "/dev/shm", NULL);
 	add_binds(&sandbox_view, fields, true);
@@ -123,13 +129,13 @@ static int create_sandbox(const char *id, struct span fields, struct fds *fds, s
 {
 	const struct plan plan = {
 		.namespaces = SPAWN_ALL_NAMESPACES,
-		.map = id_map_inner(has_range),
+		.map = id_map_inner(has_range, sole_uid, sole_gid),
 		.view = &sandbox_view,
 		.capture = capture,
 		.sealed = true,
 		.creds = has_range ? creds_multiuser(0, 0, filter == FILTER_JOINING_SETID)
-		                   : creds_powerless(GUEST_ID, GUEST_ID, false),
-		.argv = (char *[]){ GUEST_PROGRAMS "/hutch-agent", "listen", NULL },
+		                   : keeper_sole_creds(sole_uid, sole_gid),
+		.argv = (char *[]){ agent, "listen", NULL },
 		.envp = (char *[]){ NULL },
 	};
 

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "confine/creds.h"
 #include "policy/policy.h"
 
 #define KEEPER_CONTROL_FD 3
@@ -11,16 +12,20 @@
 #define KEEPER_MESSAGE_MAX (160 * KIB)
 
 /*
- * The keeper's root is the template. All else that it needs is beneath GUEST_PROGRAMS, which in a
- * sandbox is covered by the programs themselves.
+ * The keeper's root is the `host` template. All else that it needs is beneath GUEST_PROGRAMS, which
+ * in a sandbox is covered by the programs themselves.
  */
 #define KEEPER_PROGRAMS GUEST_PROGRAMS "/programs"
 #define KEEPER_LOWER GUEST_PROGRAMS "/lower" /* the template, without what is mounted on it */
+#define KEEPER_STAGE GUEST_PROGRAMS "/stage" /* of a stored template, which is shown instead */
 #define KEEPER_LAYERS GUEST_PROGRAMS "/layers"
 #define KEEPER_MOUNTS GUEST_PROGRAMS "/mounts"
 
 enum keeper_request {
-	/* BIND..., HAS_RANGE, HAS_NETWORK, PORT..., ALLOWS_SETID. Comes first. */
+	/*
+	 * BIND..., HAS_RANGE, HAS_NETWORK, PORT..., ALLOWS_SETID; the template's PATH, the agent's
+	 * as ARG, and the one id's numbers as UID and GID. Comes first.
+	 */
 	KEEPER_CONFIGURE = 1,
 	/* ID, SHM_BYTES, rlimits; carries a listener and a door. The reply carries pidfd and
 	 * status. */
@@ -48,4 +53,12 @@ enum keeper_tag {
 	KEEPER_OPEN_FILES,
 	KEEPER_OPEN_FILES_MAX,
 	KEEPER_DOOR_HAS_DIR, /* the door's first descriptor is the cgroup's folder */
+	KEEPER_UID,
+	KEEPER_GID,
 };
+
+/* Of every process in a sandbox that has one id. */
+static inline struct creds keeper_sole_creds(uid_t uid, gid_t gid)
+{
+	return uid == 0 ? creds_sole_owner(uid, gid, false) : creds_powerless(uid, gid, false);
+}

@@ -6,6 +6,7 @@
 #include "base/program.h"
 #include "channel/frame.h"
 #include "confine/ids.h"
+#include "confine/overlay.h"
 #include "isolation/process/keeper_protocol.h"
 #include "isolation/process/shown.h"
 #include "layers/host.h"
@@ -36,47 +37,64 @@ static void add_folders(struct view *view, bool has_range)
 	view_add(view, VIEW_FOLDER, GUEST_HOME, NULL)->flags = has_range ? VIEW_OF_USER : 0;
 }
 
-static int add_template(struct view *view, bool has_range, struct buf *configuration,
-                        struct error *err)
+static void add_stored_template(struct view *view, const struct furnished *furnished,
+                                struct buf *configuration)
+{
+	image_add_stage(&furnished->image, view, KEEPER_STAGE);
+	view_add(view, VIEW_STACK, KEEPER_STAGE, NULL);
+	field_add_text(configuration, FIELD_PATH, KEEPER_STAGE "/" STACK_ROOT);
+	field_add_text(configuration, FIELD_ARG, IMAGE_AGENT);
+	field_add_number(configuration, KEEPER_UID, furnished->user.account.uid);
+	field_add_number(configuration, KEEPER_GID, furnished->user.account.gid);
+}
+
+static int add_template(struct view *view, const struct keeper_spec *spec,
+                        struct buf *configuration, struct error *err)
 {
 	static const struct account user = { "user", GUEST_HOME, GUEST_ID, GUEST_ID };
 	int r = host_template_add(view, &user, err);
 
-	add_folders(view, has_range);
+	add_folders(view, spec->ids->kind != IDS_SINGLE);
 	for (size_t i = 0; i < view->count; i++) {
 		const struct view_entry *entry = &view->entries[i];
 
-		if (entry->kind == VIEW_BIND)
+		if (entry->kind == VIEW_BIND && (!spec->furnished || entry->flags & VIEW_DEVICE))
 			describe_bind(configuration, entry->path, entry->path, entry, true);
 	}
 	describe_bind(configuration, GUEST_PROGRAMS, KEEPER_PROGRAMS "/guest",
 	              &(struct view_entry){ .mode = S_IFDIR | 0755 }, true);
+	if (spec->furnished) {
+		add_stored_template(view, spec->furnished, configuration);
+		return r;
+	}
+	egress_add_trust(spec->egress, view);
+	view_add(view, VIEW_ALIAS, KEEPER_LOWER, "/");
+	field_add_text(configuration, FIELD_PATH, KEEPER_LOWER);
+	field_add_text(configuration, FIELD_ARG, GUEST_PROGRAMS "/hutch-agent");
 	return r;
 }
 
-int keeper_view_build(const struct policy *policy, const struct egress *egress, bool has_range,
-                      const char *layers_folder, struct view *view, struct buf *configuration,
+int keeper_view_build(const struct keeper_spec *spec, struct view *view, struct buf *configuration,
                       struct error *err)
 {
+	const struct policy *policy = spec->policy;
 	AUTO_FREE char *libexec = NULL;
 	int r = program_find_libexec(&libexec, err);
 
 	view->root_bytes = TEMPLATE_BYTES;
 	field_add_number(configuration, KEEPER_REQUEST, KEEPER_CONFIGURE);
-	field_add_number(configuration, KEEPER_HAS_RANGE, has_range);
+	field_add_number(configuration, KEEPER_HAS_RANGE, spec->ids->kind != IDS_SINGLE);
 	field_add_number(configuration, KEEPER_ALLOWS_SETID, !policy_writes_to_host(policy));
 	if (r == 0)
-		r = add_template(view, has_range, configuration, err);
-	egress_add_trust(egress, view);
+		r = add_template(view, spec, configuration, err);
 	field_add_number(configuration, KEEPER_HAS_NETWORK, policy_has_network(policy));
 	for (size_t i = 0; i < policy->network.host_port_count; i++)
 		field_add_number(configuration, FIELD_PORT, policy->network.host_ports[i]);
-	view_add(view, VIEW_ALIAS, KEEPER_LOWER, "/");
 	view_add(view, VIEW_PROC, "/proc", NULL)->flags = VIEW_UNSEALED;
 	if (r == 0)
 		r = view_add_bind(view, KEEPER_PROGRAMS, libexec, VIEW_CALLERS, err);
 	if (r == 0)
-		r = view_add_bind(view, KEEPER_LAYERS, layers_folder, VIEW_WRITABLE, err);
+		r = view_add_bind(view, KEEPER_LAYERS, spec->layers_folder, VIEW_WRITABLE, err);
 
 	for (size_t i = 0; r == 0 && i < policy->mount_count; i++) {
 		const struct policy_mount *mount = &policy->mounts[i];

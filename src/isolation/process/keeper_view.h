@@ -2,13 +2,11 @@
 #pragma once
 
 #include "base/buf.h"
-#include "confine/view.h"
-#include "isolation/egress/egress.h"
+#include "isolation/process/keeper.h"
 
 #define GUEST_HOME "/home/user"
 #define GUEST_PATH GUEST_HOME "/.local/bin:" SYSTEM_PATH
 
 /* `configuration` becomes the fields of a KEEPER_CONFIGURE request. */
-int keeper_view_build(const struct policy *policy, const struct egress *egress, bool has_range,
-                      const char *layers_folder, struct view *view, struct buf *configuration,
+int keeper_view_build(const struct keeper_spec *spec, struct view *view, struct buf *configuration,
                       struct error *err);

@@ -9,10 +9,10 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/log.h"
-#include "isolation/process/identity.h"
 #include "isolation/process/keeper_view.h"
 #include "isolation/process/process.h"
 #include "layers/host.h"
+#include "layers/identity.h"
 
 #define AGENT_SOCKET "agent.sock"
 
@@ -34,12 +34,12 @@ static struct rlimits rlimits_of(const struct kept_machine *machine)
 	return rlimits;
 }
 
-static void remove_layer(struct kept *kept, struct keeper_call *call, const char *id,
+static void remove_layer(struct keeper *keeper, struct keeper_call *call, const char *id,
                          __typeof__(call->done) done)
 {
 	*call = (struct keeper_call){ .request = KEEPER_REMOVE, .done = done };
 	field_add_text(&call->fields, FIELD_ID, id);
-	keeper_submit(kept->keeper, call);
+	keeper_submit(keeper, call);
 }
 
 static void on_removed(struct keeper_call *call, struct span reply, struct fds *fds,
@@ -51,6 +51,7 @@ static void on_removed(struct keeper_call *call, struct span reply, struct fds *
 		log_line("%s; the next start will try again", err->text);
 	cgroup_remove(&machine->base.cgroup);
 	list_remove(&machine->link);
+	kept_template_release(machine->template);
 	machine->base.events->removed(machine->base.owner);
 	free(machine);
 }
@@ -60,7 +61,10 @@ static void clean_up(struct process_machine *base)
 {
 	struct kept_machine *machine = kept_machine_of(&base->base);
 
-	remove_layer(machine->kept, &machine->call, machine->base.id, on_removed);
+	/* A step's files are wanted, so for it the janitor has only to be waited for. */
+	remove_layer(machine->template->keeper, &machine->call,
+	             machine->kept->purpose == FOR_BUILDING ? "nothing" : machine->base.id,
+	             on_removed);
 }
 
 static void on_created(struct keeper_call *call, struct span reply, struct fds *fds,
@@ -111,18 +115,20 @@ static void on_leftover_removed(struct keeper_call *call, struct span reply, str
 	free(call);
 }
 
-static int kept_start(struct isolation *isolation, const struct machine_spec *spec,
-                      struct machine **out, struct error *err)
+static int start_in(struct kept_template *template, const struct machine_spec *spec,
+                    struct machine **out, struct error *err)
 {
-	struct kept *kept = CONTAINER_OF(isolation, struct kept, base);
+	struct kept *kept = template->kept;
 	AUTO_FREE struct kept_machine *machine = NEW(struct kept_machine);
 	struct limits limits = monitor_kernel_limits(&spec->limits);
 	uint64_t memory = limits.of[LIMIT_MEMORY];
 	struct keeper_call *call = &machine->call;
 
-	process_machine_init(&machine->base, isolation, spec, &kept->held);
+	process_machine_init(&machine->base, &kept->base, spec, &kept->held);
 	machine->base.clean_up = clean_up;
+	machine->base.base.defaults = spec->template ? &template->furnished.defaults : NULL;
 	machine->kept = kept;
+	machine->template = template;
 	*call = (struct keeper_call){ .request = KEEPER_CREATE, .done = on_created };
 
 	struct rlimits rlimits = rlimits_of(machine);
@@ -130,13 +136,14 @@ static int kept_start(struct isolation *isolation, const struct machine_spec *sp
 	if (r == 0)
 		r = cgroup_create(&kept->held, spec->id, &limits, &machine->base.cgroup, err);
 	if (r == 0)
-		r = keeper_call_add_limits(kept->keeper, call, &machine->base.cgroup, &rlimits,
+		r = keeper_call_add_limits(template->keeper, call, &machine->base.cgroup, &rlimits,
 		                           err);
 	if (r < 0) {
 		fds_done(&call->fds);
 		fd_close(&machine->base.channel_fd);
 		cgroup_remove(&machine->base.cgroup);
-		remove_layer(kept, NEW(struct keeper_call), spec->id, on_leftover_removed);
+		remove_layer(template->keeper, NEW(struct keeper_call), spec->id,
+		             on_leftover_removed);
 		return r;
 	}
 	field_add_text(&call->fields, FIELD_ID, spec->id);
@@ -144,11 +151,41 @@ static int kept_start(struct isolation *isolation, const struct machine_spec *sp
 	field_add_number(&call->fields, KEEPER_SHM_BYTES,
 	                 memory == UNLIMITED ? memory : memory / 2);
 	process_machine_set_rules(&machine->base.base, spec->client_rules);
-	keeper_submit(kept->keeper, call);
+	keeper_submit(template->keeper, call);
 	list_append(&kept->machines, &machine->link);
 	disk_watch(kept, machine);
 	*out = &TAKE_PTR(machine)->base.base;
 	return 0;
+}
+
+static int refuse_other_users(const struct kept_template *template, struct error *err)
+{
+	const struct account *account = &template->furnished.user.account;
+
+	if (template->kept->purpose != FOR_BUILDING || template->kept->ids.kind != IDS_SINGLE ||
+	    (account->uid == 0 && account->gid == 0))
+		return 0;
+	return error_set(
+		err, -EPERM,
+		"with one user id, a step can run only as root, not as '%s'; install uidmap "
+		"and add this user to /etc/subuid and /etc/subgid",
+		template->furnished.defaults.user);
+}
+
+static int kept_start(struct isolation *isolation, const struct machine_spec *spec,
+                      struct machine **out, struct error *err)
+{
+	struct kept *kept = CONTAINER_OF(isolation, struct kept, base);
+	struct kept_template *template = kept->host;
+	int r = spec->template ? kept_template_open(kept, spec->template, &template, err) : 0;
+
+	if (r < 0)
+		return r;
+	kept_template_hold(template);
+	if ((r = refuse_other_users(template, err)) < 0 ||
+	    (r = start_in(template, spec, out, err)) < 0)
+		kept_template_release(template);
+	return r;
 }
 
 static void kept_measure(struct machine *base, bool closely)
@@ -160,14 +197,12 @@ static void kept_fork_kernel(struct machine *base, int kernel_fd)
 {
 	struct kept_machine *machine = kept_machine_of(base);
 	const struct join_ticket ticket = {
-		.creds = base->isolation->protections.multiuser
-		                 ? creds_multiuser(GUEST_ID, GUEST_ID, machine->kept->allows_setid)
-		                 : creds_powerless(GUEST_ID, GUEST_ID, false),
+		.creds = machine->template->kernel_creds,
 		.rlimits = rlimits_of(machine),
 	};
 
 	if (!machine->base.stop_wanted)
-		warm_fork(&machine->kept->warm, &ticket, kernel_fd, machine->base.exit.fd,
+		warm_fork(&machine->template->warm, &ticket, kernel_fd, machine->base.exit.fd,
 		          &machine->base.cgroup);
 	close(kernel_fd);
 }
@@ -176,9 +211,12 @@ static void kept_close(struct isolation *isolation)
 {
 	struct kept *kept = CONTAINER_OF(isolation, struct kept, base);
 
-	keeper_free(kept->keeper);
+	while (!list_empty(&kept->templates))
+		kept_template_free(CONTAINER_OF(kept->templates.next, struct kept_template, link));
+	kept_template_free(kept->host);
 	egress_free(isolation->egress);
-	warm_done(&kept->warm);
+	if (kept->open_files.rlim_max)
+		setrlimit(RLIMIT_NOFILE, &kept->open_files);
 	timer_stop(&kept->disk_poll);
 	cgroup_home_done(&kept->held);
 	cgroup_remove(&kept->cgroup);
@@ -186,6 +224,7 @@ static void kept_close(struct isolation *isolation)
 	fd_close(&kept->layers_fd);
 	strv_done(&isolation->env);
 	strv_done(&isolation->python_argv);
+	free(kept->folder);
 	free(kept);
 }
 
@@ -239,11 +278,12 @@ static void remove_leftovers(struct kept *kept)
 	AUTO_DIR DIR *dir = dir_open(kept->layers_fd, ".");
 
 	for (struct dirent *entry; (entry = dir_next(dir));)
-		remove_layer(kept, NEW(struct keeper_call), entry->d_name, on_leftover_removed);
+		remove_layer(kept->host->keeper, NEW(struct keeper_call), entry->d_name,
+		             on_leftover_removed);
 }
 
-int process_open_kept(const struct policy *policy, int state_fd, const char *folder,
-                      struct isolation **out, struct error *err)
+static int open_kept(const struct policy *policy, enum purpose purpose, const struct ids *ids,
+                     const char *folder, struct isolation **out, struct error *err)
 {
 	static const struct isolation_ops ops = {
 		kept_start,       process_machine_stop, kept_measure,
@@ -252,27 +292,39 @@ int process_open_kept(const struct policy *policy, int state_fd, const char *fol
 	struct kept *kept = NEW(struct kept);
 
 	kept->base.ops = &ops;
+	kept->policy = policy;
+	kept->purpose = purpose;
+	kept->ids = *ids;
+	kept->folder = xstrdup(folder);
 	kept->layers_fd = -1;
 	kept->allows_setid = !policy_writes_to_host(policy);
 	list_init(&kept->machines);
+	list_init(&kept->templates);
 
-	int r = identity_establish(state_fd, &kept->ids, err);
-	if (r == 0)
-		r = prepare_host(kept, folder, err);
-	if (r == 0)
-		r = egress_new(policy, &kept->base.egress, err);
-	if (r == 0)
-		r = keeper_new(policy, kept->base.egress, &kept->ids, &kept->held, folder,
-		               &kept->keeper, err);
-	if (r == 0) {
+	int r = prepare_host(kept, folder, err);
+	if (r == 0 && (r = egress_new(policy, &kept->base.egress, err)) == 0)
 		describe(kept, policy);
+	if (r == 0 && purpose == FOR_SERVING && (r = kept_template_open_host(kept, err)) == 0)
 		remove_leftovers(kept);
-		r = warm_init(&kept->warm, kept->keeper, &kept->held, &kept->base.python_argv, err);
-	}
 	if (r < 0) {
 		kept_close(&kept->base);
 		return r;
 	}
 	*out = &kept->base;
 	return 0;
+}
+
+int process_open_kept(const struct policy *policy, int state_fd, const char *folder,
+                      struct isolation **out, struct error *err)
+{
+	struct ids ids;
+	int r = identity_establish(state_fd, &ids, err);
+
+	return r < 0 ? r : open_kept(policy, FOR_SERVING, &ids, folder, out, err);
+}
+
+int process_open_step(const struct policy *policy, const struct layer_draft *draft,
+                      struct isolation **out, struct error *err)
+{
+	return open_kept(policy, FOR_BUILDING, &draft->store->ids, draft->path, out, err);
 }

@@ -10,3 +10,8 @@
 int process_open_direct(const struct policy *policy, struct isolation **out, struct error *err);
 int process_open_kept(const struct policy *policy, int state_fd, const char *folder,
                       struct isolation **out, struct error *err);
+int process_open_step(const struct policy *policy, const struct layer_draft *draft,
+                      struct isolation **out, struct error *err);
+/* Once a step's machine has been removed: makes what it wrote the draft's LAYER_TREE. */
+int process_keep_layer(struct isolation *isolation, const char *id, const struct layer_draft *draft,
+                       struct error *err);

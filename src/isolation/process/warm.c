@@ -2,8 +2,6 @@
 
 #include "base/fd.h"
 #include "base/log.h"
-#include "isolation/process/keeper_view.h"
-#include "layers/host.h"
 
 #define RESTART_AFTER_MS 3000
 
@@ -44,8 +42,9 @@ static int start(struct warm *warm, struct error *err)
 	/* A process that has threads cannot enter a user namespace, and BLAS starts them on import.
 	 */
 	static const char *const env[] = {
-		("PATH=" GUEST_PATH),     ("HOME=" GUEST_HOME), "LANG=C.UTF-8",
-		"OPENBLAS_NUM_THREADS=1", "OMP_NUM_THREADS=1",  "MKL_NUM_THREADS=1",
+		"OPENBLAS_NUM_THREADS=1",
+		"OMP_NUM_THREADS=1",
+		"MKL_NUM_THREADS=1",
 	};
 	struct keeper_call *call = &warm->call;
 	AUTO_CLOSE int ours = -1;
@@ -63,8 +62,17 @@ static int start(struct warm *warm, struct error *err)
 	}
 	field_add_list(&call->fields, FIELD_ARG, warm->argv);
 	field_add_text(&call->fields, FIELD_ARG, "warm");
+	field_add_list(&call->fields, FIELD_ARG, &warm->modules);
+	/* Before the others, since the first of a name counts. */
 	ARRAY_EACH(variable, env)
 		field_add_text(&call->fields, FIELD_ENV, *variable);
+	field_add_list(&call->fields, FIELD_ENV, &warm->env);
+	if (buf_len(&call->fields) > KEEPER_MESSAGE_MAX - KIB) {
+		fds_done(&call->fds);
+		buf_done(&call->fields);
+		return error_set(err, -E2BIG,
+		                 "the template has too many variables for a warm Python");
+	}
 	/* Tickets wait in the socket while it imports. */
 	watch_start(&warm->socket, TAKE_FD(ours), EPOLLIN, on_hangup);
 	warm->starting = true;
@@ -72,8 +80,7 @@ static int start(struct warm *warm, struct error *err)
 	return 0;
 }
 
-int warm_init(struct warm *warm, struct keeper *keeper, const struct cgroup_home *cgroups,
-              const struct strv *argv, struct error *err)
+int warm_init(struct warm *warm, struct keeper *keeper, const struct strv *argv, struct error *err)
 {
 	static const struct limits limits = { {
 		[LIMIT_MEMORY] = 4 * GIB,
@@ -81,11 +88,13 @@ int warm_init(struct warm *warm, struct keeper *keeper, const struct cgroup_home
 		[LIMIT_PIDS] = 1024,
 	} };
 
-	*warm = (struct warm){ .keeper = keeper, .argv = argv };
-	if (argv->count == 0)
-		return 0;
-	int r = cgroup_create(cgroups, "warm", &limits, &warm->cgroup, err);
-	return r < 0 ? r : start(warm, err);
+	int r = keeper_create_cgroup(keeper, "warm", &limits, &warm->cgroup, err);
+
+	warm->keeper = keeper;
+	warm->argv = argv;
+	if (r == 0 && warm->modules.count > 0 && start(warm, err) < 0)
+		log_line("%s", err->text);
+	return r;
 }
 
 void warm_done(struct warm *warm)
@@ -93,6 +102,8 @@ void warm_done(struct warm *warm)
 	watch_close(&warm->socket);
 	watch_close(&warm->status);
 	cgroup_remove(&warm->cgroup);
+	strv_done(&warm->env);
+	strv_done(&warm->modules);
 }
 
 void warm_fork(struct warm *warm, const struct join_ticket *ticket, int kernel_fd, int pidfd,
@@ -103,7 +114,7 @@ void warm_fork(struct warm *warm, const struct join_ticket *ticket, int kernel_f
 	AUTO_CLOSE int ours = -1, theirs = -1;
 	struct error err;
 
-	if (!watch_active(&warm->socket) && !warm->starting && warm->argv->count > 0 &&
+	if (!watch_active(&warm->socket) && !warm->starting && warm->argv &&
 	    clock_monotonic_ms() - warm->started_ms > RESTART_AFTER_MS && start(warm, &err) < 0)
 		log_line("%s", err.text);
 	if (!watch_active(&warm->socket) || cgroup_door_open(cgroup, &door, &err) < 0 ||

@@ -7,7 +7,8 @@
 
 struct warm {
 	struct keeper *keeper;
-	const struct strv *argv; /* of a cold kernel */
+	const struct strv *argv; /* of a cold kernel; NULL if there is no warm process */
+	struct strv env, modules;
 	struct cgroup cgroup;
 	struct keeper_call call;
 	bool starting;
@@ -15,9 +16,11 @@ struct warm {
 	uint64_t started_ms;
 };
 
-/* Starts it in the background. Kernels start cold whenever it is not there. */
-int warm_init(struct warm *warm, struct keeper *keeper, const struct cgroup_home *cgroups,
-              const struct strv *argv, struct error *err);
+/*
+ * `env` and `modules` are set first. It starts in the background: now if there are modules to
+ * import, or else for the first kernel. Kernels start cold whenever it is not there.
+ */
+int warm_init(struct warm *warm, struct keeper *keeper, const struct strv *argv, struct error *err);
 /* After its keeper has been freed. */
 void warm_done(struct warm *warm);
 /* Sends a copy of each descriptor. */

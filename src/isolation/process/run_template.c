@@ -1,0 +1,84 @@
+#include "isolation/process/run_template.h"
+
+#include "base/alloc.h"
+#include "base/path.h"
+#include "layers/host.h"
+
+#define STAGE "/stage"
+
+int run_template_open(struct run_template *template, const struct policy *policy, struct ids *ids,
+                      struct error *err)
+{
+	AUTO_TEMPLATE_STORE struct template_store store = { 0 };
+	int r = template_store_open(&store, policy->context->state, false, err);
+
+	*ids = store.ids;
+	return r < 0 ? r : template_open(&store, policy->template, &template->handle, err);
+}
+
+/* NULL for a file in the home folder, which is a first version for the guest to change. */
+static char *fixed_path(const struct run_template *template, const struct policy_file *file)
+{
+	const char *home = template->furnished.user.account.home;
+	AUTO_FREE char *path = path_resolve(home, file->path);
+
+	return path_within(path, home) ? NULL : TAKE_PTR(path);
+}
+
+int run_template_furnish(struct run_template *template, const struct policy *policy,
+                         const struct ids *ids, const struct egress *egress, struct account *guest,
+                         struct error *err)
+{
+	struct furnished *furnished = &template->furnished;
+	int r = furnished_init(furnished, FOR_RUNNING, &template->handle, ids, policy, egress, err);
+
+	for (size_t i = 0; r == 0 && i < policy->file_count; i++) {
+		AUTO_FREE char *path = fixed_path(template, &policy->files[i]);
+
+		if (path)
+			image_put_file(&furnished->image, path, policy->files[i].text);
+	}
+	*guest = furnished->user.account;
+	return r;
+}
+
+void run_template_done(struct run_template *template)
+{
+	furnished_done(&template->furnished);
+	template_done(&template->handle);
+}
+
+int run_template_add(const struct run_template *template, const struct policy *policy,
+                     struct view *view, struct error *err)
+{
+	image_add_stage(&template->furnished.image, view, STAGE);
+	view_add(view, VIEW_ROOT, GUEST_STAND_INS, STAGE);
+	for (size_t i = 0; i < policy->file_count; i++) {
+		AUTO_FREE char *path = fixed_path(template, &policy->files[i]);
+
+		if (path)
+			view_add(view, VIEW_COVER, path, path);
+	}
+	return common_devices_add(view, err);
+}
+
+void run_template_amend_plan(const struct run_template *template, const struct ids *ids,
+                             struct plan *plan)
+{
+	static char *const argv[] = { IMAGE_AGENT, "channel", NULL };
+	const struct image_user *user = &template->furnished.user;
+	uid_t uid = user->account.uid;
+	gid_t gid = user->account.gid;
+	bool under_root = ids->kind == IDS_RESERVED;
+
+	plan->argv = argv;
+	plan->map = id_map_as_user(ids, uid, gid);
+	plan->guest_uid = uid;
+	plan->guest_gid = gid;
+	/* One who has changed places could not otherwise write to what the image gives it. */
+	plan->creds = uid == 0 || furnished_swaps_ids(&template->furnished, ids)
+	                      ? creds_sole_owner(uid, gid, under_root)
+	                      : creds_powerless(uid, gid, under_root);
+	memcpy(plan->creds.groups, user->groups, sizeof(user->groups));
+	plan->creds.group_count = user->group_count;
+}
