@@ -1,0 +1,263 @@
+/*
+ * A build plans, checks its sources, performs each action, and saves a record. Until then it only
+ * adds layers that nothing names, and its locks alone keep them. So builds need no lock against
+ * each other, and one that is killed has nothing to undo.
+ */
+#include "build/builder.h"
+
+#include "base/alloc.h"
+#include "build/actions.h"
+#include "layers/importer.h"
+
+struct image {
+	const char *name; /* as the recipe has it */
+	struct template_handle handle;
+};
+
+struct progress {
+	struct stack stack;
+	struct survey *surveys; /* one for each action */
+};
+
+struct builder {
+	const struct build_request *request;
+	struct template_store store;
+	struct plan plan;
+	struct progress *stages; /* one for each of the plan's */
+	struct image *images;
+	size_t image_count;
+	struct layer *layers;
+	size_t layer_count;
+};
+
+static void warn(const struct builder *builder, const char *text)
+{
+	builder->request->events.warning(builder->request->events.owner, text);
+}
+
+static const struct template_handle *known_image(const struct builder *builder, const char *name)
+{
+	for (size_t i = 0; i < builder->image_count; i++)
+		if (strcmp(builder->images[i].name, name) == 0)
+			return &builder->images[i].handle;
+	return NULL;
+}
+
+static int open_image(struct builder *builder, const char *name, struct error *err)
+{
+	AUTO_TEMPLATE struct template_handle handle = { 0 };
+	AUTO_FREE char *tagged = NULL;
+	int r = template_name_parse(name, &tagged, err);
+
+	if (r < 0)
+		return r;
+	r = template_open(&builder->store, tagged, &handle, err);
+	if (r == -ENOENT) {
+		template_done(&handle);
+		r = importer_run(builder->request->policy->context->state, tagged, tagged, err);
+		if (r == 0)
+			r = template_open(&builder->store, tagged, &handle, err);
+	}
+	if (r == 0)
+		APPEND(builder->images, builder->image_count) =
+			(struct image){ name, TAKE(handle, (struct template_handle){ 0 }) };
+	return r;
+}
+
+static int find_image(void *context, const char *name, const struct template_record **out,
+                      struct error *err)
+{
+	struct builder *builder = context;
+	int r = known_image(builder, name) ? 0 : open_image(builder, name, err);
+
+	if (r == 0)
+		*out = &known_image(builder, name)->record;
+	return r;
+}
+
+static int blame(const struct action *action, int code, struct error *err)
+{
+	error_prefix(err, "%s", action->step->place);
+	return code;
+}
+
+static bool is_root(const char *user)
+{
+	struct span rest = span_of(user), part;
+
+	while (span_take_item(&rest, ':', &part))
+		if (!span_is(part, "root") && !span_is(part, "0"))
+			return false;
+	return true;
+}
+
+static int prepare_stage(struct builder *builder, size_t index, struct error *err)
+{
+	const struct stage *stage = &builder->plan.stages[index];
+	struct survey *surveys = xresize(NULL, stage->action_count + 1, sizeof(*surveys));
+
+	builder->stages[index].surveys = surveys;
+	for (size_t i = 0; i < stage->action_count; i++) {
+		const struct action *action = &stage->actions[i];
+
+		if (action->kind != ACTION_COPY || action->from != NO_STAGE)
+			continue;
+		int r = survey_take(&builder->request->context, &action->args,
+		                    action->step->kind == STEP_ADD, &surveys[i], err);
+		if (r < 0)
+			return blame(action, r, err);
+	}
+	return 0;
+}
+
+static void say_what_differs(const struct builder *builder)
+{
+	const struct plan *plan = &builder->plan;
+
+	for (size_t i = 0; i < plan->unused_args.count; i++) {
+		AUTO_FREE char *text = xformat("no ARG declares %s, so its --build-arg is not used",
+		                               plan->unused_args.items[i]);
+
+		warn(builder, text);
+	}
+	for (size_t i = 0; builder->store.ids.kind == IDS_SINGLE && i < plan->count; i++)
+		for (size_t j = 0; j < plan->stages[i].action_count; j++)
+			if (!is_root(plan->stages[i].actions[j].user)) {
+				warn(builder,
+				     "with one user id, USER and --chown make no difference to "
+				     "the steps; for more, install uidmap and add this user to "
+				     "/etc/subuid and /etc/subgid");
+				return;
+			}
+}
+
+static void stack_fill(struct stack *stack, const struct strv *ids, const struct strv *paths)
+{
+	for (size_t i = 0; i < ids->count; i++)
+		strv_add(&stack->ids, ids->items[i]);
+	for (size_t i = 0; i < paths->count; i++)
+		strv_add(&stack->paths, paths->items[i]);
+}
+
+static int perform(struct builder *builder, struct progress *progress, const struct action *action,
+                   const struct survey *survey, struct error *err)
+{
+	const struct task task = {
+		builder->request,
+		&builder->store,
+		action,
+		&progress->stack,
+		action->from == NO_STAGE ? NULL : &builder->stages[action->from].stack,
+		survey,
+	};
+	AUTO_LAYER struct layer layer = { 0 };
+	int r = task_perform(&task, &layer, err);
+
+	if (r < 0)
+		return blame(action, r, err);
+	strv_add(&progress->stack.ids, layer.id);
+	strv_add(&progress->stack.paths, layer.path);
+	APPEND(builder->layers, builder->layer_count) = TAKE(layer, (struct layer){ 0 });
+	return 0;
+}
+
+static int build_stage(struct builder *builder, size_t index, struct error *err)
+{
+	const struct build_events *events = &builder->request->events;
+	const struct stage *stage = &builder->plan.stages[index];
+	struct progress *progress = &builder->stages[index];
+	int r = 0;
+
+	if (stage->step->kind == STEP_FROM)
+		events->step(events->owner, stage->step, NULL);
+	if (stage->image) {
+		const struct template_handle *image = known_image(builder, stage->image);
+
+		stack_fill(&progress->stack, &image->record.layers, &image->layer_paths);
+	} else if (stage->parent != NO_STAGE) {
+		const struct stack *parent = &builder->stages[stage->parent].stack;
+
+		stack_fill(&progress->stack, &parent->ids, &parent->paths);
+	}
+	for (size_t i = 0; r == 0 && i < stage->action_count; i++) {
+		const struct action *action = &stage->actions[i];
+
+		if (action->kind == ACTION_NONE)
+			events->step(events->owner, action->step, action->remark);
+		else
+			r = perform(builder, progress, action, &progress->surveys[i], err);
+	}
+	return r;
+}
+
+static int save(struct builder *builder, struct error *err)
+{
+	struct template_record *record = &builder->plan.stages[builder->plan.target].record;
+
+	strv_done(&record->layers);
+	record->layers = TAKE(builder->stages[builder->plan.target].stack.ids, (struct strv){ 0 });
+	record->source = xstrdup(builder->request->source);
+	return template_save(&builder->store, builder->request->name, record, err);
+}
+
+static int build(struct builder *builder, struct error *err)
+{
+	const struct build_request *request = builder->request;
+	const struct plan_inputs inputs = { request->build_args, request->target, find_image,
+		                            builder };
+	const struct plan *plan = &builder->plan;
+	int r = plan_make(request->recipe, &inputs, &builder->plan, err);
+
+	if (r < 0)
+		return r;
+	builder->stages = xalloc(plan->count * sizeof(*builder->stages));
+	for (size_t i = 0; r == 0 && i < plan->count; i++)
+		r = prepare_stage(builder, i, err);
+	if (r == 0)
+		say_what_differs(builder);
+	for (size_t i = 0; r == 0 && i < plan->count; i++)
+		if (plan->stages[i].needed)
+			r = build_stage(builder, i, err);
+	return r < 0 ? r : save(builder, err);
+}
+
+static void release(struct builder *builder)
+{
+	for (size_t i = 0; builder->stages && i < builder->plan.count; i++) {
+		strv_done(&builder->stages[i].stack.ids);
+		strv_done(&builder->stages[i].stack.paths);
+		free(builder->stages[i].surveys);
+	}
+	for (size_t i = 0; i < builder->image_count; i++)
+		template_done(&builder->images[i].handle);
+	for (size_t i = 0; i < builder->layer_count; i++)
+		layer_done(&builder->layers[i]);
+	free(builder->stages);
+	free(builder->images);
+	free(builder->layers);
+	plan_done(&builder->plan);
+}
+
+static void sweep(const struct builder *builder)
+{
+	struct error err;
+
+	if (template_store_collect(&builder->store, false, &err) < 0)
+		warn(builder, err.text);
+}
+
+int build_template(const struct build_request *request, struct error *err)
+{
+	struct builder builder = { request };
+	int r = template_store_open(&builder.store, request->policy->context->state, true, err);
+
+	if (r == 0) {
+		/* First what killed builds left, as this one may need the room. */
+		sweep(&builder);
+		r = build(&builder, err);
+		release(&builder);
+		sweep(&builder);
+	}
+	template_store_done(&builder.store);
+	return r;
+}
