@@ -49,6 +49,9 @@ hutch_library(isolation USES layers project channel WITHOUT "keeper_main|warden_
 hutch_library(review USES project state)
 hutch_library(sandbox USES isolation state ${SQLITE_LIBRARY} OpenSSL::Crypto)
 hutch_library(api USES sandbox http)
+hutch_library(importer USES layers policy
+  CURL::libcurl LibArchive::LibArchive OpenSSL::Crypto ZLIB::ZLIB ${ZSTD_LIBRARY}
+  WITHOUT "main|unpacker_main")
 hutch_library(cli USES isolation review state WITHOUT "main|server_main")
 add_dependencies(confine filters)
 
@@ -57,11 +60,27 @@ set(libexec libexec/hutch)
 hutch_program(hutch bin STATIC SOURCES src/cli/main.c USES cli)
 hutch_program(hutch-server ${libexec} SOURCES src/cli/server_main.c USES cli api)
 hutch_program(hutch-gateway ${libexec} SOURCES src/gateway/main.c USES gateway)
+hutch_program(hutch-importer ${libexec} SOURCES src/importer/main.c USES importer cli)
+hutch_program(hutch-unpacker ${libexec} SOURCES src/importer/unpack/unpacker_main.c USES importer)
 hutch_program(hutch-keeper ${libexec} STATIC
   SOURCES src/isolation/process/keeper_main.c USES channel confine)
 hutch_program(hutch-warden ${libexec} STATIC
   SOURCES src/isolation/landlock/warden/warden_main.c USES isolation)
 hutch_program(hutch-agent ${libexec}/guest STATIC SOURCES src/agent/main.c USES agent)
+
+# The sanitized agent needs the host's libraries, which a stored template does not have.
+if(HUTCH_SANITIZE)
+  file(GLOB plain_agent CONFIGURE_DEPENDS
+    src/agent/*.c src/channel/*.c src/confine/*.c src/base/*.c)
+  list(FILTER plain_agent EXCLUDE REGEX "/(filter_compiler|syscalls)\\.c$")
+  add_executable(hutch-agent-static ${plain_agent})
+  add_dependencies(hutch-agent-static filters)
+  target_link_libraries(hutch-agent-static PRIVATE settings ${JANSSON_STATIC_LIBRARY})
+  target_link_options(hutch-agent-static PRIVATE -static-pie)
+  set_target_properties(hutch-agent-static PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/${libexec}/guest)
+  install(TARGETS hutch-agent-static DESTINATION ${libexec}/guest)
+endif()
 
 # The guest's Python loads this, so it is never sanitized, and has its own copy of what it needs.
 add_library(hutch-join MODULE

@@ -17,6 +17,12 @@ find_package(OpenSSL 3.0)
 find_package(ZLIB)
 hutch_require(OPENSSL_FOUND libssl-dev)
 hutch_require(ZLIB_FOUND zlib1g-dev)
+find_package(CURL)
+find_package(LibArchive)
+find_library(ZSTD_LIBRARY zstd)
+hutch_require(CURL_FOUND libcurl4-openssl-dev)
+hutch_require(LibArchive_FOUND libarchive-dev)
+hutch_require(ZSTD_LIBRARY libzstd-dev)
 
 # llhttp is a library in newer distributions. In older ones it is a header and three C files.
 find_path(LLHTTP_INCLUDE_DIR llhttp.h PATHS /usr/share/include/llhttp PATH_SUFFIXES llhttp)

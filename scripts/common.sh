@@ -7,13 +7,14 @@ apt_lists_are_fresh=false
 
 # PACKAGE=COMMAND is met by the command too, wherever it came from.
 readonly BUILD_PACKAGES=(cmake=cmake gcc=gcc libc6-dev libjansson-dev libseccomp-dev libsqlite3-dev
-	libssl-dev zlib1g-dev)
+	libssl-dev zlib1g-dev libarchive-dev libcurl4-openssl-dev=curl-config libzstd-dev)
 # Sandboxes run the host's /usr/bin/python3, so pandas must be the distribution's.
 readonly EXAMPLE_PACKAGES=(ca-certificates python3-pandas uidmap)
 readonly TEST_PACKAGES=(
 	bubblewrap git iproute2 libcmocka-dev make mount nodejs procps python3-pip python3-venv
 	shellcheck=shellcheck tmux
 	debian-archive-keyring e2fsprogs mmdebstrap qemu-system-x86 # for the emulated host
+	busybox-static skopeo=skopeo zstd # for templates
 	# The clients that must work through the gateway.
 	curl default-jdk-headless golang-go=go npm=npm openssl python3-botocore python3-httpx
 	python3-requests
@@ -243,6 +244,20 @@ use_agents() {
 	export HUTCH_TEST_AGENTS
 }
 
+# Installing the package would start a registry that listens on every address.
+fetch_registry() {
+	say "Unpacking the package docker-registry into $1"
+	refresh_apt_lists
+	mkdir -p "$1"
+	(cd "$1" && apt-get download -qq docker-registry && dpkg-deb --extract ./*.deb . && rm ./*.deb)
+}
+
+use_registry() {
+	has docker-registry && return
+	cached "$cache/registry" fetch_registry "$cache/registry"
+	PATH=$PATH:$cache/registry/usr/bin
+}
+
 # The three levels of set-up.
 
 # Further packages may be named, so that apt runs once.
@@ -267,6 +282,7 @@ set_up_test() {
 	use_clang_tools
 	use_node
 	use_agents
+	use_registry
 }
 
 # Building.

@@ -41,6 +41,7 @@ static const struct subcommand {
 	{ "discard", "Drop those changes", discard_main },
 	{ "serve", "Serve sandboxes through the E2B API", serve_main },
 	{ "env", "Print the variables that point E2B's SDKs at a running server", env_main },
+	{ "template", "Import, build, list or remove root file systems", template_main },
 	{ "policy", "Check a policy, or explain what it does with a connection", policy_main },
 	{ "doctor", "Show which protections this host allows, and how to get the rest",
 	  doctor_main },
@@ -50,7 +51,7 @@ static void print_usage(FILE *out)
 {
 	fprintf(out, "Usage: hutch COMMAND [FLAGS]\n\nRuns code that nobody has reviewed.\n\n");
 	ARRAY_EACH(subcommand, subcommands)
-		fprintf(out, "  %-7s %s\n", subcommand->name, subcommand->summary);
+		fprintf(out, "  %-8s %s\n", subcommand->name, subcommand->summary);
 	fprintf(out, "\nEach has its own --help. --version prints the version.\n");
 }
 

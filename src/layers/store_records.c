@@ -131,7 +131,8 @@ int template_name_parse(const char *text, char **out, struct error *err)
 {
 	const char *last = strrchr(text, '/') ?: text;
 	size_t len = strlen(text);
-	bool is_valid = len > 0 && len <= TEMPLATE_NAME_MAX && isalnum((uint8_t)text[0]) &&
+	size_t spare = span_ends_with(span_of(text), ":latest") ? strlen(":latest") : 0;
+	bool is_valid = len > 0 && len <= TEMPLATE_NAME_MAX + spare && isalnum((uint8_t)text[0]) &&
 	                !strchr("/:@", text[len - 1]);
 
 	for (const char *at = text; *at; at++)
