@@ -348,3 +348,10 @@ def test_a_config_that_includes_itself_and_a_fifo_does_not_hold_up_the_start(own
     own.outside("mkfifo ../fifo; ln -s ../fifo a.pem")
     own.write(".git/config", "[include]\n" + "path = config\npath = ../../fifo\n" * 8)
     assert own.hutch.sh("echo ran").stdout == "ran\n"
+
+
+def test_the_folders_above_a_read_only_path_and_the_state_folder_stay_in_place(own):
+    own.outside("mkdir -p a/kept b/state c/other")
+    script = "for d in a b c; do mv $d moved 2>/dev/null && echo $d; done; true"
+    done = own.inside(script, "--ro", "a/kept", env={"HUTCH_HOME": str(own.top / "b/state")})
+    assert done.stdout == "c\n"

@@ -33,11 +33,11 @@ bool guard_covers(const struct guard *guard, const char *path)
 /* Otherwise the guest could move a folder aside, cover and all, and make another in its place. */
 static void pin_folders_above(struct guard *guard, const char *place)
 {
-	const struct policy_mount *mount = policy_mount_at(guard->policy, place);
 	AUTO_FREE char *folder = path_parent(place);
+	const struct policy_mount *mount = policy_mount_at(guard->policy, folder);
 
-	if (!mount->writable || !path_within(folder, mount->dest) ||
-	    strcmp(folder, mount->dest) == 0 || strv_has(&guard->pinned, folder))
+	if (!mount || !mount->writable || strcmp(folder, mount->dest) == 0 ||
+	    strv_has(&guard->pinned, folder))
 		return;
 	strv_add(&guard->pinned, folder);
 	pin_folders_above(guard, folder);
@@ -229,6 +229,14 @@ void protect_projects(struct guard *guard)
 		 * folder. */
 		free(entry_exists(top, "HEAD") ? NULL : protect_way(guard, top, "HEAD"));
 	}
+	/* The same goes for a read-only path within a writable one, and for the state folder. */
+	AUTO_FREE char *state =
+		guard->tops.count > 0 ? realpath(guard->policy->context->state, NULL) : NULL;
+	if (state)
+		pin_way_to(guard, state);
+	for (size_t i = 0; i < guard->policy->mount_count; i++)
+		if (!guard->policy->mounts[i].writable)
+			pin_folders_above(guard, guard->policy->mounts[i].dest);
 	find_linked_repositories(guard);
 	for (size_t i = 0; guard->tops.count > 0 && i < guard->repositories.count; i++)
 		protect_repository(guard, &guard->repositories.items[i]);
