@@ -190,7 +190,10 @@ static int resolve_mount(const struct invocation *invocation, struct policy_moun
 	AUTO_FREE char *state = mount->narrows ? path_make_real(invocation->state) : NULL;
 	struct stat st;
 
-	if (r == 0 && lstat(mount->real_source, &st) < 0 && errno == ENOENT)
+	/* A file's fault is given with its line. A flag's is left to the start, and so is in the
+	 * report. */
+	if (r == 0 && policy_place(&invocation->policy, "mount", mount->dest) &&
+	    lstat(mount->real_source, &st) < 0 && errno == ENOENT)
 		r = error_errno(err, "cannot show %s", mount->source);
 	if (r == 0 && mount->narrows &&
 	    (strcmp(mount->real_source, mount->source) != 0 || path_within(mount->source, state)))

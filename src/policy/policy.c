@@ -80,11 +80,17 @@ void policy_note_place(struct policy *policy, const char *kind, struct span entr
 	json_object_set_new_nocheck(policy->places, key, json_text(span_of(policy->place)));
 }
 
+const char *policy_place(const struct policy *policy, const char *kind, const char *entry)
+{
+	AUTO_FREE char *key = xformat("%s %s", kind, entry);
+
+	return json_get_string(policy->places, key);
+}
+
 int policy_blame(const struct policy *policy, const char *kind, const char *entry,
                  struct error *err)
 {
-	AUTO_FREE char *key = xformat("%s %s", kind, entry);
-	const char *place = json_get_string(policy->places, key);
+	const char *place = policy_place(policy, kind, entry);
 
 	if (place)
 		error_prefix(err, "%s", place);

@@ -156,6 +156,8 @@ int policy_finish(struct policy *policy, struct error *err);
 
 /* Notes where a file gives this entry, so that policy_blame() can put that before an error. */
 void policy_note_place(struct policy *policy, const char *kind, struct span entry);
+/* NULL if no file gave it. */
+const char *policy_place(const struct policy *policy, const char *kind, const char *entry);
 /* Returns the error's code. */
 int policy_blame(const struct policy *policy, const char *kind, const char *entry,
                  struct error *err);
