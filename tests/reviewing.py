@@ -36,7 +36,8 @@ def reviewed(hutch, script, *flags):
 @contextlib.contextmanager
 def paused(hutch, before, after=":"):
     """A run that has done `before`, and does `after` when the block ends."""
-    script = f"set -e; umask 022; ({before}) > /dev/null; echo ready; read -r _; {after} # {hutch.folder}"
+    steps = ["set -e", "umask 022", f"({before}) > /dev/null", "echo ready", "read -r _", after]
+    script = "; ".join(steps) + f" # {hutch.folder}"
     arguments = ["run", "--review", "--", "bash", "-c", script]
     with hutch.start(*arguments, stdin=subprocess.PIPE) as run:
         assert run.stdout.readline() == "ready\n", run.stderr.read()

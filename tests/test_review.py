@@ -224,6 +224,7 @@ def test_commits_are_one_item_and_arrive_whole(hutch):
     assert git_item.startswith("M .git (git's data, index, refs/heads/main, 3 new objects")
     assert file == "M a"
     assert "a/.git" not in hutch("diff").stdout
+    assert b"+++ b/.git/refs/heads/main" in hutch("diff", "--git-data", text=False).stdout
     apply(hutch, ".git/index")
     assert listed(hutch) == ["M a"]
     apply(hutch)
@@ -246,6 +247,15 @@ def test_no_part_of_the_commits_arrives_if_the_repository_moved_on(caller, meanw
     assert "whole or not at all" in apply(caller, code=1)
     assert snapshot(caller.project / ".git") == before
     assert (caller.project / "a").read_text() == "1\n2\n"
+
+
+def test_a_folder_is_moved_as_the_docs_say_and_a_worktree_is_removed(caller):
+    on_host(caller, f"{GIT} init -q; mkdir d; echo 1 > d/a; git add d; {GIT} commit -qm first")
+    on_host(caller, "git worktree add -q ../tree; rm -r ../tree")
+    reviewed(caller, f"mv d e; git add -A; {GIT} commit -qm moved; git worktree prune")
+    assert listed(caller)[1:] == ["R d/a -> e/a"]
+    apply(caller)
+    assert on_host(caller, "git status --porcelain; git worktree list | wc -l; ls") == "1\ne\n"
 
 
 def random_script(chance, steps):

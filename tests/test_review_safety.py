@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from conftest import require
+from harness import wait_until
 from reviewing import GIT, apply, crash, listed, on_host, paused, reviewed, snapshot, stored, texts
 
 BEFORE = "mkdir d other; echo old | tee f d/f other/f; echo moved > m"
@@ -117,19 +118,20 @@ def test_a_project_that_became_a_link_is_refused(caller):
 
 
 def test_links_that_lead_outside_are_applied_only_by_name(caller):
-    on_host(caller, "mkdir d; ln -s ../home out")
+    on_host(caller, "mkdir d .git; ln -s ../home out")
     outside = {
         "absolute": "/nonexistent",
         "d/up": "../../home",
         "by-host-link": "out/x",
         "by-own-link": "here/..",
+        ".git/modules": "../d",
         "to-hooks": ".git/hooks/pre-commit",
     }
     inside = {"here": ".", "d/back": "../d/x", "whole": f"{caller.project}/d"}
     reviewed(caller, "; ".join(f"ln -s {to} {name}" for name, to in (outside | inside).items()))
     assert "+/nonexistent" in caller("diff").stdout
     assert apply(caller, ".", "d", code=1).count("held back: ") == len(outside)
-    assert set(snapshot(caller.project)) == {"d", "out", *inside}
+    assert set(snapshot(caller.project)) == {"d", ".git", "out", *inside}
     apply(caller, *outside)
     assert os.readlink(caller.project / "d/up") == "../../home"
 
@@ -244,22 +246,28 @@ def project_on_another_mount(hutch):
         yield
 
 
-def apply_with_fault(hutch, call, fault):
-    """Has strace kill it at a system call, or make that call fail."""
+def start_apply_with_fault(hutch, call, fault):
+    """Has strace signal it at a system call, or make that call fail."""
     strace = shutil.which("strace")
     require(strace, "strace")
     argv = [strace, "-o", "/dev/null", "-e", call, "-e", f"inject={call}:{fault}"]
-    return subprocess.run(
+    return subprocess.Popen(
         [*argv, hutch.program, "apply"],
         cwd=hutch.project,
         env=hutch.env | {"ASAN_OPTIONS": "detect_leaks=0"},
-        capture_output=True,
+        stderr=subprocess.PIPE,
         text=True,
-        timeout=120,
-        check=False,
+        start_new_session=True,
     )
 
 
+def apply_with_fault(hutch, call, fault):
+    with start_apply_with_fault(hutch, call, fault) as process:
+        _, errors = process.communicate(timeout=120)
+    return subprocess.CompletedProcess(process.args, process.returncode, None, errors)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("other_mount", [False, True])
 @pytest.mark.parametrize("call", ["renameat,renameat2", "unlinkat", "mkdirat", "fchmod"])
 def test_apply_can_be_killed_at_any_step_and_run_again(caller, call, other_mount):
@@ -283,6 +291,24 @@ def test_apply_can_be_killed_at_any_step_and_run_again(caller, call, other_mount
             assert (snapshot(caller.project), stored(caller)) == (wanted, [])
             if done.returncode == 0:
                 break
+
+
+def test_a_file_that_changes_while_apply_copies_is_not_overwritten(caller):
+    on_host(caller, BEFORE)
+    reviewed(caller, "echo guest | tee f d/f")
+    with start_apply_with_fault(caller, "ftruncate", "signal=STOP:when=2") as process:
+        draft = stored(caller)[0] / "drafts/1"
+        wait_until(lambda: draft.exists() and draft.stat().st_size, "it has copied both")
+        on_host(caller, "echo host > f")
+
+        def resumed():
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGCONT)
+            return process.poll() is not None
+
+        wait_until(resumed, "it ends")
+        assert "f: changed on the host" in process.stderr.read()
+    assert [texts(caller.project)[path] for path in ("f", "d/f")] == ["host\n", "guest\n"]
 
 
 def test_a_full_disk_stops_apply_before_it_changes_anything(caller):

@@ -50,10 +50,9 @@ static int load(struct review_request *request, bool to_change, struct error *er
 	return 1;
 }
 
-static int show(struct review_request *request, bool stat, bool as_text, struct printer *printer,
-                struct error *err)
+static int show(struct review_request *request, bool stat, struct patch patch, struct error *err)
 {
-	struct patch patch = { .printer = printer, .as_text = as_text };
+	struct printer *printer = patch.printer;
 	int r = review_request_pick(request, err);
 
 	if (r < 0 || (r = load(request, false, err)) <= 0 ||
@@ -74,10 +73,11 @@ static int show(struct review_request *request, bool stat, bool as_text, struct 
 
 int diff_main(char **args)
 {
-	static bool stat, list, as_text;
+	static bool stat, list, as_text, with_git_data;
 	static const struct review_switch switches[] = {
 		{ "--stat", "One line for each change", &stat },
 		{ "--text", "Show binary files line by line too", &as_text },
+		{ "--git-data", "Show the changes in .git file by file too", &with_git_data },
 		{ "--list", "List the reviews of all folders instead", &list },
 		{ 0 },
 	};
@@ -94,7 +94,8 @@ int diff_main(char **args)
 		return exit_code(MIN(r, 0), &err);
 	printer_init(&printer, STDOUT_FILENO);
 	if (!list)
-		r = show(&request, stat, as_text, &printer, &err);
+		r = show(&request, stat, (struct patch){ NULL, &printer, as_text, with_git_data },
+		         &err);
 	else if (request.words.count > 0)
 		r = error_set(&err, -EINVAL, "--list takes no review or path");
 	else if (request.all.count > 0)

@@ -151,9 +151,8 @@ static enum decision converse(struct prompt *prompt)
 			patch_add_wanted(&(struct patch){ review, &prompt->printer });
 		else if (answer == 'a' || answer == 's')
 			return ask_each(prompt, answer == 'a') ? DECISION_APPLY : DECISION_KEEP;
-		else if (answer != 'n')
-			return DECISION_KEEP;
-		else if (ask(prompt, "Discard them for good? [y]es, [n]o:", "yes no") == 'y')
+		else if (answer == 'n' &&
+		         ask(prompt, "Discard them for good? [y]es, [n]o:", "yes no") == 'y')
 			return DECISION_DISCARD;
 		else
 			return DECISION_KEEP;

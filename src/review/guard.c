@@ -110,7 +110,9 @@ static enum guard find_guard(struct review *review, const struct change *change,
 		return GUARD_NONE;
 	if (is_startup(change->path, aliases))
 		return GUARD_STARTUP;
-	if (S_ISLNK(change->next.mode) && !link_is_harmless(review, change, aliases))
+	/* One in git's data could make any folder count as a part of it, hooks and all. */
+	if (S_ISLNK(change->next.mode) &&
+	    (git_folder_len(change->path) > 0 || !link_is_harmless(review, change, aliases)))
 		return GUARD_LINK;
 	return GUARD_NONE;
 }

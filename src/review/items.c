@@ -87,9 +87,16 @@ enum guard item_guard(const struct change *item)
 	return item->guard ?: change_source(item)->guard;
 }
 
-static char letter(const struct change *change)
+static int letter(const struct change *change)
 {
 	return !change->next.mode ? 'D' : !change->base.mode ? 'A' : 'M';
+}
+
+/* For a path beneath a ".git", with its leading slash. */
+static bool is_routine(const char *path)
+{
+	return strncmp(path, "/logs/", 6) == 0 || span_ends_with(span_of(path), "_HEAD") ||
+	       span_ends_with(span_of(path), "MSG") || span_ends_with(span_of(path), ".sample");
 }
 
 static char *describe_git_data(const struct change_list *changes, const struct change *item)
@@ -105,11 +112,9 @@ static char *describe_git_data(const struct change_list *changes, const struct c
 
 		if (member->item != item || S_ISDIR(member->next.mode ?: member->base.mode))
 			continue;
-		if (strstr(rest, "/objects/")) {
+		if (strstr(rest, "/objects/") && !strstr(rest, "/objects/info/")) {
 			*(member->base.mode ? &lost : &added) += 1;
-		} else if ((strncmp(rest, "/refs/", 6) == 0 || strcmp(rest, "/HEAD") == 0 ||
-		            strcmp(rest, "/index") == 0) &&
-		           named++ < GIT_NAMES_MAX) {
+		} else if (!is_routine(rest) && named++ < GIT_NAMES_MAX) {
 			AUTO_FREE char *name = printer_quote("", rest + 1);
 
 			buf_format(&names, ", %s%s", name, member->next.mode ? "" : " removed");

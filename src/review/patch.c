@@ -240,7 +240,7 @@ void patch_add_wanted(struct patch *patch)
 			continue;
 		if (patch->printer->fd < 0 && buf_len(&patch->printer->pending) > PATCH_HELD_MAX)
 			return;
-		if (!change->repository) {
+		if (!change->repository || patch->with_git_data) {
 			patch_add(patch, change);
 		} else if (TAKE(mentioned, change->repository) != change->repository) {
 			AUTO_FREE char *text = item_describe(&patch->review->changes, change->item);

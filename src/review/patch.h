@@ -10,11 +10,12 @@ struct patch {
 	struct review *review;
 	struct printer *printer; /* without one, it only counts */
 	bool as_text;            /* also files with a NUL in them */
-	size_t added, removed;   /* lines */
-	size_t noted; /* files that it could only mention, in a line that starts with # */
+	bool with_git_data;
+	size_t added, removed; /* lines */
+	size_t noted;          /* files that it could only mention, in a line that starts with # */
 };
 
-/* Not for git's data. A rename is shown with its new name. */
+/* A rename is shown with its new name. */
 void patch_add(struct patch *patch, const struct change *change);
 /* All that is wanted. For a printer that holds its output, it stops once past PATCH_HELD_MAX. */
 void patch_add_wanted(struct patch *patch);
