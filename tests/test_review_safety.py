@@ -156,6 +156,14 @@ def test_what_the_host_would_run_is_applied_only_by_name(caller):
     assert stored(caller) == []
 
 
+def test_what_git_would_take_for_hooks_or_settings_is_applied_only_by_name(caller):
+    on_host(caller, f"{GIT} init -q; git config core.hooksPath ci; git config include.path ../more")
+    reviewed(caller, "mkdir ci bare; touch ci/pre-commit more bare/HEAD bare/fine")
+    apply(caller, code=1)
+    assert listed(caller) == ["A bare/HEAD", "A ci/pre-commit", "A more"]
+    apply(caller, "bare/HEAD", "ci/pre-commit", "more")
+
+
 def test_a_repository_is_removed_only_by_name(caller):
     on_host(caller, f"{GIT} init -q; {GIT} commit -q --allow-empty -m first")
     before = snapshot(caller.project)

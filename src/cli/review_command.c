@@ -8,9 +8,9 @@
 #include "cli/review_actions.h"
 #include "cli/review_request.h"
 #include "review/assess.h"
+#include "review/care.h"
 #include "review/choose.h"
 #include "review/drafts.h"
-#include "review/guard.h"
 #include "review/items.h"
 #include "review/patch.h"
 
@@ -105,7 +105,7 @@ int diff_main(char **args)
 	return exit_code(r, &err);
 }
 
-/* Names the guarded items that lie within the request's paths, and were not singled out. */
+/* Names the items that need care, lie within the request's paths, and were not singled out. */
 static int explain_held(struct review_request *request, struct error *err)
 {
 	struct review *review = request->review;
@@ -117,13 +117,13 @@ static int explain_held(struct review_request *request, struct error *err)
 	}
 	review_request_select(request, false, err);
 	CHANGES_EACH(item, &review->changes) {
-		const struct change *guarded = item->guard ? item : change_source(item);
+		const struct change *delicate = item->care ? item : change_source(item);
 
-		if (!item_is_pending(item) || !item->wanted || !guarded->guard || guarded->chosen ||
-		    count++ >= SUMMARY_ITEMS_MAX)
+		if (!item_is_pending(item) || !item->wanted || !delicate->care ||
+		    delicate->chosen || count++ >= SUMMARY_ITEMS_MAX)
 			continue;
-		AUTO_FREE char *path = printer_quote("", guarded->path);
-		log_line("held back: %s: %s", path, guard_explain(guarded->guard));
+		AUTO_FREE char *path = printer_quote("", delicate->path);
+		log_line("held back: %s: %s", path, care_explain(delicate->care));
 	}
 	if (count > 0)
 		log_line("to apply what is held back, name it: `hutch apply %s PATH`", review->id);

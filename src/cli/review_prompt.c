@@ -86,7 +86,7 @@ static void show_item(struct prompt *prompt, const struct change *item)
 }
 
 /* Goes through the items that are wanted. False if the input ends. */
-static bool ask_each(struct prompt *prompt, bool guarded_only)
+static bool ask_each(struct prompt *prompt, bool delicate_only)
 {
 	struct change_list *changes = &prompt->review->changes;
 	char answer = 'y';
@@ -95,17 +95,18 @@ static bool ask_each(struct prompt *prompt, bool guarded_only)
 	CHANGES_EACH(change, changes)
 		change->wanted = change->wanted && change->item;
 	CHANGES_EACH(item, changes) {
-		bool guarded = item_guard(item);
+		bool delicate = item_care(item);
 
-		if (!item_is_pending(item) || !item->wanted || (guarded_only && !guarded))
+		if (!item_is_pending(item) || !item->wanted || (delicate_only && !delicate))
 			continue;
 		if (answer != 'q') {
-			if (guarded || !S_ISDIR(item->next.mode ?: item->base.mode))
+			if (delicate || !S_ISDIR(item->next.mode ?: item->base.mode))
 				show_item(prompt, item);
 			item_print(prompt->review, &prompt->printer, item);
 			while ((answer = ask(
 					prompt,
-					guarded ? "This needs care. Apply it? [y]es, [n]o, [d]iff, "
+					delicate
+						? "This needs care. Apply it? [y]es, [n]o, [d]iff, "
 						  "[q]uit asking:"
 						: "Apply it? [y]es, [n]o, [d]iff, [q]uit asking:",
 					"yes no diff quit")) == 'd')

@@ -7,8 +7,8 @@
 #include "base/log.h"
 #include "cli/review_actions.h"
 #include "review/assess.h"
+#include "review/care.h"
 #include "review/choose.h"
-#include "review/guard.h"
 #include "review/items.h"
 
 #define REPORTED_MAX 1000
@@ -50,7 +50,7 @@ static json_t *describe_change(const struct change_list *changes, const struct c
 			change->repository ? git_folder_len(change->path) : SIZE_MAX)),
 		"kind", change->repository ? "git" : kind,
 		"from", source != change ? json_text(span_of(source->path)) : NULL,
-		"needs_care", item_guard(change) != GUARD_NONE,
+		"needs_care", item_care(change) != CARE_NONE,
 		"conflict", item_snagged(changes, change) != NULL);
 	/* clang-format on */
 }
@@ -77,9 +77,9 @@ static void print_summary(struct review *review)
 }
 
 /* Returns as review_apply_wanted() does. */
-static int decide(struct review *review, bool may_ask, enum decision *decision, struct error *err)
+static int decide(struct review *review, enum decision *decision, struct error *err)
 {
-	AUTO_CLOSE int terminal_fd = may_ask ? review_open_terminal() : -1;
+	AUTO_CLOSE int terminal_fd = review_open_terminal();
 
 	choose_path(&review->changes, "", false);
 	if (terminal_fd >= 0)
@@ -90,9 +90,6 @@ static int decide(struct review *review, bool may_ask, enum decision *decision, 
 
 static int conclude(struct review *review, json_t **report, struct error *err)
 {
-	/* An alarm is set if we were told to stop. Nobody is to be asked then, but we must finish.
-	 */
-	bool may_ask = alarm(0) == 0;
 	enum decision decision = DECISION_KEEP;
 	struct change_list *changes = &review->changes;
 	int r = review_seal(review, err);
@@ -108,7 +105,7 @@ static int conclude(struct review *review, json_t **report, struct error *err)
 	json_t *list = describe_changes(changes);
 	size_t count = items_count(changes);
 	if (count > 0)
-		r = decide(review, may_ask, &decision, err);
+		r = decide(review, &decision, err);
 	review_explain_rest(review);
 
 	size_t pending = items_count(changes);

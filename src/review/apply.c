@@ -14,9 +14,9 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "review/assess.h"
+#include "review/care.h"
 #include "review/choose.h"
 #include "review/drafts.h"
-#include "review/guard.h"
 
 #define SYNC_SINGLY_MAX 64
 

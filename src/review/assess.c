@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
-#include "review/guard.h"
+#include "review/care.h"
 
 static const struct {
 	const char *text;
@@ -145,7 +145,7 @@ static void assess_git_data(struct review *review)
 void review_assess(struct review *review)
 {
 	finder_done(&review->host);
-	guards_find(review);
+	care_find(review);
 	CHANGES_EACH(change, &review->changes)
 		change->snag = change->settled ? SNAG_NONE : assess(review, change);
 	assess_git_data(review);

@@ -3,7 +3,7 @@
 
 #include "review/review.h"
 
-/* Sets each change's guard, repository, snag, `host` and `settled`. It writes nothing. */
+/* Sets each change's care, repository, snag, `host` and `settled`. It writes nothing. */
 void review_assess(struct review *review);
 /* Is the host's file still the one that it was? */
 bool assess_is_unchanged(const struct node *then, const struct node *now);

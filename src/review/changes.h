@@ -24,11 +24,11 @@ enum snag {
 };
 
 /* Why a change is applied only when the user singles it out. */
-enum guard {
-	GUARD_NONE,
-	GUARD_STARTUP,
-	GUARD_LINK,
-	GUARD_REPOSITORY,
+enum care {
+	CARE_NONE,
+	CARE_STARTUP,
+	CARE_LINK,
+	CARE_REPOSITORY,
 };
 
 struct change {
@@ -41,7 +41,7 @@ struct change {
 	struct change *parent, *partner; /* the change to its folder; the rename's other end */
 	struct change *end;              /* the first one that is not beneath it */
 	/* From review_assess(): */
-	enum guard guard;
+	enum care care;
 	struct change *repository; /* the first change to the same git data, if it is one */
 	enum snag snag;
 	struct node host; /* as it is now */
@@ -93,7 +93,7 @@ static inline bool change_removes_folder(const struct change *change)
 /* A folder that comes or goes with its entries is no decision of its own. */
 static inline bool change_is_implied(const struct change *change)
 {
-	return change->end > change + 1 && !change->guard && !change->repository &&
+	return change->end > change + 1 && !change->care && !change->repository &&
 	       (!change->base.mode || !change->next.mode);
 }
 

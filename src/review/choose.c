@@ -1,7 +1,7 @@
 #include "review/choose.h"
 
 #include "review/assess.h"
-#include "review/guard.h"
+#include "review/care.h"
 
 bool choose_path(struct change_list *changes, const char *path, bool named_only)
 {
@@ -11,7 +11,7 @@ bool choose_path(struct change_list *changes, const char *path, bool named_only)
 		if (!change_path_within(change->path, path))
 			continue;
 		found = true;
-		if (!named_only || !change->guard || guard_is_named(change, path))
+		if (!named_only || !change->care || care_is_named(change, path))
 			change->wanted = true;
 	}
 	return found;
@@ -20,9 +20,9 @@ bool choose_path(struct change_list *changes, const char *path, bool named_only)
 void choose_wholes(struct change_list *changes)
 {
 	CHANGES_EACH(change, changes) {
-		if (change->wanted && change->repository && !change->guard)
+		if (change->wanted && change->repository && !change->care)
 			change->repository->wanted = true;
-		if (change->wanted && change->partner && !change->partner->guard)
+		if (change->wanted && change->partner && !change->partner->care)
 			change->partner->wanted = true;
 	}
 	CHANGES_EACH(change, changes) {

@@ -4,8 +4,8 @@
 #include "review/changes.h"
 
 /*
- * Marks as wanted what lies within a plain path, or "" for all. With `named_only`, a guarded change
- * must be singled out by it. False if no change lies there.
+ * Marks as wanted what lies within a plain path, or "" for all. With `named_only`, a change that
+ * needs care must be singled out by it. False if no change lies there.
  */
 bool choose_path(struct change_list *changes, const char *path, bool named_only);
 /* Adds the rest of each rename and repository that is wanted in part. */

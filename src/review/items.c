@@ -4,7 +4,7 @@
 
 #include "base/alloc.h"
 #include "review/assess.h"
-#include "review/guard.h"
+#include "review/care.h"
 #include "review/patch.h"
 
 #define UNFOLDED_MAX 20
@@ -12,7 +12,7 @@
 
 static bool can_fold(const struct change *change)
 {
-	return !change->settled && !change->guard && !change->repository && !change->partner &&
+	return !change->settled && !change->care && !change->repository && !change->partner &&
 	       !change->snag;
 }
 
@@ -82,9 +82,9 @@ const struct change *item_snagged(const struct change_list *changes, const struc
 	return found;
 }
 
-enum guard item_guard(const struct change *item)
+enum care item_care(const struct change *item)
 {
-	return item->guard ?: change_source(item)->guard;
+	return item->care ?: change_source(item)->care;
 }
 
 static int letter(const struct change *change)
@@ -193,11 +193,11 @@ void item_print(struct review *review, struct printer *printer, const struct cha
 		           item->next.mode ? item->next.size : item->base.size);
 	else if (patch.added + patch.removed > 0)
 		buf_format(&notes, "  +%zu -%zu", patch.added, patch.removed);
-	if (item_guard(item))
-		buf_format(&notes, "  [careful: %s]", guard_explain(item_guard(item)));
+	if (item_care(item))
+		buf_format(&notes, "  [careful: %s]", care_explain(item_care(item)));
 	if (snagged)
 		buf_format(&notes, "  [conflict: %s]", snag_explain(snagged->snag));
-	printer_format(printer, snagged || item_guard(item) ? TONE_WARNING : TONE_PLAIN, "  %s%s",
+	printer_format(printer, snagged || item_care(item) ? TONE_WARNING : TONE_PLAIN, "  %s%s",
 	               text, buf_string(&notes));
 }
 
@@ -209,7 +209,7 @@ void items_print(struct review *review, struct printer *printer, size_t most)
 
 		CHANGES_EACH(item, &review->changes) {
 			if (item_is_pending(item) && item->wanted &&
-			    (item_guard(item) || item_snagged(&review->changes, item)) == careful &&
+			    (item_care(item) || item_snagged(&review->changes, item)) == careful &&
 			    count++ < most)
 				item_print(review, printer, item);
 		}

@@ -13,7 +13,7 @@ void items_group(struct change_list *changes, bool fold);
 struct change *item_end(const struct change_list *changes, const struct change *item);
 /* One of its changes that has a snag, or NULL. */
 const struct change *item_snagged(const struct change_list *changes, const struct change *item);
-enum guard item_guard(const struct change *item);
+enum care item_care(const struct change *item);
 /* Such as "M src/main.c". On the heap. */
 char *item_describe(const struct change_list *changes, const struct change *item);
 

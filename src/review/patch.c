@@ -4,7 +4,7 @@
 
 #include "base/alloc.h"
 #include "review/assess.h"
-#include "review/guard.h"
+#include "review/care.h"
 #include "review/items.h"
 #include "review/lines.h"
 
@@ -192,9 +192,9 @@ static void add_notes(struct printer *printer, const struct change *change)
 {
 	AUTO_FREE char *path = printer_quote("", change->path);
 
-	if (change->guard)
+	if (change->care)
 		printer_format(printer, TONE_WARNING, "# Careful, %s: %s", path,
-		               guard_explain(change->guard));
+		               care_explain(change->care));
 	if (change->snag)
 		printer_format(printer, TONE_WARNING, "# Conflict, %s: %s", path,
 		               snag_explain(change->snag));

@@ -1,7 +1,7 @@
 /* The overlay records a rename as a removal and a new file. Equal contents tie the two together. */
 #include "base/alloc.h"
 #include "base/path.h"
-#include "review/guard.h"
+#include "review/care.h"
 #include "review/scan.h"
 
 struct candidate {

@@ -12,7 +12,7 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/strv.h"
-#include "review/guard.h"
+#include "review/care.h"
 
 /* Each level holds two descriptors. */
 #define DEPTH_MAX 200

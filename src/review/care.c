@@ -1,9 +1,10 @@
-#include "review/guard.h"
+#include "review/care.h"
 
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/strv.h"
+#include "project/git_layout.h"
 #include "project/startup.h"
 
 size_t git_folder_len(const char *path)
@@ -31,28 +32,47 @@ static char *resolve(const struct review *review, const char *path)
 	return rest ? xstrdup(rest + (*rest == '/')) : NULL;
 }
 
-static void add_alias(const struct review *review, const char *path, struct strv *aliases)
+static void add_alias(const struct review *review, const char *base, const char *path,
+                      struct strv *aliases)
 {
-	AUTO_FREE char *absolute = path_resolve(review->project, path);
+	AUTO_FREE char *absolute = path_resolve(base, path);
 	AUTO_FREE char *real = resolve(review, absolute);
 
-	if (real && *real && strcmp(real, path) != 0)
+	if (real && *real && !startup_includes(real) && !strv_has(aliases, real))
 		strv_push(aliases, TAKE_PTR(real));
 }
 
-/* Hooks and settings are often links to files that look harmless. */
+static void add_hooks(const struct review *review, const char *base, const char *path,
+                      struct strv *aliases)
+{
+	AUTO_FREE char *folder = path_resolve(base, path), *real = path_make_real(folder);
+	AUTO_DIR DIR *hooks = dir_open(AT_FDCWD, real);
+
+	add_alias(review, real, ".", aliases);
+	for (struct dirent *entry; (entry = dir_next(hooks));)
+		if (!span_ends_with(span_of(entry->d_name), ".sample"))
+			add_alias(review, real, entry->d_name, aliases);
+}
+
+/* Files that look harmless, but that the host's links or git's settings make hooks or settings. */
 static void find_aliases(const struct review *review, struct strv *aliases)
 {
-	AUTO_DIR DIR *hooks = dir_open(review->host.top_fd, ".git/hooks");
+	AUTO_FREE char *git_dir = path_resolve(review->project, ".git");
+	AUTO_GIT_CONFIG struct git_config config = { 0 };
+	AUTO_BUF struct buf text = { 0 };
 
 	for (const char *const *name = startup_names; *name; name++)
-		add_alias(review, *name, aliases);
-	add_alias(review, ".git/hooks", aliases);
-	for (struct dirent *entry; (entry = dir_next(hooks));) {
-		AUTO_FREE char *path = xformat(".git/hooks/%s", entry->d_name);
+		add_alias(review, review->project, *name, aliases);
+	add_hooks(review, git_dir, "hooks", aliases);
+	git_read_config(git_dir, "config", &text, &config);
+	for (size_t i = 0; i < config.count; i++) {
+		const struct git_setting *setting = &config.items[i];
 
-		if (startup_includes(path))
-			add_alias(review, path, aliases);
+		if (setting->value && git_setting_is(setting, "core.hookspath"))
+			add_hooks(review, review->project, setting->value, aliases);
+		else if (setting->value && (git_setting_is(setting, "include.path") ||
+		                            git_setting_is(setting, "includeif.*.path")))
+			add_alias(review, git_dir, setting->value, aliases);
 	}
 }
 
@@ -96,28 +116,32 @@ static bool link_is_harmless(struct review *review, const struct change *change,
 	return real && !is_startup(real, aliases) && git_folder_len(real) == 0;
 }
 
-static enum guard find_guard(struct review *review, const struct change *change,
-                             const struct strv *aliases)
+static enum care find_care(struct review *review, const struct change *change,
+                           const struct strv *aliases)
 {
 	if ((is_git_folder(change->path) && change_removes_folder(change)) ||
-	    (change->parent && change->parent->guard == GUARD_REPOSITORY))
-		return GUARD_REPOSITORY;
+	    (change->parent && change->parent->care == CARE_REPOSITORY))
+		return CARE_REPOSITORY;
 	/* A new folder does nothing by itself. */
 	if (!change->base.mode && S_ISDIR(change->next.mode))
-		return GUARD_NONE;
+		return CARE_NONE;
 	/* Nor does what goes with a part of git's data, such as a worktree's. */
 	if (change->parent && change->parent->repository && !change->parent->next.mode)
-		return GUARD_NONE;
+		return CARE_NONE;
 	if (is_startup(change->path, aliases))
-		return GUARD_STARTUP;
+		return CARE_STARTUP;
+	/* With this, git may take any folder for a repository, and obey the "config" beside it. */
+	if (change->next.mode && strcmp(path_name(change->path), "HEAD") == 0 &&
+	    git_folder_len(change->path) == 0)
+		return CARE_STARTUP;
 	/* One in git's data could make any folder count as a part of it, hooks and all. */
 	if (S_ISLNK(change->next.mode) &&
 	    (git_folder_len(change->path) > 0 || !link_is_harmless(review, change, aliases)))
-		return GUARD_LINK;
-	return GUARD_NONE;
+		return CARE_LINK;
+	return CARE_NONE;
 }
 
-void guards_find(struct review *review)
+void care_find(struct review *review)
 {
 	AUTO_STRV struct strv aliases = { 0 };
 	struct change *first = NULL;
@@ -126,9 +150,9 @@ void guards_find(struct review *review)
 	CHANGES_EACH(change, &review->changes) {
 		size_t len = git_folder_len(change->path);
 
-		change->guard = find_guard(review, change, &aliases);
+		change->care = find_care(review, change, &aliases);
 		/* A removed repository is one whole, with its hooks and settings. */
-		if (len == 0 || (change->guard && change->guard != GUARD_REPOSITORY))
+		if (len == 0 || (change->care && change->care != CARE_REPOSITORY))
 			continue;
 		if (!first || git_folder_len(first->path) != len ||
 		    strncmp(first->path, change->path, len) != 0)
@@ -137,23 +161,23 @@ void guards_find(struct review *review)
 	}
 }
 
-bool guard_is_named(const struct change *change, const char *named)
+bool care_is_named(const struct change *change, const char *named)
 {
 	if (strcmp(change->path, named) == 0)
 		return true;
 	if (!*named || !change_path_within(change->path, named))
 		return false;
 	/* ".git" means the commits, and ".git/hooks" the hooks. */
-	return is_git_folder(named) ? change->guard == GUARD_REPOSITORY : startup_includes(named);
+	return is_git_folder(named) ? change->care == CARE_REPOSITORY : startup_includes(named);
 }
 
-const char *guard_explain(enum guard guard)
+const char *care_explain(enum care care)
 {
 	static const char *const texts[] = {
-		[GUARD_STARTUP] = "the host's tools run or obey this",
-		[GUARD_LINK] = "this link may lead out of the project, or to its settings",
-		[GUARD_REPOSITORY] = "this removes a git repository",
+		[CARE_STARTUP] = "the host's tools run or obey this",
+		[CARE_LINK] = "this link may lead out of the project, or to its settings",
+		[CARE_REPOSITORY] = "this removes a git repository",
 	};
 
-	return texts[guard];
+	return texts[care];
 }
