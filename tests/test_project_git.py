@@ -355,3 +355,10 @@ def test_the_folders_above_a_read_only_path_and_the_state_folder_stay_in_place(o
     script = "for d in a b c; do mv $d moved 2>/dev/null && echo $d; done; true"
     done = own.inside(script, "--ro", "a/kept", env={"HUTCH_HOME": str(own.top / "b/state")})
     assert done.stdout == "c\n"
+
+
+def test_a_guest_cannot_supply_a_state_folder_that_is_not_there_yet(own):
+    state = own.top / "a/state"
+    own.inside("mkdir -p a/state/trusted a/twin", env={"HUTCH_HOME": str(state)})
+    assert [*state.iterdir()] == []
+    assert (own.top / "a/twin").exists()

@@ -26,5 +26,7 @@ int guard_start(struct guard *guard, int proc_fd, int pidfd,
 /* Once no guest is left: looks a last time, and gives {"path", "action", "message"} for each
  * finding. */
 json_t *guard_finish(struct guard *guard);
+/* Adds the real paths that a run with this folder writable would cover, or keep absent. */
+void guard_list_protected(const char *folder, const char *home, struct strv *out);
 /* Accepts NULL. */
 void guard_free(struct guard *guard);

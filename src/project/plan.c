@@ -67,9 +67,9 @@ static void plan_repository(struct guard *guard, size_t index)
 	config_copies_add(guard, repository, &settings);
 }
 
-int guard_new(const struct policy *policy, struct view *view, struct guard **out, struct error *err)
+static struct guard *create(const struct policy *policy, struct view *view)
 {
-	struct guard *guard = *out = NEW(struct guard);
+	struct guard *guard = NEW(struct guard);
 
 	*guard = (struct guard){ policy,
 		                 view,
@@ -79,10 +79,13 @@ int guard_new(const struct policy *policy, struct view *view, struct guard **out
 		                 .copies_fd = -1 };
 	/* The clock that files' times are taken from. */
 	clock_gettime(CLOCK_REALTIME_COARSE, &guard->started);
+	return guard;
+}
 
-	int r = hide_find(policy, &guard->hidden, err);
-	if (r < 0)
-		return r;
+static void plan_projects(struct guard *guard)
+{
+	const struct policy *policy = guard->policy;
+
 	add_project(guard, policy->context->cwd);
 	for (size_t i = 0; i < policy->mount_count; i++)
 		if (strcmp(mount_source(&policy->mounts[i]), policy->context->cwd) != 0)
@@ -90,6 +93,16 @@ int guard_new(const struct policy *policy, struct view *view, struct guard **out
 	protect_projects(guard);
 	for (size_t i = 0; i < guard->repositories.count; i++)
 		plan_repository(guard, i);
+}
+
+int guard_new(const struct policy *policy, struct view *view, struct guard **out, struct error *err)
+{
+	struct guard *guard = *out = create(policy, view);
+	int r = hide_find(policy, &guard->hidden, err);
+
+	if (r < 0)
+		return r;
+	plan_projects(guard);
 	for (size_t i = 0; i < guard->hidden.count; i++)
 		if (!find_innermost(guard, guard->hidden.items[i]))
 			mask_add(guard, guard->hidden.items[i], NULL);
@@ -108,4 +121,20 @@ void guard_add_env(const struct guard *guard, struct strv *env)
 	for (size_t i = 0; i < guard->cover_count; i++)
 		if (strcmp(path_name(guard->covers[i].path), ".husky") == 0)
 			env_set(env, "HUSKY", "0");
+}
+
+void guard_list_protected(const char *folder, const char *home, struct strv *out)
+{
+	const struct policy_context context = { POLICY_FOR_RUN, folder, home, .state = "/" };
+	struct policy_mount mount = { (char *)folder, (char *)folder, true };
+	const struct policy policy = { .context = &context, .mounts = &mount, .mount_count = 1 };
+	AUTO_VIEW struct view view = { 0 };
+	struct guard *guard = create(&policy, &view);
+
+	plan_projects(guard);
+	for (size_t i = 0; i < guard->cover_count; i++)
+		strv_add(out, guard->covers[i].path);
+	for (size_t i = 0; i < guard->vacancies.count; i++)
+		strv_add(out, guard->vacancies.items[i]);
+	guard_free(guard);
 }

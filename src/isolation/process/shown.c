@@ -1,5 +1,7 @@
 #include "isolation/process/shown.h"
 
+#include <unistd.h>
+
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/path.h"
@@ -54,7 +56,7 @@ int shown_add(struct view *view, const struct policy *policy, const struct polic
 {
 	const char *source = mount->real_source ?: mount->source;
 	AUTO_CLOSE int parent_fd = path_open_parent(source, NULL);
-	AUTO_FREE char *state = realpath(policy->context->state, NULL);
+	AUTO_FREE char *state = path_make_real(policy->context->state);
 	struct stat st;
 
 	if (parent_fd < 0)
@@ -76,7 +78,11 @@ int shown_add(struct view *view, const struct policy *policy, const struct polic
 					 view, dest, source, &st,
 					 VIEW_CALLERS | (mount->writable ? VIEW_WRITABLE : 0), err);
 	/* It holds the API key, and other sandboxes' files and sockets. */
-	if (r == 0 && state && path_within(state, source)) {
+	bool holds_state = r == 0 && path_within(state, source);
+	/* Or the guest could make it, with records of trust in it. */
+	if (holds_state && mount->writable && (r = path_make_folders(state, 0700)) < 0)
+		return error_sys(err, r, "cannot create the state folder %s", state);
+	if (holds_state && access(state, F_OK) == 0) {
 		AUTO_FREE char *covered = xformat("%s%s", dest, state + strlen(source));
 
 		view_add(view, VIEW_TMPFS, covered, NULL)->bytes = 4 * KIB;
