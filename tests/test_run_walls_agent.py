@@ -136,6 +136,7 @@ def test_a_false_agents_nonsense_is_a_plain_failure(answered_by, reply, cause):
     assert all(line.startswith("hutch: ") for line in done.stderr.splitlines())
 
 
+@pytest.mark.native
 def test_mangled_replies_neither_crash_nor_hang_hutch(caller, answered_by):
     chance = random.Random(0)
     for _ in range(40):

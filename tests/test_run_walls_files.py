@@ -111,6 +111,7 @@ def swapping(first, second):
         thread.join()
 
 
+@pytest.mark.native
 @pytest.mark.parametrize("flag", ["--rw=sub:/out", "--out=/out:sub", "--report=sub/made"])
 def test_a_folder_swapped_for_a_link_during_the_start_does_not_lead_outside(caller, flag):
     outside = caller.mkdir(caller.folder / "outside")

@@ -14,7 +14,8 @@ SUITE = "bookworm"
 PACKAGES = (
     "linux-image-cloud-amd64,initramfs-tools,zstd,systemd-sysv,dbus,dbus-user-session,"
     "libpam-systemd,uidmap,iproute2,procps,util-linux,python3,python3-pytest,libjansson4,"
-    "libsqlite3-0"
+    "libsqlite3-0,python3-pytest-timeout,apparmor,ca-certificates,curl,openssl,git,patch,gcc,"
+    "libc6-dev,libseccomp2,make"
 )
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 GUEST = Path(__file__).with_name("guest.py")
@@ -31,6 +32,8 @@ printf '%s\n' virtio_pci virtio_blk virtio_console > /usr/share/initramfs-tools/
 # Runs in the new root once every package is installed.
 CONFIGURE = r"""
 useradd --create-home --uid 1000 --shell /bin/bash tester
+useradd --create-home --uid 1001 --shell /bin/bash single
+# Only one of the two users has subordinate ids.
 echo tester:100000:65536 | tee /etc/subuid > /etc/subgid
 echo emulated > /etc/hostname
 echo '127.0.0.1 localhost emulated' > /etc/hosts
@@ -55,7 +58,7 @@ systemctl mask getty.target serial-getty@.service timers.target e2scrub_reap.ser
     systemd-udev-trigger.service systemd-journal-flush.service systemd-random-seed.service \
     systemd-pstore.service systemd-firstboot.service systemd-update-utmp.service \
     systemd-update-utmp-runlevel.service dev-hugepages.mount sys-kernel-debug.mount \
-    sys-kernel-tracing.mount sys-kernel-config.mount
+    sys-kernel-tracing.mount sys-kernel-config.mount apparmor.service
 """
 
 # Runs in the build folder as root, real or mapped, so that the files keep their owners.
