@@ -1,7 +1,7 @@
 """hutch on Debian's stock kernel, with cgroup v2, systemd and AppArmor, as root and as users.
 
 The other test files run again inside. A run takes half a second there, so those marked `native`
-or `slow` are left out, and the rest are shared among the users.
+or `slow` are left out, and of the longer files only what emulated/chosen.py lists is run.
 """
 
 import contextlib
@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 
 import pytest
 from conftest import REPOSITORY, require
+from emulated.chosen import LANDLOCK, PROJECT
 from emulated.host import EmulatedHost, missing_tools
 from harness import wait_until
 
@@ -37,9 +38,9 @@ PLACES = {
 }
 LIMITS = ["test_run_limits.py", "serve_check.py"]
 CONFINEMENT = {
-    "root": ["test_run_walls_*.py"],
-    "logged-in user": ["test_run_walls_*.py"],
-    "delegated scope": ["test_run_walls_*.py"],
+    "root": ["test_run_walls_*.py", *PROJECT],
+    "logged-in user": ["test_run_walls_files.py", "test_run_walls_host.py", *LANDLOCK],
+    "delegated scope": PROJECT,
 }
 
 
@@ -67,7 +68,7 @@ def assert_no_cgroup_is_left(host):
 
 
 def run_inside(host, place, patterns):
-    """Nothing may fail, and something must pass for each pattern. Returns what was skipped."""
+    """Nothing may fail, and something must pass for each file. Returns what was skipped."""
     user, login, starter, means = PLACES[place]
     files = " ".join(f"/opt/tests/{pattern}" for pattern in patterns)
     script = f"""
@@ -89,7 +90,8 @@ def run_inside(host, place, patterns):
     passed = {
         Path(case.get("classname").replace(".", "/") + ".py") for case in cases if not len(case)
     }
-    assert [each for each in patterns if not any(file.match(each) for file in passed)] == []
+    wanted = {pattern.partition("::")[0] for pattern in patterns}
+    assert [each for each in wanted if not any(file.match(each) for file in passed)] == []
     assert_no_cgroup_is_left(host)
     return having("skipped")
 
@@ -223,7 +225,7 @@ def test_ubuntus_restriction_is_cured_as_printed(host, denied):
 
 
 def test_a_containers_apparmor_profile_is_named(host):
-    with under_profile(host, "docker-default", "mount"):
+    with under_profile(host, "docker-default", "mount, deny pivot_root"):
         done = as_user(host, f"aa-exec --profile docker-default -- {HUTCH} run -- echo ran")
     assert (done.returncode, done.stdout) == (125, "")
     assert "docker-default (enforce) forbids it" in done.stderr

@@ -1,0 +1,62 @@
+"""Of the longer test files, what runs in the emulated host: the tests that lean most on the kernel.
+
+HUTCH_TEST_EMULATE_ALL=1 runs the whole of each file instead, which takes several times as long.
+"""
+
+import os
+
+
+def some_of(file, *tests):
+    if os.environ.get("HUTCH_TEST_EMULATE_ALL"):
+        return [file]
+    return [f"{file}::test_{name}" for name in tests]
+
+
+# Mounts over files, and overlays. Root builds them through idmapped mounts, and users do not.
+PROJECT = [
+    *some_of(
+        "test_project_hide.py",
+        "a_hidden_file_cannot_be_got_at_or_changed",
+        "a_mask_is_put_back_when_the_host_replaces_its_file",
+    ),
+    *some_of(
+        "test_project_git.py",
+        "what_exists_cannot_be_changed_replaced_linked_or_moved",
+        "a_planted_file_is_made_inert_as_it_appears_and_reported",
+    ),
+    *some_of(
+        "test_run_scratch.py",
+        "a_job_applies_a_patch_runs_tests_and_keeps_only_its_output",
+        "the_disk_limit_covers_the_layer",
+    ),
+    *some_of(
+        "test_review.py",
+        "every_kind_of_change_reaches_the_project_only_when_applied",
+        "what_a_guest_can_leave_is_made_harmless",
+    ),
+    *some_of("test_review_safety.py", "a_killed_run_loses_neither_side"),
+]
+
+# With Landlock's second version, under which seccomp must do more of the work.
+LANDLOCK = [
+    *some_of(
+        "test_landlock_walls.py",
+        "only_what_is_listed_is_read_or_written",
+        "modes_times_and_sizes_change_only_where_it_may_write",
+        "no_outside_process_is_reached",
+        "a_signal_to_everyone_reaches_only_guests",
+        "the_hosts_ipc_and_its_own_traps_are_out_of_reach",
+    ),
+    *some_of(
+        "test_landlock_network.py",
+        "the_proxy_follows_the_policy",
+        "the_hosts_ports_are_closed_unless_named",
+        "the_hosts_unix_sockets_are_closed_unless_shown_by_name",
+    ),
+    *some_of(
+        "test_landlock.py",
+        "it_runs_where_the_default_level_cannot_and_is_never_chosen_silently",
+        "every_process_ends_with_the_run_and_no_other",
+        "the_memory_limit_stops_a_guest_and_counts_no_other",
+    ),
+]
