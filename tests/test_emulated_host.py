@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 
 import pytest
 from conftest import REPOSITORY, require
-from emulated.chosen import LANDLOCK, PROJECT
+from emulated.chosen import EVERYTHING, LANDLOCK, PROJECT
 from emulated.host import EmulatedHost, missing_tools
 from harness import wait_until
 
@@ -72,7 +72,8 @@ def run_inside(host, place, patterns):
     user, login, starter, means = PLACES[place]
     files = " ".join(f"/opt/tests/{pattern}" for pattern in patterns)
     script = f"""
-        export HUTCH_PREFIX=/opt/hutch HUTCH_TEST_USERS=caller HUTCH_EXPECTED_MEANS='{means}' CI=1
+        export HUTCH_PREFIX=/opt/hutch HUTCH_TEST_USERS=caller HUTCH_EXPECTED_MEANS='{means}'
+        export CI={"" if EVERYTHING else "true"}  # The disk has what the chosen tests need.
         rm -f results.xml
         {starter} pytest-3 -q -p no:cacheprovider --assert=plain --tb=short --showlocals \\
             --durations=10 --junitxml=results.xml -m 'not native and not slow' {files} >&2

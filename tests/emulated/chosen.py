@@ -5,11 +5,11 @@ HUTCH_TEST_EMULATE_ALL=1 runs the whole of each file instead, which takes severa
 
 import os
 
+EVERYTHING = bool(os.environ.get("HUTCH_TEST_EMULATE_ALL"))
+
 
 def some_of(file, *tests):
-    if os.environ.get("HUTCH_TEST_EMULATE_ALL"):
-        return [file]
-    return [f"{file}::test_{name}" for name in tests]
+    return [file] if EVERYTHING else [f"{file}::test_{name}" for name in tests]
 
 
 # Mounts over files, and overlays. Root builds them through idmapped mounts, and users do not.
