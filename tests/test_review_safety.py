@@ -88,8 +88,8 @@ def test_force_overwrites_only_what_is_named(caller):
 def test_a_link_that_appears_on_the_host_is_not_followed(caller, when, force):
     on_host(caller, BEFORE + "; echo old > d/gone; cp -a d ../canary")
     before = snapshot(caller.folder / "canary")
-    swap = "rm -r d f; ln -s ../canary d; ln -s ../canary/f f"
-    with paused(caller, "echo guest | tee f d/f d/new; rm d/gone; chmod 700 d"):
+    swap = "rm -r d f other; ln -s ../canary d; ln -s ../canary other; ln -s ../canary/f f"
+    with paused(caller, "echo guest | tee f d/f d/new other/new; rm d/gone; chmod 700 d"):
         on_host(caller, swap if when == "during" else ":")
     on_host(caller, swap if when == "after" else ":")
     assert caller("apply", *force).returncode in ((0, 1) if force else (1,))
