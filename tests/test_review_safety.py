@@ -118,20 +118,24 @@ def test_a_project_that_became_a_link_is_refused(caller):
 
 
 def test_links_that_lead_outside_are_applied_only_by_name(caller):
-    on_host(caller, "mkdir d .git; ln -s ../home out")
+    on_host(caller, "mkdir d .git; ln -s ../home out; ln -s here ahead")
     outside = {
         "absolute": "/nonexistent",
         "d/up": "../../home",
         "by-host-link": "out/x",
         "by-own-link": "here/..",
         ".git/modules": "../d",
+        "to-settings": "here/.envrc",
+        "by-both": "here/out/x",
+        "by-host-and-own": "ahead/.envrc",
+        "by-proc": "/proc/self/cwd/d",
         "to-hooks": ".git/hooks/pre-commit",
     }
     inside = {"here": ".", "d/back": "../d/x", "whole": f"{caller.project}/d"}
     reviewed(caller, "; ".join(f"ln -s {to} {name}" for name, to in (outside | inside).items()))
     assert "+/nonexistent" in caller("diff").stdout
     assert apply(caller, ".", "d", code=1).count("held back: ") == len(outside)
-    assert set(snapshot(caller.project)) == {"d", ".git", "out", *inside}
+    assert set(snapshot(caller.project)) == {"d", ".git", "out", "ahead", *inside}
     apply(caller, *outside)
     assert os.readlink(caller.project / "d/up") == "../../home"
 
@@ -156,22 +160,68 @@ def test_what_the_host_would_run_is_applied_only_by_name(caller):
     assert stored(caller) == []
 
 
-def test_what_git_would_take_for_hooks_or_settings_is_applied_only_by_name(caller):
-    on_host(caller, f"{GIT} init -q; git config core.hooksPath ci; git config include.path ../more")
-    reviewed(caller, "mkdir ci bare; touch ci/pre-commit more bare/HEAD bare/fine")
+PLANTED = {
+    "hooks path": ("git config core.hooksPath t/hooks", "mkdir -p t/hooks; : > t/hooks/x", "t"),
+    "global hooks path": ("git config --global core.hooksPath ci; mkdir ci", ": > ci/x", "ci"),
+    "include": ("git config include.path ../more", ": > more", "more"),
+    "middle link": (
+        "mkdir s; : > s/real; ln -s real s/hook; ln -s ../../s/hook .git/hooks/pre-commit",
+        "rm s/hook; echo x > s/hook",
+        "s/hook",
+    ),
+    "linked setting": (
+        "mkdir s .vscode; : > s/set; ln -s ../s/set .vscode/settings.json",
+        "echo x > s/set",
+        "s/set",
+    ),
+    "folder above": (
+        "mkdir -p t/hooks; git config core.hooksPath t/hooks",
+        "rm -r t; ln -s fine t",
+        "t t/hooks",
+    ),
+    "top as a git folder": (":", "cp .git/HEAD HEAD", "HEAD"),
+    "bare repository": ("mkdir bare", "cp .git/HEAD bare", "bare/HEAD"),
+    "rebase": (
+        "mkdir .git/rebase-merge",
+        "printf 'noop\\n exec true\\n' > .git/rebase-merge/git-rebase-todo",
+        ".git/rebase-merge/git-rebase-todo",
+    ),
+    "repository": (":", "rm -rf .git", ".git"),
+    "history": (":", "rm -rf .git/{objects,refs,logs,HEAD,index}", ".git"),
+    "objects": (":", "rm -rf .git/objects/??; : > .git/objects/pack/empty.pack", ".git"),
+}
+
+
+@pytest.mark.parametrize("case", PLANTED)
+def test_what_steers_or_guts_git_and_editors_is_applied_only_by_name(caller, case):
+    before, work, names = PLANTED[case]
+    on_host(caller, f"{GIT} init -q; {GIT} commit -q --allow-empty -m first; {before}")
+    untouched = snapshot(caller.project)
+    assert "[careful: " in reviewed(caller, f"{work}; echo x > fine").stderr
+    assert "held back: " in apply(caller, code=1)
+    after = snapshot(caller.project)
+    assert after.pop("fine")
+    assert after == untouched
+    apply(caller, *names.split())
+    assert stored(caller) == []
+
+
+def test_a_new_repository_and_an_unfinished_rebase_wait_only_for_the_config(caller):
+    todo = "mkdir .git/rebase-merge; echo 'edit 1234 x' > .git/rebase-merge/git-rebase-todo"
+    reviewed(caller, f"{GIT} init -q; {GIT} commit -q --allow-empty -m first; {todo}")
     apply(caller, code=1)
-    assert listed(caller) == ["A bare/HEAD", "A ci/pre-commit", "A more"]
-    apply(caller, "bare/HEAD", "ci/pre-commit", "more")
+    assert listed(caller) == ["A .git/config"]
+    assert on_host(caller, "git log --format=%s") == "first\n"
 
 
-def test_a_repository_is_removed_only_by_name(caller):
-    on_host(caller, f"{GIT} init -q; {GIT} commit -q --allow-empty -m first")
-    before = snapshot(caller.project)
-    reviewed(caller, "rm -rf .git")
-    assert "removes a git repository" in apply(caller, code=1)
-    assert snapshot(caller.project) == before
-    apply(caller, ".git")
-    assert snapshot(caller.project) == {}
+@pytest.mark.parametrize("mode", ["300", "400"])
+def test_a_locked_folder_hides_nothing_from_the_disk_limit(hutch, mode):
+    fill = "mkdir d; exec 3> d/1 4> d/2; chmod {} d; head -c {} /dev/zero | tee /dev/fd/3 >&4; {}"
+    done = hutch.sh(fill.format(mode, "1M", "sleep 0.3"), "--review", "--disk=8M")
+    assert done.returncode == 0, done.stderr
+    script = fill.format(mode, "6M", "sleep 20")
+    _, report = hutch.reported("--review", "--disk=8M", "--", "bash", "-c", script)
+    assert report["stopped_by"] == "disk"
 
 
 def test_a_running_review_is_left_alone(caller):

@@ -66,27 +66,49 @@ int tree_remove(int dir_fd, const char *name)
 	}
 }
 
-static uint64_t measure(int dir_fd, const char *name, int depth)
+static uint64_t measure(int dir_fd, const char *name, const struct stat *st, int depth);
+
+/* A guest may lock a folder at any time. One that does so again at once is hiding something. */
+static uint64_t measure_entry(int dir_fd, const char *name, mode_t unlocked, int depth)
 {
 	struct stat st;
+	int r = fstatat(dir_fd, name, &st, AT_SYMLINK_NOFOLLOW);
 
-	if (fstatat(dir_fd, name, &st, AT_SYMLINK_NOFOLLOW) < 0)
-		return 0;
-	uint64_t bytes = (uint64_t)st.st_blocks * 512;
-	if (!S_ISDIR(st.st_mode))
-		return MAX(bytes / MAX(st.st_nlink, 1), 512);
+	if (r < 0 && errno == EACCES && unlocked && fchmod(dir_fd, unlocked) == 0)
+		r = fstatat(dir_fd, name, &st, AT_SYMLINK_NOFOLLOW);
+	if (r < 0)
+		return errno == EACCES || errno == EPERM ? ENDLESS : 0;
+	return measure(dir_fd, name, &st, depth);
+}
+
+static uint64_t measure(int dir_fd, const char *name, const struct stat *st, int depth)
+{
+	uint64_t bytes = (uint64_t)st->st_blocks * 512;
+	mode_t mode = st->st_mode & ALLPERMS, unlocked = mode | S_IRUSR | S_IXUSR;
+	struct stat now;
+
+	if (!S_ISDIR(st->st_mode))
+		return MAX(bytes / MAX(st->st_nlink, 1), 512);
 	if (depth == MEASURE_DEPTH_MAX)
 		return ENDLESS;
 
 	AUTO_DIR DIR *dir = dir_open(dir_fd, name);
+	bool denied = !dir && errno == EACCES;
+	if (denied && fchmodat(dir_fd, name, unlocked, AT_SYMLINK_NOFOLLOW) == 0)
+		dir = dir_open(dir_fd, name);
+	if (!dir)
+		return denied && errno != ENOENT ? ENDLESS : bytes;
 	for (struct dirent *entry; bytes < ENDLESS && (entry = dir_next(dir));)
-		bytes += measure(dirfd(dir), entry->d_name, depth + 1);
+		bytes += measure_entry(dirfd(dir), entry->d_name, unlocked, depth + 1);
+	if (mode != unlocked && fstat(dirfd(dir), &now) == 0 &&
+	    (now.st_mode & ALLPERMS) == unlocked)
+		fchmod(dirfd(dir), mode);
 	return MIN(bytes, ENDLESS);
 }
 
 uint64_t tree_measure(int dir_fd, const char *name)
 {
-	return measure(dir_fd, name, 0);
+	return measure_entry(dir_fd, name, 0, 0);
 }
 
 /* Counts `*left` down, and gives -E2BIG if it runs out, which also bounds the depth. */

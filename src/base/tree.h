@@ -8,7 +8,8 @@
 int tree_remove(int dir_fd, const char *name);
 /*
  * The bytes that a tree takes on disk, each entry counted as at least one block. A tree too deep
- * to walk counts as endless.
+ * to walk counts as endless. A folder that its owner may not list is opened up while it is weighed,
+ * and counts as endless if that fails.
  */
 uint64_t tree_measure(int dir_fd, const char *name);
 /*

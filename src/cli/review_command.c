@@ -41,6 +41,7 @@ static int load(struct review_request *request, bool to_change, struct error *er
 		return r;
 	if (!review || review->changes.count == 0)
 		return say_none(request);
+	review->home = request->invocation.home;
 	review_assess(review);
 	if (review->changes.torn)
 		log_line("the machine went down during the run of review %s, so its files may be "
@@ -122,7 +123,10 @@ static int explain_held(struct review_request *request, struct error *err)
 		if (!item_is_pending(item) || !item->wanted || !delicate->care ||
 		    delicate->chosen || count++ >= SUMMARY_ITEMS_MAX)
 			continue;
-		AUTO_FREE char *path = printer_quote("", delicate->path);
+		AUTO_FREE char *name = span_dup(span_head(
+			span_of(delicate->path),
+			delicate->repository ? git_folder_len(delicate->path) : SIZE_MAX));
+		AUTO_FREE char *path = printer_quote("", name);
 		log_line("held back: %s: %s", path, care_explain(delicate->care));
 	}
 	if (count > 0)

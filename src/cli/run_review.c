@@ -30,6 +30,7 @@ int run_review_begin(struct invocation *invocation, struct run_review **out, str
 	                      policy->name, &review, err);
 	if (r < 0)
 		return r;
+	review->home = invocation->home;
 	policy->layer = review_layer_path(review);
 	*out = NEW(struct run_review);
 	(*out)->review = review;

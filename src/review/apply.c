@@ -65,8 +65,7 @@ static bool is_file(const struct change *change)
 
 static bool is_git_object(const struct change *change)
 {
-	return is_file(change) && change->repository &&
-	       strstr(change->path + git_folder_len(change->path), "/objects/");
+	return is_file(change) && git_is_object(change->path);
 }
 
 static bool is_removal(const struct change *change)

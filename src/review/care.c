@@ -1,11 +1,14 @@
 #include "review/care.h"
 
+#include <fcntl.h>
+
 #include "base/alloc.h"
-#include "base/fd.h"
 #include "base/path.h"
 #include "base/strv.h"
-#include "project/git_layout.h"
+#include "project/guard.h"
 #include "project/startup.h"
+
+#define LINKS_MAX 40
 
 size_t git_folder_len(const char *path)
 {
@@ -22,66 +25,44 @@ static bool is_git_folder(const char *path)
 	return *path && git_folder_len(path) == strlen(path);
 }
 
-/* Where the host's links lead an absolute path, relative to the project. NULL if outside it. */
-static char *resolve(const struct review *review, const char *path)
+/* A real path as one relative to the project, or NULL if it lies outside. */
+static const char *relative(const struct review *review, const char *path)
 {
-	AUTO_FREE char *real = path_make_real(path);
 	const char *rest =
-		path_within(real, review->project) ? real + strlen(review->project) : NULL;
+		path_within(path, review->project) ? path + strlen(review->project) : NULL;
 
-	return rest ? xstrdup(rest + (*rest == '/')) : NULL;
+	return rest ? rest + (*rest == '/') : NULL;
 }
 
-static void add_alias(const struct review *review, const char *base, const char *path,
-                      struct strv *aliases)
+/* What --rw would protect, which includes all that the host's links and git's settings lead to. */
+static void find_protected(const struct review *review, struct strv *out)
 {
-	AUTO_FREE char *absolute = path_resolve(base, path);
-	AUTO_FREE char *real = resolve(review, absolute);
+	AUTO_STRV struct strv all = { 0 };
 
-	if (real && *real && !startup_includes(real) && !strv_has(aliases, real))
-		strv_push(aliases, TAKE_PTR(real));
-}
+	guard_list_protected(review->project, review->home, &all);
+	for (size_t i = 0; i < all.count; i++) {
+		const char *path = relative(review, all.items[i]);
 
-static void add_hooks(const struct review *review, const char *base, const char *path,
-                      struct strv *aliases)
-{
-	AUTO_FREE char *folder = path_resolve(base, path), *real = path_make_real(folder);
-	AUTO_DIR DIR *hooks = dir_open(AT_FDCWD, real);
-
-	add_alias(review, real, ".", aliases);
-	for (struct dirent *entry; (entry = dir_next(hooks));)
-		if (!span_ends_with(span_of(entry->d_name), ".sample"))
-			add_alias(review, real, entry->d_name, aliases);
-}
-
-/* Files that look harmless, but that the host's links or git's settings make hooks or settings. */
-static void find_aliases(const struct review *review, struct strv *aliases)
-{
-	AUTO_FREE char *git_dir = path_resolve(review->project, ".git");
-	AUTO_GIT_CONFIG struct git_config config = { 0 };
-	AUTO_BUF struct buf text = { 0 };
-
-	for (const char *const *name = startup_names; *name; name++)
-		add_alias(review, review->project, *name, aliases);
-	add_hooks(review, git_dir, "hooks", aliases);
-	git_read_config(git_dir, "config", &text, &config);
-	for (size_t i = 0; i < config.count; i++) {
-		const struct git_setting *setting = &config.items[i];
-
-		if (setting->value && git_setting_is(setting, "core.hookspath"))
-			add_hooks(review, review->project, setting->value, aliases);
-		else if (setting->value && (git_setting_is(setting, "include.path") ||
-		                            git_setting_is(setting, "includeif.*.path")))
-			add_alias(review, git_dir, setting->value, aliases);
+		if (path && !is_git_folder(path))
+			strv_add(out, path);
 	}
 }
 
-static bool is_startup(const char *path, const struct strv *aliases)
+/* The protected path that is this one or holds it, or NULL. */
+static const char *protected_at(const char *path, const struct strv *protected)
 {
-	for (size_t i = 0; i < aliases->count; i++)
-		if (change_path_within(path, aliases->items[i]))
+	for (size_t i = 0; i < protected->count; i++)
+		if (change_path_within(path, protected->items[i]))
+			return protected->items[i];
+	return NULL;
+}
+
+static bool holds_protected(const char *path, const struct strv *protected)
+{
+	for (size_t i = 0; i < protected->count; i++)
+		if (change_path_within(protected->items[i], path))
 			return true;
-	return startup_includes(path);
+	return false;
 }
 
 /* After a name, which may be a link, there is no telling where ".." leads. */
@@ -98,59 +79,145 @@ static bool climbs_after_a_name(struct span target)
 	return false;
 }
 
-static bool link_is_harmless(struct review *review, const struct change *change,
-                             const struct strv *aliases)
+/*
+ * Follows a target through the host's links. NULL if it leaves the project, or meets a link that
+ * the review changes, since where that leads depends on what else is applied.
+ */
+static char *follow(const struct review *review, const char *folder, struct span target,
+                    int *links_left)
 {
-	AUTO_BUF struct buf target = { 0 };
+	AUTO_FREE char *at = xstrdup(span_take_prefix(&target, "/") ? "/" : folder);
+	struct span part;
+
+	while (at && span_take_item(&target, '/', &part)) {
+		AUTO_FREE char *name = span_dup(part), *next = path_resolve(at, name);
+		const char *inside = relative(review, next);
+		const struct change *change =
+			inside ? changes_find(&review->changes, inside) : NULL;
+		AUTO_BUF struct buf further = { 0 };
+
+		if (inside ? change && (S_ISLNK(change->next.mode) || S_ISLNK(change->base.mode))
+		           : !path_within(review->project, next))
+			return NULL;
+		if (node_read((struct place){ AT_FDCWD, next }, &(struct node){ S_IFLNK },
+		              &further) < 0)
+			free(TAKE(at, xstrdup(next)));
+		else if (--*links_left > 0)
+			free(TAKE(at, follow(review, at, buf_span(&further), links_left)));
+		else
+			return NULL;
+	}
+	return TAKE_PTR(at);
+}
+
+static int read_guest(struct review *review, const struct change *change, struct buf *out)
+{
 	struct place place;
 
-	if (finder_locate(&review->guest, change->path, &place) < 0 ||
-	    node_read(place, &change->next, &target) < 0 || climbs_after_a_name(buf_span(&target)))
+	return finder_locate(&review->guest, change->path, &place)
+	               ?: node_read(place, &change->next, out);
+}
+
+static bool link_is_harmless(struct review *review, const struct change *change,
+                             const struct strv *protected)
+{
+	AUTO_BUF struct buf target = { 0 };
+
+	if (read_guest(review, change, &target) < 0 || climbs_after_a_name(buf_span(&target)))
 		return false;
 
 	AUTO_FREE char *link = path_resolve(review->project, change->path);
 	AUTO_FREE char *folder = path_parent(link);
-	AUTO_FREE char *absolute = path_resolve(folder, buf_string(&target));
-	AUTO_FREE char *real =
-		path_within(absolute, review->project) ? resolve(review, absolute) : NULL;
-	return real && !is_startup(real, aliases) && git_folder_len(real) == 0;
+	AUTO_FREE char *real = follow(review, folder, buf_span(&target), &(int){ LINKS_MAX });
+	const char *path = real ? relative(review, real) : NULL;
+	return path && !startup_includes(path) && !protected_at(path, protected) &&
+	       git_folder_len(path) == 0;
+}
+
+/* The steps of an unfinished rebase or cherry-pick, which `--continue` takes, may be commands. */
+static bool gives_git_commands(struct review *review, const struct change *change)
+{
+	struct span path = span_of(change->path), line;
+	AUTO_BUF struct buf text = { 0 };
+
+	if (!S_ISREG(change->next.mode) || git_folder_len(change->path) == 0 ||
+	    !(span_ends_with(path, "/git-rebase-todo") || span_ends_with(path, "/sequencer/todo")))
+		return false;
+	if (read_guest(review, change, &text) < 0)
+		return true;
+	for (struct span rest = buf_span(&text); span_take_item(&rest, '\n', &line);) {
+		do
+			line = span_trim(line);
+		while (span_take_prefix(&line, "\r"));
+		if (span_take_prefix(&line, "x") || span_take_prefix(&line, "ex"))
+			return true;
+	}
+	return false;
 }
 
 static enum care find_care(struct review *review, const struct change *change,
-                           const struct strv *aliases)
+                           const struct strv *protected)
 {
+	const struct change *parent = change->parent;
+	bool in_git = git_folder_len(change->path) > 0;
+
 	if ((is_git_folder(change->path) && change_removes_folder(change)) ||
-	    (change->parent && change->parent->care == CARE_REPOSITORY))
+	    (parent && parent->care == CARE_REPOSITORY))
 		return CARE_REPOSITORY;
-	/* A new folder does nothing by itself. */
-	if (!change->base.mode && S_ISDIR(change->next.mode))
+	/* A new folder does nothing by itself, nor what goes with, say, a worktree's record. */
+	if ((!change->base.mode && S_ISDIR(change->next.mode)) ||
+	    (parent && parent->repository && !parent->next.mode))
 		return CARE_NONE;
-	/* Nor does what goes with a part of git's data, such as a worktree's. */
-	if (change->parent && change->parent->repository && !change->parent->next.mode)
-		return CARE_NONE;
-	if (is_startup(change->path, aliases))
+	if (startup_includes(change->path) || protected_at(change->path, protected) ||
+	    gives_git_commands(review, change))
+		return CARE_STARTUP;
+	if (!S_ISDIR(change->next.mode) && (change->next.mode || !in_git) &&
+	    holds_protected(change->path, protected))
 		return CARE_STARTUP;
 	/* With this, git may take any folder for a repository, and obey the "config" beside it. */
-	if (change->next.mode && strcmp(path_name(change->path), "HEAD") == 0 &&
-	    git_folder_len(change->path) == 0)
+	if (change->next.mode && !in_git && strcmp(path_name(change->path), "HEAD") == 0)
 		return CARE_STARTUP;
 	/* One in git's data could make any folder count as a part of it, hooks and all. */
-	if (S_ISLNK(change->next.mode) &&
-	    (git_folder_len(change->path) > 0 || !link_is_harmless(review, change, aliases)))
+	if (S_ISLNK(change->next.mode) && (in_git || !link_is_harmless(review, change, protected)))
 		return CARE_LINK;
 	return CARE_NONE;
 }
 
+/* Also after `git gc`: short of reading it, we cannot know that a new pack has the old objects. */
+static bool may_lose_history(const struct change *change)
+{
+	const char *rest = change->path + git_folder_len(change->path);
+
+	if (!change->base.mode || !*rest)
+		return false;
+	if (strcmp(rest, "/HEAD") == 0 || strcmp(rest, "/refs") == 0 ||
+	    strcmp(rest, "/objects") == 0)
+		return !node_same_kind(&change->base, &change->next);
+	return !S_ISDIR(change->base.mode) && git_is_object(change->path);
+}
+
+bool git_is_object(const char *path)
+{
+	const char *rest = path + git_folder_len(path);
+
+	return rest != path && strstr(rest, "/objects/") && !strstr(rest, "/objects/info/") &&
+	       strncmp(rest, "/refs/", 6) != 0 && strncmp(rest, "/logs/", 6) != 0;
+}
+
 void care_find(struct review *review)
 {
-	AUTO_STRV struct strv aliases = { 0 };
+	AUTO_STRV struct strv protected = { 0 };
 	struct change *first = NULL;
 
-	find_aliases(review, &aliases);
+	if (review->changes.count > 0)
+		find_protected(review, &protected);
 	CHANGES_EACH(change, &review->changes) {
+		const char *top = protected_at(change->path, &protected);
 		size_t len = git_folder_len(change->path);
 
-		change->care = find_care(review, change, &aliases);
+		change->care = find_care(review, change, &protected);
+		change->shortest_name = strlen(top && *top ? top : change->path);
+		change->repository = NULL;
 		/* A removed repository is one whole, with its hooks and settings. */
 		if (len == 0 || (change->care && change->care != CARE_REPOSITORY))
 			continue;
@@ -159,16 +226,25 @@ void care_find(struct review *review)
 			first = change;
 		change->repository = first;
 	}
+	CHANGES_EACH(change, &review->changes) {
+		if (change->repository && may_lose_history(change))
+			change->repository->care = CARE_REPOSITORY;
+	}
+	CHANGES_EACH(change, &review->changes) {
+		if (change->repository)
+			change->care = change->repository->care;
+	}
 }
 
 bool care_is_named(const struct change *change, const char *named)
 {
-	if (strcmp(change->path, named) == 0)
-		return true;
 	if (!*named || !change_path_within(change->path, named))
 		return false;
 	/* ".git" means the commits, and ".git/hooks" the hooks. */
-	return is_git_folder(named) ? change->care == CARE_REPOSITORY : startup_includes(named);
+	if (change->care == CARE_REPOSITORY)
+		return is_git_folder(named);
+	return strlen(named) >= change->shortest_name ||
+	       (!is_git_folder(named) && startup_includes(named));
 }
 
 const char *care_explain(enum care care)
@@ -176,7 +252,8 @@ const char *care_explain(enum care care)
 	static const char *const texts[] = {
 		[CARE_STARTUP] = "the host's tools run or obey this",
 		[CARE_LINK] = "this link may lead out of the project, or to its settings",
-		[CARE_REPOSITORY] = "this removes a git repository",
+		[CARE_REPOSITORY] =
+			"this removes a git repository, or may lose some of its history",
 	};
 
 	return texts[care];

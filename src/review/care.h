@@ -5,6 +5,8 @@
 
 /* The length of a path up to the end of its first ".git", or 0. */
 size_t git_folder_len(const char *path);
+/* Is it a loose object or a pack, or one of their folders? */
+bool git_is_object(const char *path);
 /* Sets each change's `care` and `repository`. */
 void care_find(struct review *review);
 /* Does a path that the user gave single out this change, which needs care? */

@@ -42,6 +42,7 @@ struct change {
 	struct change *end;              /* the first one that is not beneath it */
 	/* From review_assess(): */
 	enum care care;
+	size_t shortest_name;      /* the length of the shortest path that singles it out */
 	struct change *repository; /* the first change to the same git data, if it is one */
 	enum snag snag;
 	struct node host; /* as it is now */

@@ -20,7 +20,7 @@ bool choose_path(struct change_list *changes, const char *path, bool named_only)
 void choose_wholes(struct change_list *changes)
 {
 	CHANGES_EACH(change, changes) {
-		if (change->wanted && change->repository && !change->care)
+		if (change->wanted && change->repository)
 			change->repository->wanted = true;
 		if (change->wanted && change->partner && !change->partner->care)
 			change->partner->wanted = true;

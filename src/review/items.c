@@ -112,7 +112,7 @@ static char *describe_git_data(const struct change_list *changes, const struct c
 
 		if (member->item != item || S_ISDIR(member->next.mode ?: member->base.mode))
 			continue;
-		if (strstr(rest, "/objects/") && !strstr(rest, "/objects/info/")) {
+		if (git_is_object(member->path)) {
 			*(member->base.mode ? &lost : &added) += 1;
 		} else if (!is_routine(rest) && named++ < GIT_NAMES_MAX) {
 			AUTO_FREE char *name = printer_quote("", rest + 1);

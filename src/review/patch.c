@@ -246,6 +246,9 @@ void patch_add_wanted(struct patch *patch)
 			AUTO_FREE char *text = item_describe(&patch->review->changes, change->item);
 
 			printer_format(patch->printer, TONE_HEADING, "# %s", text);
+			if (change->care)
+				printer_format(patch->printer, TONE_WARNING, "# Careful: %s",
+				               care_explain(change->care));
 		}
 	}
 }

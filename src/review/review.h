@@ -17,6 +17,7 @@ struct review {
 	char *path, *project;
 	char *name; /* of --name; may be NULL */
 	char *boot_id;
+	const char *home; /* the user's; borrowed, and needed by review_assess() */
 	uint64_t started_ns;
 	int fd;
 	/* Once it is sealed or loaded: */
