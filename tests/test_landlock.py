@@ -249,6 +249,13 @@ def test_the_disk_limit(boxed):
     assert report["protections"]["limits"]["disk"]["enforcement"] == "soft"
 
 
+def test_a_folder_that_cannot_be_listed_still_counts_for_the_disk_limit(everywhere):
+    script = """mkdir -m 300 ~/closed
+        for i in $(seq 6); do head -c 1M /dev/zero > ~/closed/$i; done; sleep 20"""
+    report = everywhere.reported(LEVEL, "--disk", "4M", "--", "sh", "-c", script)[1]
+    assert report["stopped_by"] == "disk"
+
+
 def test_the_first_version_of_landlock_is_enough(boxed):
     boxed.env["HUTCH_LANDLOCK_ABI"] = "1"
     script = f"mkdir a; echo x > f; mv f a; cat a/f; ls {boxed.home} 2> /dev/null || echo denied"

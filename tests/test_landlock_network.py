@@ -112,6 +112,21 @@ for port in own.getsockname()[1], *{ports}:
         assert not any(map(was_reached, hosts))
 
 
+def test_a_hosts_port_cannot_be_shared_nor_a_connection_put_off(boxed):
+    with socket.create_server(("127.0.0.1", 0), reuse_port=True) as host:
+        code = f"""
+for address in {host.getsockname()!r}, ("127.0.0.1", 0):
+    sock = socket.socket()
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+    attempt(sock.bind, address)
+FASTOPEN_CONNECT, NO_OPERATION = 30, b"\\1" * 4
+attempt(socket.socket().setsockopt, socket.IPPROTO_TCP, FASTOPEN_CONNECT, 1)
+attempt(socket.socket().setsockopt, socket.IPPROTO_IP, socket.IP_OPTIONS, NO_OPERATION)
+attempt(socket.socket().setsockopt, socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+"""
+        assert attempts(boxed, code) == ["EADDRINUSE", "ok", "ENOTSUP", "EPERM", "ok"]
+
+
 def test_only_tcp_and_connected_unix_sockets_can_be_made(boxed):
     code = """
 from socket import *

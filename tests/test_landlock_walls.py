@@ -129,6 +129,28 @@ def test_the_state_folder_stays_out_of_sight(boxed):
     assert_refused(boxed.sh("echo ran", LEVEL, "--rw", boxed.folder), "HUTCH_HOME")
 
 
+def test_a_state_folder_that_is_yet_to_be_made_counts_too(boxed):
+    env = {"HUTCH_HOME": str(boxed.project / "later/state")}
+    assert_refused(boxed.sh("echo ran", LEVEL, "--rw", ".", env=env), "HUTCH_HOME")
+    assert run_sh(boxed, "echo ran", env=env) == "ran\n"
+
+
+def test_nothing_is_opened_for_ioctls_alone_or_leased(everywhere):
+    outside = everywhere.write(everywhere.home / "diary", "private")
+    everywhere.write(everywhere.project / "shown", "text")
+    with Terminal() as terminal:
+        device = everywhere.own(os.ttyname(terminal.device))
+        code = f"""
+import fcntl
+for path in {device!r}, {str(outside)!r}:
+    attempt(os.open, path, os.O_ACCMODE | os.O_NOCTTY)
+fd = os.open("shown", os.O_RDONLY)
+attempt(fcntl.fcntl, fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+attempt(fcntl.lockf, fd, fcntl.LOCK_SH)
+"""
+        assert attempts(everywhere, code) == ["EACCES"] * 3 + ["ok"]
+
+
 def test_a_toolchain_is_shown_without_its_credentials(boxed):
     root = boxed.home / ".pyenv"
     boxed.write(root / "shims/tool", "#!/bin/sh\necho tool\n", 0o755)

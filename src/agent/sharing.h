@@ -6,9 +6,10 @@
 #pragma once
 
 #include "base/macros.h"
+#include "channel/protocol.h"
 
 /* The master of a terminal that, unlike later ones, the guest can also open by its name. */
-#define SHARING_TERMINAL_FD 4
+#define SHARING_TERMINAL_FD (AGENT_FD + 1)
 
 /* False unless these are such arguments, and those walls are there. */
 bool sharing_begin(int argc, char **argv);

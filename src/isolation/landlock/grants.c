@@ -182,10 +182,9 @@ static int add_policy(struct builder *builder)
 {
 	const struct policy *policy = builder->policy;
 	int r = hide_find(policy, &builder->hidden, builder->err);
-	char *state = realpath(policy->context->state, NULL);
 
-	if (state)
-		strv_push(&builder->holes, state);
+	/* Even if it is not there yet: a guest could make it, or see it once it is made. */
+	strv_push(&builder->holes, path_make_real(policy->context->state));
 	for (size_t i = 0; i < builder->hidden.count; i++)
 		strv_add(&builder->holes, builder->hidden.items[i]);
 	for (size_t i = 0; r == 0 && i < policy->mount_count; i++) {

@@ -1,6 +1,6 @@
 #include "isolation/landlock/warden/connect.h"
 
-#include <poll.h>
+#include <netinet/tcp.h>
 
 #include "base/alloc.h"
 #include "base/fd.h"
@@ -154,9 +154,13 @@ static int advance(const struct attempt *attempt)
 	return r == -EALREADY || r == -EINTR ? -EINPROGRESS : r;
 }
 
+/* Not by poll(), which a guest has ways to satisfy. */
 static bool is_settled(int fd)
 {
-	return poll(&(struct pollfd){ .fd = fd, .events = POLLOUT }, 1, 0) > 0;
+	struct tcp_info info;
+
+	return getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) }) == 0 &&
+	       info.tcpi_state != TCP_SYN_SENT;
 }
 
 static int connect_by_tcp(struct attempt *attempt)

@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <sys/prctl.h>
 
-#include "agent/sharing.h"
 #include "base/fd.h"
 #include "base/linux.h"
 #include "channel/protocol.h"
@@ -14,6 +13,9 @@
 #include "confine/landlock.h"
 #include "isolation/landlock/warden/traps.h"
 #include "isolation/landlock/warden/warden.h"
+
+/* Where the agent looks for the master of its first terminal. */
+#define TERMINAL_FD (AGENT_FD + 1)
 
 struct start {
 	const struct warden *warden;
@@ -82,12 +84,12 @@ static int enter_ruleset(struct start *start)
 
 static int place_descriptors(struct start *start)
 {
-	const int first_free = SHARING_TERMINAL_FD + 1;
+	const int first_free = TERMINAL_FD + 1;
 	/* All move out of the way first, since one may sit where another is going. */
 	int channel_fd = fcntl(start->fds->items[WARDEN_FD_CHANNEL], F_DUPFD, first_free);
 	int terminal_fd = fcntl(start->fds->items[WARDEN_FD_TERMINAL], F_DUPFD, first_free);
 
-	if (dup2(channel_fd, AGENT_FD) < 0 || dup2(terminal_fd, SHARING_TERMINAL_FD) < 0 ||
+	if (dup2(channel_fd, AGENT_FD) < 0 || dup2(terminal_fd, TERMINAL_FD) < 0 ||
 	    dup2(STDIN_FILENO, STDERR_FILENO) < 0)
 		return last_errno();
 	fd_close_others(first_free, &start->status_fd, 1);

@@ -5,6 +5,7 @@
 #include <linux/seccomp.h>
 #include <linux/sockios.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
@@ -30,11 +31,19 @@
 #define ONLY_CONNECTED(then)                                                                       \
 	LOAD_ARG(1), KEEP(0xf), IF(SOCK_STREAM, then), IF(SOCK_SEQPACKET, then), FAIL(EACCES)
 #define NO_FAST_OPEN(n) LOAD_ARG(n), IF_ANY(MSG_FASTOPEN, FAIL(EOPNOTSUPP)), PASS
-/* No truncating with a mode that asks for no right to write. The trap is for shm.c. */
+/*
+ * Landlock lets any file be opened with mode 3, which is for ioctls alone, and at first let any
+ * readable one be truncated. The trap is for shm.c.
+ */
 #define CHECK_OPEN(n)                                                                              \
 	LOAD_ARG(n), KEEP(O_ACCMODE | O_TRUNC), IF(O_RDONLY | O_TRUNC, FAIL(EACCES)),              \
-		IF(O_ACCMODE | O_TRUNC, FAIL(EACCES)), KEEP(O_ACCMODE), UNLESS(O_RDWR, PASS),      \
-		LOAD_ARG(n), IF_ANY(O_NOFOLLOW | O_EXCL, TRAP), PASS
+		KEEP(O_ACCMODE), IF(O_ACCMODE, FAIL(EACCES)), UNLESS(O_RDWR, PASS), LOAD_ARG(n),   \
+		IF_ANY(O_NOFOLLOW | O_EXCL, TRAP), PASS
+/* A lease would hold up whoever else opens the file. */
+#define NO_LEASE IF(F_SETLEASE, FAIL(EACCES)), PASS
+#define IF_OPTION(level, name, ...)                                                                \
+	LOAD_ARG(1), BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, level, 0, 3), LOAD_ARG(2),                \
+		IF(name, __VA_ARGS__)
 
 #define ALWAYS INT32_MAX
 #define END (-1)
@@ -53,6 +62,15 @@ static const struct rule {
 	{ ALWAYS, CODE(LOAD_ARG(0), UNLESS(AF_UNIX, FAIL(EOPNOTSUPP)), ONLY_CONNECTED(PASS)),
 	  { SYS_socketpair, END } },
 	{ ALWAYS, CODE(TRAP), { SYS_connect, SYS_bind, SYS_listen, END } },
+	/*
+	 * Sharing a port would take a host service's connections, so it succeeds and does nothing.
+	 * The others would put off a connection, or send it elsewhere, after it has been judged.
+	 */
+	{ ALWAYS, CODE(IF_OPTION(SOL_SOCKET, SO_REUSEPORT, FAIL(0)),
+	               IF_OPTION(IPPROTO_TCP, TCP_FASTOPEN_CONNECT, FAIL(EOPNOTSUPP)),
+	               IF_OPTION(IPPROTO_TCP, TCP_ULP, FAIL(ENOENT)),
+	               IF_OPTION(IPPROTO_IP, IP_OPTIONS, FAIL(EPERM)), PASS),
+	  { SYS_setsockopt, END } },
 	{ ALWAYS, CODE(NO_FAST_OPEN(2)), { SYS_sendmsg, END } },
 	{ ALWAYS, CODE(NO_FAST_OPEN(3)), { SYS_sendto, SYS_sendmmsg, END } },
 
@@ -86,7 +104,8 @@ static const struct rule {
 	    SYS_setsid, SYS_setpgid, END } },
 	{ LANDLOCK_ABI_SCOPES, CODE(FAIL(ENOSYS)), { SYS_pidfd_send_signal, END } },
 	{ LANDLOCK_ABI_SCOPES, CODE(LOAD_ARG(1), IF(F_SETOWN, TRAP), IF(F_SETOWN_EX, FAIL(EPERM)),
-	                            PASS), { SYS_fcntl, END } },
+	                            NO_LEASE), { SYS_fcntl, END } },
+	{ ALWAYS, CODE(LOAD_ARG(1), NO_LEASE), { SYS_fcntl, END } },
 	{ ALWAYS, CODE(FAIL(ENOSYS)),
 	  { SYS_shmget, SYS_shmat, SYS_shmdt, SYS_shmctl, SYS_semget, SYS_semop, SYS_semtimedop,
 	    SYS_semctl, SYS_msgget, SYS_msgsnd, SYS_msgrcv, SYS_msgctl, SYS_mq_open, SYS_mq_unlink,
