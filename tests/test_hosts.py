@@ -59,7 +59,7 @@ def assert_cured_by(hutch, check, cure):
     canary = hutch.write(hutch.home / "canary", "secret")
     hutch.write(hutch.project / "file", "shown")
     done, report = hutch.reported("--isolation", "landlock", "--", "cat", "file", canary)
-    assert (done.returncode, done.stdout) == (1, "shown")
+    assert (done.returncode, done.stdout) == (1, "shown"), done.stderr
     assert report["protections"]["isolation"] == "landlock"
     assert report["protections"]["unenforced"] == levels["landlock"]["unenforced"] != []
 
