@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 
 import pytest
 from conftest import REPOSITORY, require
-from emulated.chosen import EVERYTHING, LANDLOCK, PROJECT
+from emulated.chosen import EVERYTHING, LANDLOCK, MASKS, OVERLAYS
 from emulated.host import EmulatedHost, missing_tools
 from harness import wait_until
 
@@ -38,9 +38,9 @@ PLACES = {
 }
 LIMITS = ["test_run_limits.py", "serve_check.py"]
 CONFINEMENT = {
-    "root": ["test_run_walls_*.py", *PROJECT],
+    "root": ["test_run_walls_*.py", MASKS[0], *OVERLAYS],
     "logged-in user": ["test_run_walls_files.py", "test_run_walls_host.py", *LANDLOCK],
-    "delegated scope": PROJECT,
+    "delegated scope": [*MASKS, *OVERLAYS],
 }
 
 

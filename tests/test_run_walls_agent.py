@@ -107,6 +107,7 @@ def answered_by(caller):
     return run
 
 
+@pytest.mark.native
 def test_a_false_agent_cannot_write_outside_the_out_folder(caller, answered_by):
     for path in "../escaped", "a/../../escaped", f"{caller.project}/escaped", "..", "a\0b", "":
         assert answered_by({SPAWN: RAN, EXPORT: exported(path.encode())}).returncode == 125
@@ -116,6 +117,7 @@ def test_a_false_agent_cannot_write_outside_the_out_folder(caller, answered_by):
     assert (file.read_text(), file.stat().st_mode & 0o7000) == ("text", 0)
 
 
+@pytest.mark.native
 @pytest.mark.parametrize(
     ("reply", "cause"),
     [

@@ -12,8 +12,7 @@ def some_of(file, *tests):
     return [file] if EVERYTHING else [f"{file}::test_{name}" for name in tests]
 
 
-# Mounts over files, and overlays. Root builds them through idmapped mounts, and users do not.
-PROJECT = [
+MASKS = [
     *some_of(
         "test_project_hide.py",
         "a_hidden_file_cannot_be_got_at_or_changed",
@@ -24,6 +23,10 @@ PROJECT = [
         "what_exists_cannot_be_changed_replaced_linked_or_moved",
         "a_planted_file_is_made_inert_as_it_appears_and_reported",
     ),
+]
+
+# Root builds them through idmapped mounts, and users do not.
+OVERLAYS = [
     *some_of(
         "test_run_scratch.py",
         "a_job_applies_a_patch_runs_tests_and_keeps_only_its_output",
