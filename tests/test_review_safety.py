@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from conftest import require
+from harness import wait_until
 from reviewing import GIT, apply, crash, listed, on_host, paused, reviewed, snapshot, stored, texts
 
 BEFORE = "mkdir d other; echo old | tee f d/f other/f; echo moved > m"
@@ -87,8 +88,8 @@ def test_force_overwrites_only_what_is_named(caller):
 def test_a_link_that_appears_on_the_host_is_not_followed(caller, when, force):
     on_host(caller, BEFORE + "; echo old > d/gone; cp -a d ../canary")
     before = snapshot(caller.folder / "canary")
-    swap = "rm -r d f; ln -s ../canary d; ln -s ../canary/f f"
-    with paused(caller, "echo guest | tee f d/f d/new; rm d/gone; chmod 700 d"):
+    swap = "rm -r d f other; ln -s ../canary d; ln -s ../canary other; ln -s ../canary/f f"
+    with paused(caller, "echo guest | tee f d/f d/new other/new; rm d/gone; chmod 700 d"):
         on_host(caller, swap if when == "during" else ":")
     on_host(caller, swap if when == "after" else ":")
     assert caller("apply", *force).returncode in ((0, 1) if force else (1,))
@@ -117,19 +118,24 @@ def test_a_project_that_became_a_link_is_refused(caller):
 
 
 def test_links_that_lead_outside_are_applied_only_by_name(caller):
-    on_host(caller, "mkdir d; ln -s ../home out")
+    on_host(caller, "mkdir d .git; ln -s ../home out; ln -s here ahead")
     outside = {
         "absolute": "/nonexistent",
         "d/up": "../../home",
         "by-host-link": "out/x",
         "by-own-link": "here/..",
+        ".git/modules": "../d",
+        "to-settings": "here/.envrc",
+        "by-both": "here/out/x",
+        "by-host-and-own": "ahead/.envrc",
+        "by-proc": "/proc/self/cwd/d",
         "to-hooks": ".git/hooks/pre-commit",
     }
     inside = {"here": ".", "d/back": "../d/x", "whole": f"{caller.project}/d"}
     reviewed(caller, "; ".join(f"ln -s {to} {name}" for name, to in (outside | inside).items()))
     assert "+/nonexistent" in caller("diff").stdout
     assert apply(caller, ".", "d", code=1).count("held back: ") == len(outside)
-    assert set(snapshot(caller.project)) == {"d", "out", *inside}
+    assert set(snapshot(caller.project)) == {"d", ".git", "out", "ahead", *inside}
     apply(caller, *outside)
     assert os.readlink(caller.project / "d/up") == "../../home"
 
@@ -154,14 +160,68 @@ def test_what_the_host_would_run_is_applied_only_by_name(caller):
     assert stored(caller) == []
 
 
-def test_a_repository_is_removed_only_by_name(caller):
-    on_host(caller, f"{GIT} init -q; {GIT} commit -q --allow-empty -m first")
-    before = snapshot(caller.project)
-    reviewed(caller, "rm -rf .git")
-    assert "removes a git repository" in apply(caller, code=1)
-    assert snapshot(caller.project) == before
-    apply(caller, ".git")
-    assert snapshot(caller.project) == {}
+PLANTED = {
+    "hooks path": ("git config core.hooksPath t/hooks", "mkdir -p t/hooks; : > t/hooks/x", "t"),
+    "global hooks path": ("git config --global core.hooksPath ci; mkdir ci", ": > ci/x", "ci"),
+    "include": ("git config include.path ../more", ": > more", "more"),
+    "middle link": (
+        "mkdir s; : > s/real; ln -s real s/hook; ln -s ../../s/hook .git/hooks/pre-commit",
+        "rm s/hook; echo x > s/hook",
+        "s/hook",
+    ),
+    "linked setting": (
+        "mkdir s .vscode; : > s/set; ln -s ../s/set .vscode/settings.json",
+        "echo x > s/set",
+        "s/set",
+    ),
+    "folder above": (
+        "mkdir -p t/hooks; git config core.hooksPath t/hooks",
+        "rm -r t; ln -s fine t",
+        "t t/hooks",
+    ),
+    "top as a git folder": (":", "cp .git/HEAD HEAD", "HEAD"),
+    "bare repository": ("mkdir bare", "cp .git/HEAD bare", "bare/HEAD"),
+    "rebase": (
+        "mkdir .git/rebase-merge",
+        "printf 'noop\\n exec true\\n' > .git/rebase-merge/git-rebase-todo",
+        ".git/rebase-merge/git-rebase-todo",
+    ),
+    "repository": (":", "rm -rf .git", ".git"),
+    "history": (":", "rm -rf .git/{objects,refs,logs,HEAD,index}", ".git"),
+    "objects": (":", "rm -rf .git/objects/??; : > .git/objects/pack/empty.pack", ".git"),
+}
+
+
+@pytest.mark.parametrize("case", PLANTED)
+def test_what_steers_or_guts_git_and_editors_is_applied_only_by_name(caller, case):
+    before, work, names = PLANTED[case]
+    on_host(caller, f"{GIT} init -q; {GIT} commit -q --allow-empty -m first; {before}")
+    untouched = snapshot(caller.project)
+    assert "[careful: " in reviewed(caller, f"{work}; echo x > fine").stderr
+    assert "held back: " in apply(caller, code=1)
+    after = snapshot(caller.project)
+    assert after.pop("fine")
+    assert after == untouched
+    apply(caller, *names.split())
+    assert stored(caller) == []
+
+
+def test_a_new_repository_and_an_unfinished_rebase_wait_only_for_the_config(caller):
+    todo = "mkdir .git/rebase-merge; echo 'edit 1234 x' > .git/rebase-merge/git-rebase-todo"
+    reviewed(caller, f"{GIT} init -q; {GIT} commit -q --allow-empty -m first; {todo}")
+    apply(caller, code=1)
+    assert listed(caller) == ["A .git/config"]
+    assert on_host(caller, "git log --format=%s") == "first\n"
+
+
+@pytest.mark.parametrize("mode", ["300", "400"])
+def test_a_locked_folder_hides_nothing_from_the_disk_limit(hutch, mode):
+    fill = "mkdir d; exec 3> d/1 4> d/2; chmod {} d; head -c {} /dev/zero | tee /dev/fd/3 >&4; {}"
+    done = hutch.sh(fill.format(mode, "1M", "sleep 0.3"), "--review", "--disk=8M")
+    assert done.returncode == 0, done.stderr
+    script = fill.format(mode, "6M", "sleep 20")
+    _, report = hutch.reported("--review", "--disk=8M", "--", "bash", "-c", script)
+    assert report["stopped_by"] == "disk"
 
 
 def test_a_running_review_is_left_alone(caller):
@@ -244,22 +304,28 @@ def project_on_another_mount(hutch):
         yield
 
 
-def apply_with_fault(hutch, call, fault):
-    """Has strace kill it at a system call, or make that call fail."""
+def start_apply_with_fault(hutch, call, fault):
+    """Has strace signal it at a system call, or make that call fail."""
     strace = shutil.which("strace")
     require(strace, "strace")
     argv = [strace, "-o", "/dev/null", "-e", call, "-e", f"inject={call}:{fault}"]
-    return subprocess.run(
+    return subprocess.Popen(
         [*argv, hutch.program, "apply"],
         cwd=hutch.project,
         env=hutch.env | {"ASAN_OPTIONS": "detect_leaks=0"},
-        capture_output=True,
+        stderr=subprocess.PIPE,
         text=True,
-        timeout=120,
-        check=False,
+        start_new_session=True,
     )
 
 
+def apply_with_fault(hutch, call, fault):
+    with start_apply_with_fault(hutch, call, fault) as process:
+        _, errors = process.communicate(timeout=120)
+    return subprocess.CompletedProcess(process.args, process.returncode, None, errors)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("other_mount", [False, True])
 @pytest.mark.parametrize("call", ["renameat,renameat2", "unlinkat", "mkdirat", "fchmod"])
 def test_apply_can_be_killed_at_any_step_and_run_again(caller, call, other_mount):
@@ -283,6 +349,24 @@ def test_apply_can_be_killed_at_any_step_and_run_again(caller, call, other_mount
             assert (snapshot(caller.project), stored(caller)) == (wanted, [])
             if done.returncode == 0:
                 break
+
+
+def test_a_file_that_changes_while_apply_copies_is_not_overwritten(caller):
+    on_host(caller, BEFORE)
+    reviewed(caller, "echo guest | tee f d/f")
+    with start_apply_with_fault(caller, "ftruncate", "signal=STOP:when=2") as process:
+        draft = stored(caller)[0] / "drafts/1"
+        wait_until(lambda: draft.exists() and draft.stat().st_size, "it has copied both")
+        on_host(caller, "echo host > f")
+
+        def resumed():
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGCONT)
+            return process.poll() is not None
+
+        wait_until(resumed, "it ends")
+        assert "f: changed on the host" in process.stderr.read()
+    assert [texts(caller.project)[path] for path in ("f", "d/f")] == ["host\n", "guest\n"]
 
 
 def test_a_full_disk_stops_apply_before_it_changes_anything(caller):

@@ -8,9 +8,9 @@
 #include "cli/review_actions.h"
 #include "cli/review_request.h"
 #include "review/assess.h"
+#include "review/care.h"
 #include "review/choose.h"
 #include "review/drafts.h"
-#include "review/guard.h"
 #include "review/items.h"
 #include "review/patch.h"
 
@@ -41,6 +41,7 @@ static int load(struct review_request *request, bool to_change, struct error *er
 		return r;
 	if (!review || review->changes.count == 0)
 		return say_none(request);
+	review->home = request->invocation.home;
 	review_assess(review);
 	if (review->changes.torn)
 		log_line("the machine went down during the run of review %s, so its files may be "
@@ -50,10 +51,9 @@ static int load(struct review_request *request, bool to_change, struct error *er
 	return 1;
 }
 
-static int show(struct review_request *request, bool stat, bool as_text, struct printer *printer,
-                struct error *err)
+static int show(struct review_request *request, bool stat, struct patch patch, struct error *err)
 {
-	struct patch patch = { .printer = printer, .as_text = as_text };
+	struct printer *printer = patch.printer;
 	int r = review_request_pick(request, err);
 
 	if (r < 0 || (r = load(request, false, err)) <= 0 ||
@@ -74,10 +74,11 @@ static int show(struct review_request *request, bool stat, bool as_text, struct 
 
 int diff_main(char **args)
 {
-	static bool stat, list, as_text;
+	static bool stat, list, as_text, with_git_data;
 	static const struct review_switch switches[] = {
 		{ "--stat", "One line for each change", &stat },
 		{ "--text", "Show binary files line by line too", &as_text },
+		{ "--git-data", "Show the changes in .git file by file too", &with_git_data },
 		{ "--list", "List the reviews of all folders instead", &list },
 		{ 0 },
 	};
@@ -94,7 +95,8 @@ int diff_main(char **args)
 		return exit_code(MIN(r, 0), &err);
 	printer_init(&printer, STDOUT_FILENO);
 	if (!list)
-		r = show(&request, stat, as_text, &printer, &err);
+		r = show(&request, stat, (struct patch){ NULL, &printer, as_text, with_git_data },
+		         &err);
 	else if (request.words.count > 0)
 		r = error_set(&err, -EINVAL, "--list takes no review or path");
 	else if (request.all.count > 0)
@@ -104,7 +106,7 @@ int diff_main(char **args)
 	return exit_code(r, &err);
 }
 
-/* Names the guarded items that lie within the request's paths, and were not singled out. */
+/* Names the items that need care, lie within the request's paths, and were not singled out. */
 static int explain_held(struct review_request *request, struct error *err)
 {
 	struct review *review = request->review;
@@ -116,13 +118,16 @@ static int explain_held(struct review_request *request, struct error *err)
 	}
 	review_request_select(request, false, err);
 	CHANGES_EACH(item, &review->changes) {
-		const struct change *guarded = item->guard ? item : change_source(item);
+		const struct change *delicate = item->care ? item : change_source(item);
 
-		if (!item_is_pending(item) || !item->wanted || !guarded->guard || guarded->chosen ||
-		    count++ >= SUMMARY_ITEMS_MAX)
+		if (!item_is_pending(item) || !item->wanted || !delicate->care ||
+		    delicate->chosen || count++ >= SUMMARY_ITEMS_MAX)
 			continue;
-		AUTO_FREE char *path = printer_quote("", guarded->path);
-		log_line("held back: %s: %s", path, guard_explain(guarded->guard));
+		AUTO_FREE char *name = span_dup(span_head(
+			span_of(delicate->path),
+			delicate->repository ? git_folder_len(delicate->path) : SIZE_MAX));
+		AUTO_FREE char *path = printer_quote("", name);
+		log_line("held back: %s: %s", path, care_explain(delicate->care));
 	}
 	if (count > 0)
 		log_line("to apply what is held back, name it: `hutch apply %s PATH`", review->id);

@@ -4,7 +4,7 @@
 
 #include "base/alloc.h"
 #include "review/assess.h"
-#include "review/guard.h"
+#include "review/care.h"
 #include "review/items.h"
 #include "review/lines.h"
 
@@ -192,9 +192,9 @@ static void add_notes(struct printer *printer, const struct change *change)
 {
 	AUTO_FREE char *path = printer_quote("", change->path);
 
-	if (change->guard)
+	if (change->care)
 		printer_format(printer, TONE_WARNING, "# Careful, %s: %s", path,
-		               guard_explain(change->guard));
+		               care_explain(change->care));
 	if (change->snag)
 		printer_format(printer, TONE_WARNING, "# Conflict, %s: %s", path,
 		               snag_explain(change->snag));
@@ -240,12 +240,15 @@ void patch_add_wanted(struct patch *patch)
 			continue;
 		if (patch->printer->fd < 0 && buf_len(&patch->printer->pending) > PATCH_HELD_MAX)
 			return;
-		if (!change->repository) {
+		if (!change->repository || patch->with_git_data) {
 			patch_add(patch, change);
 		} else if (TAKE(mentioned, change->repository) != change->repository) {
 			AUTO_FREE char *text = item_describe(&patch->review->changes, change->item);
 
 			printer_format(patch->printer, TONE_HEADING, "# %s", text);
+			if (change->care)
+				printer_format(patch->printer, TONE_WARNING, "# Careful: %s",
+				               care_explain(change->care));
 		}
 	}
 }
