@@ -115,7 +115,13 @@ static int run_copier(const struct task *task, struct copier *copier, const stru
 		.output = on_copier_output,
 		.owner = copier,
 	};
-	int status, r = build_step_run(task->request->policy, &step, draft, &status, err);
+	/* Only the limits apply: host folders and the gateway's certificates must not be copied. */
+	const struct policy *given = task->request->policy;
+	const struct policy bare = { .context = given->context,
+		                     .level = given->level,
+		                     .limits = given->limits,
+		                     .strict = given->strict };
+	int status, r = build_step_run(&bare, &step, draft, &status, err);
 
 	if (r == 0 && status != 0 && buf_len(&copier->complaint) > 0)
 		r = error_set(err, -EIO, "%s", buf_string(&copier->complaint));

@@ -223,12 +223,22 @@ static int list_names(DIR *dir, struct strv *names)
 	return r;
 }
 
-static bool is_mounted(int parent_fd, const char *name)
+/* What every sandbox is given is no part of a stage. */
+static bool is_sandboxes_own(const struct packer *packer, const char *path)
 {
-	struct statx st;
+	static const char *const own[] = { ".hutch",
+		                           "dev",
+		                           "proc",
+		                           "sys",
+		                           "etc/hostname",
+		                           "etc/hosts",
+		                           "etc/resolv.conf",
+		                           "etc/apt/apt.conf.d/99hutch-user" };
 
-	return statx(parent_fd, name, AT_SYMLINK_NOFOLLOW, 0, &st) == 0 &&
-	       (st.stx_attributes & STATX_ATTR_MOUNT_ROOT);
+	ARRAY_EACH(item, own)
+		if (packer->origin->is_stage && strcmp(path, *item) == 0)
+			return true;
+	return false;
 }
 
 static int put_folder(struct packer *packer, int parent_fd, struct level *level, bool is_ignored);
@@ -239,7 +249,7 @@ static int put_child(struct packer *packer, int parent_fd, struct level *parent,
 	bool is_ignored = ignore_matches(packer->origin->ignored, path);
 	struct stat st;
 
-	if (packer->origin->is_stage && is_mounted(parent_fd, name))
+	if (is_sandboxes_own(packer, path))
 		return 0;
 	if (strlen(path) >= PATH_MAX || parent->depth == DEPTH_MAX)
 		return unreadable(packer, -ENAMETOOLONG, path);
@@ -345,7 +355,7 @@ static int put_matches(struct packer *packer, const char *folder, struct span pa
 		AUTO_FREE char *path = join(folder, names.items[i]);
 
 		if (wildcard_match(part, span_of(names.items[i])) &&
-		    !(packer->origin->is_stage && is_mounted(fd, names.items[i])))
+		    !is_sandboxes_own(packer, path))
 			r = put_matches(packer, path, pattern);
 	}
 	return r;

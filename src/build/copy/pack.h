@@ -10,7 +10,7 @@ struct pack_origin {
 	/* Links are resolved as if this were the root, so nothing outside it is ever read. */
 	int root_fd;
 	const struct strv *ignored; /* patterns from ignore_parse() */
-	/* A stage's owners are kept, and what is mounted on it is left out. */
+	/* A stage's owners are kept, and what its sandbox adds is left out. */
 	bool is_stage;
 };
 

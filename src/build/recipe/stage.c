@@ -212,8 +212,17 @@ static int apply_run(const struct stage *stage, struct action *action, struct er
 
 static int check_copy(const struct action *action, struct error *err)
 {
+	static const char *const reserved[] = { "/.hutch",         "/dev",
+		                                "/proc",           "/sys",
+		                                "/etc/hostname",   "/etc/hosts",
+		                                "/etc/resolv.conf" };
 	const char *mode = action->mode;
 
+	ARRAY_EACH(path, reserved)
+		if (path_within(action->path, *path))
+			return error_set(err, -EINVAL,
+			                 "%s is each sandbox's own, so a template cannot hold it",
+			                 *path);
 	if (mode && (!mode[0] || mode[strspn(mode, "01234567")] || strtoul(mode, NULL, 8) > 07777))
 		return error_set(err, -EINVAL, "--chmod=%s is not supported; use octal, as in 755",
 		                 mode);
