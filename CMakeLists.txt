@@ -47,6 +47,7 @@ hutch_library(layers USES confine state)
 hutch_library(project USES policy confine)
 hutch_library(isolation USES layers project channel WITHOUT "keeper_main|warden_main|join")
 hutch_library(review USES project state)
+hutch_library(build USES isolation OpenSSL::Crypto WITHOUT "builder_main|copy_main|unpack")
 hutch_library(sandbox USES isolation state ${SQLITE_LIBRARY} OpenSSL::Crypto)
 hutch_library(api USES sandbox http)
 hutch_library(importer USES layers policy
@@ -58,6 +59,7 @@ add_dependencies(confine filters)
 # The build folder has the layout of an installation, so hutch runs from either.
 set(libexec libexec/hutch)
 hutch_program(hutch bin STATIC SOURCES src/cli/main.c USES cli)
+hutch_program(hutch-builder ${libexec} SOURCES src/build/builder_main.c USES build cli)
 hutch_program(hutch-server ${libexec} SOURCES src/cli/server_main.c USES cli api)
 hutch_program(hutch-gateway ${libexec} SOURCES src/gateway/main.c USES gateway)
 hutch_program(hutch-importer ${libexec} SOURCES src/importer/main.c USES importer cli)
@@ -91,6 +93,17 @@ target_link_libraries(hutch-join PRIVATE settings)
 set_target_properties(hutch-join PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/${libexec}/guest)
 install(TARGETS hutch-join DESTINATION ${libexec}/guest)
+
+# This runs in any image, even an empty one, so it too is never sanitized.
+set(copy_base accounts alloc buf error fd json path span strv text)
+list(TRANSFORM copy_base REPLACE ".+" "src/base/\\0.c")
+file(GLOB copy_sources CONFIGURE_DEPENDS src/build/copy/*.c)
+add_executable(hutch-copy ${copy_sources} src/build/recipe/words.c src/confine/users.c ${copy_base})
+target_link_libraries(hutch-copy PRIVATE settings ${JANSSON_STATIC_LIBRARY})
+target_link_options(hutch-copy PRIVATE -static-pie)
+set_target_properties(hutch-copy PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/${libexec}/guest)
+install(TARGETS hutch-copy DESTINATION ${libexec}/guest)
 
 file(GLOB kernel_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_SOURCE_DIR} kernels/python/*.py)
 foreach(file IN LISTS kernel_files)

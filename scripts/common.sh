@@ -14,7 +14,7 @@ readonly TEST_PACKAGES=(
 	bubblewrap git iproute2 libcmocka-dev make mount nodejs procps python3-pip python3-venv
 	shellcheck=shellcheck strace tmux
 	debian-archive-keyring e2fsprogs mmdebstrap qemu-system-x86 # for the emulated host
-	busybox-static skopeo=skopeo zstd # for templates
+	busybox-static musl-tools=musl-gcc skopeo=skopeo zstd # for templates
 	# The clients that must work through the gateway.
 	curl default-jdk-headless golang-go=go npm=npm openssl python3-botocore python3-httpx
 	python3-requests
