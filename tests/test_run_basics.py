@@ -297,7 +297,7 @@ def test_the_report_replaces_what_the_guest_wrote_into_it(caller):
         ("--out /out:/dev/null/results", ["--out", "/dev/null/results"]),
         ("--env =value", ["--env", "name"]),
         ("--env NOT_SET", ["NOT_SET", "not set"]),
-        ("--template nonesuch", ["--template", "nonesuch"]),
+        ("--template ./nonesuch", ["--template", "nonesuch"]),
         ("--policy absent.json", ["absent.json", "No such file"]),
         ("--policy .", ["policy file", "directory"]),
         ("--policy /dev/zero", ["larger than"]),

@@ -75,6 +75,8 @@ class Snapshot:
         self.variables = start_up_variables(dict(os.environ))
         self.user_site = site.getusersitepackages()
         self.packages = {name.partition(".")[0] for name in sys.modules} | {"usercustomize"}
+        # These are found first, whatever there is: /sys, for one.
+        self.packages -= set(sys.builtin_module_names)
         self.libraries = {
             folder: changed_at(folder) for folder in sys.path if folder != self.user_site
         }

@@ -11,6 +11,7 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/run_import.h"
 #include "cli/run_job.h"
 #include "cli/run_name.h"
 #include "cli/run_out.h"
@@ -288,7 +289,7 @@ static int execute(struct run *run, int report_fd)
 	suspend_prepare();
 	/* We stop only once the sandbox is frozen. */
 	signal(SIGTSTP, SIG_IGN);
-	if (start(run, &err) < 0)
+	if (run_import_if_missing(&run->invocation.policy, &err) < 0 || start(run, &err) < 0)
 		result->failure = err;
 	while (run->machine)
 		loop_run_once();

@@ -102,6 +102,17 @@ static void say_what_differs(const struct server *server)
 		         buf_string(&soft));
 }
 
+static void say_if_host_stands_in(const struct server *server)
+{
+	AUTO_TEMPLATE struct template_handle base = { 0 };
+	struct error err;
+
+	if (server->front.offers_host_template &&
+	    fleet_open_template(server->front.fleet, "base", &base, &err) == 0 && !base.name)
+		log_line("`host` stands in for E2B's stock templates until they are built, with "
+		         "`templates/build base` and `templates/build code-interpreter-v1`");
+}
+
 static int announce(const struct server *server, struct error *err)
 {
 	const struct policy *policy = &server->invocation.policy;
@@ -114,6 +125,7 @@ static int announce(const struct server *server, struct error *err)
 	         !policy_has_network(policy) ? "have no network"
 	         : policy->allow_named       ? "can reach what --allow names"
 	                               : "can reach any public address; --allow narrows that");
+	say_if_host_stands_in(server);
 	log_line("listening on http://%s; point the SDKs here with: eval \"$(hutch env)\"",
 	         server->listener.authority);
 	return 0;

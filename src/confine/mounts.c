@@ -355,7 +355,7 @@ static int place_stack(const struct site *site, const struct view *view, const c
                        const int *trees, bool writable, struct error *err)
 {
 	AUTO_CLOSE int fd = path_open_folder(site->root_fd, span_of(stage), NULL);
-	int r = fd < 0 ? fd : overlay_stack(fd, view, trees, writable);
+	int r = fd < 0 || site->inherited ? fd : overlay_stack(fd, view, trees, writable);
 
 	return r < 0 ? explain_stack(r, err) : TAKE_FD(fd);
 }

@@ -56,8 +56,8 @@ int overlay_stack(int stage_fd, const struct view *view, const int *trees, bool 
 {
 	AUTO_CLOSE int top_fd = fd_open(stage_fd, STACK_TOP, O_PATH, 0);
 	AUTO_CLOSE int point_fd = make_folder(stage_fd, STACK_ROOT);
-	AUTO_CLOSE int upper_fd = make_folder(stage_fd, "upper");
-	AUTO_CLOSE int work_fd = make_folder(stage_fd, "work");
+	AUTO_CLOSE int upper_fd = make_folder(stage_fd, STACK_LAYER "/upper");
+	AUTO_CLOSE int work_fd = make_folder(stage_fd, STACK_LAYER "/work");
 	int r = MIN(MIN(top_fd, point_fd), MIN(upper_fd, work_fd));
 	char options[4000], point[16];
 	size_t len = (size_t)snprintf(options, sizeof(options), "userxattr,lowerdir=%d", top_fd);
@@ -69,8 +69,8 @@ int overlay_stack(int stage_fd, const struct view *view, const int *trees, bool 
 			len += (size_t)snprintf(options + len, 16, ":%d", trees[i]);
 	}
 	/* With no upper half it takes two layers, and there may be only the top. */
-	snprintf(options + len, sizeof(options) - len, writable ? ",upperdir=%d,workdir=%d" : ":%d",
-	         upper_fd, work_fd);
+	snprintf(options + len, sizeof(options) - len,
+	         writable ? ",volatile,upperdir=%d,workdir=%d" : ":%d", upper_fd, work_fd);
 	snprintf(point, sizeof(point), "%d", point_fd);
 	if (r >= 0)
 		r = SYS(chdir, "/proc/self/fd");

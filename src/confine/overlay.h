@@ -5,6 +5,7 @@
 
 #define STACK_TOP "top"
 #define STACK_ROOT "root"
+#define STACK_LAYER "layer" /* an empty folder, for the writable half */
 
 /* A detached one. `layer` is an empty folder. */
 int overlay_create(const char *lower, const char *layer, unsigned attributes);

@@ -139,6 +139,9 @@ void image_done(struct image *image)
 
 void image_add_stage(const struct image *image, struct view *view, const char *stage)
 {
+	AUTO_FREE char *layer = path_resolve(stage, STACK_LAYER);
+
+	view_add(view, VIEW_FOLDER, layer, NULL);
 	for (size_t i = image->layers->count; i-- > 0;)
 		view_add(view, VIEW_LAYER, stage, image->layers->items[i]);
 	for (size_t i = 0; i < image->fixtures.count; i++) {

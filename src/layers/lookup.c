@@ -8,7 +8,8 @@
 #include "base/fd.h"
 #include "base/path.h"
 
-#define RESTARTS_MAX 40
+/* Names that one lookup may pass, by links too. A server waits for it. */
+#define STEPS_MAX 64
 
 void found_done(struct found *found)
 {
@@ -74,7 +75,8 @@ static int follow_link(const struct strv *layers, const struct found *link, stru
 }
 
 /* Goes as far as the first link, and then gives the path to start over with. */
-static int walk(const struct strv *layers, const char *path, struct found *out, char **next)
+static int walk(const struct strv *layers, const char *path, struct found *out, int *steps,
+                char **next)
 {
 	AUTO_FREE char *clean = path_resolve("/", path);
 	AUTO_FREE bool *merged = xalloc(layers->count + 1);
@@ -89,6 +91,8 @@ static int walk(const struct strv *layers, const char *path, struct found *out, 
 
 		if (!S_ISDIR(out->st.st_mode))
 			return -ENOTDIR;
+		if (++*steps > STEPS_MAX)
+			return -ELOOP;
 		free(TAKE(out->path, path_resolve(out->path, name)));
 		r = descend(layers, merged, out);
 		if (r == 0 && S_ISLNK(out->st.st_mode))
@@ -103,10 +107,10 @@ int layers_find(const struct strv *layers, const char *path, struct found *out)
 {
 	AUTO_FREE char *wanted = xstrdup(path);
 
-	*out = (struct found){ 0 };
-	for (int i = 0; i < RESTARTS_MAX && strlen(wanted) < PATH_MAX; i++) {
+	*out = (struct found){ .path = xstrdup("/") };
+	for (int steps = 0; strlen(wanted) < PATH_MAX;) {
 		char *next = NULL;
-		int r = walk(layers, wanted, out, &next);
+		int r = walk(layers, wanted, out, &steps, &next);
 
 		if (!next)
 			return r;

@@ -178,9 +178,16 @@ static int build_view(struct direct *direct, bool for_setup, const struct accoun
 static bool layer_is_full(struct monitor *monitor)
 {
 	struct direct *direct = CONTAINER_OF(monitor, struct direct, machine.monitor);
+	const char *layer = direct->policy->layer, *root = direct->template.on_disk.path;
+	uint64_t limit = monitor->limits.of[LIMIT_DISK];
 
-	return layer_gauge_is_full(&direct->gauge, direct->policy->layer,
-	                           monitor->limits.of[LIMIT_DISK]);
+	return (layer && layer_gauge_is_full(&direct->gauge, layer, limit)) ||
+	       (root && layer_gauge_is_full(&direct->template.gauge, root, limit));
+}
+
+static bool writes_to_disk(const struct direct *direct)
+{
+	return direct->policy->layer || direct->template.on_disk.path;
 }
 
 static void on_guard_failed(void *owner, const struct error *err)
@@ -260,7 +267,7 @@ static int direct_start(struct isolation *isolation, const struct machine_spec *
 	machine->root_fd = spec->is_setup ? &direct->setup_root_fd : NULL;
 	direct->view.inherited_fd = direct->setup_root_fd >= 0 ? &direct->setup_root_fd : NULL;
 	machine->monitor.scratch_is_disk = machine->monitor.reports_stuck = true;
-	machine->monitor.layer_is_full = direct->policy->layer ? layer_is_full : NULL;
+	machine->monitor.layer_is_full = writes_to_disk(direct) ? layer_is_full : NULL;
 	machine->prepare = spec->is_setup ? NULL : start_guard;
 	machine->clean_up = clean_up;
 
@@ -354,8 +361,9 @@ int process_open_direct(const struct policy *policy, struct isolation **out, str
 	protections_init(protections, &direct->ids, &direct->home);
 	protections->has_network = policy_has_network(policy);
 	protections->limits[LIMIT_DISK] =
-		policy->layer ? (struct enforcement){ false, "tmpfs size, and the layer is polled" }
-			      : (struct enforcement){ true, "tmpfs size" };
+		writes_to_disk(direct)
+			? (struct enforcement){ false, "tmpfs size, and the layer is polled" }
+			: (struct enforcement){ true, "tmpfs size" };
 	protections->sockets_fenced = landlock_can_fence_sockets();
 	*out = &direct->base;
 	return 0;

@@ -56,7 +56,7 @@ static void weigh(struct kept_machine *machine)
 	machine->weighed_ms = clock_monotonic_ms();
 	machine->weighing = (struct keeper_call){ .request = KEEPER_MEASURE, .done = on_weighed };
 	field_add_text(&machine->weighing.fields, FIELD_ID, machine->base.id);
-	keeper_submit(machine->template->keeper, &machine->weighing);
+	keeper_submit(kept_template_janitor(machine->template), &machine->weighing);
 }
 
 static void note_growth(struct kept *kept)

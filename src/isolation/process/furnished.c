@@ -8,6 +8,7 @@
 #include "layers/host.h"
 
 #define E2B_USER "user"
+#define SEARCHED_MAX 32 /* folders of PATH */
 #define SPARE_HOME "/home/user"
 
 static int find_user(struct furnished *furnished, const struct template_handle *template,
@@ -92,7 +93,9 @@ static void find_python(struct furnished *furnished)
 	struct guest_defaults *defaults = &furnished->defaults;
 	struct span folders = span_of(env_get(&defaults->env, "PATH")), folder;
 
-	while (defaults->python_argv.count == 0 && span_take_item(&folders, ':', &folder)) {
+	for (int i = 0; i < SEARCHED_MAX && defaults->python_argv.count == 0 &&
+	                span_take_item(&folders, ':', &folder);
+	     i++) {
 		AUTO_FREE char *path = xformat("%.*s/python3", (int)folder.len, folder.data);
 		AUTO_FOUND struct found found;
 		int r = layers_find(furnished->image.layers, path, &found);

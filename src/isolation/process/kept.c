@@ -62,7 +62,7 @@ static void clean_up(struct process_machine *base)
 	struct kept_machine *machine = kept_machine_of(&base->base);
 
 	/* A step's files are wanted, so for it the janitor has only to be waited for. */
-	remove_layer(machine->template->keeper, &machine->call,
+	remove_layer(kept_template_janitor(machine->template), &machine->call,
 	             machine->kept->purpose == FOR_BUILDING ? "nothing" : machine->base.id,
 	             on_removed);
 }
@@ -142,7 +142,7 @@ static int start_in(struct kept_template *template, const struct machine_spec *s
 		fds_done(&call->fds);
 		fd_close(&machine->base.channel_fd);
 		cgroup_remove(&machine->base.cgroup);
-		remove_layer(template->keeper, NEW(struct keeper_call), spec->id,
+		remove_layer(kept_template_janitor(template), NEW(struct keeper_call), spec->id,
 		             on_leftover_removed);
 		return r;
 	}

@@ -60,6 +60,11 @@ int kept_template_open_host(struct kept *kept, struct error *err);
 /* Finds it running, or takes over the handle and starts it. kept_template_hold() is due. */
 int kept_template_open(struct kept *kept, struct template_handle *handle,
                        struct kept_template **out, struct error *err);
+/*
+ * The keeper that weighs and removes its sandboxes' files. That is the host's, as a stored
+ * template's warm process could stop the janitor beside it. A build has no warm process.
+ */
+struct keeper *kept_template_janitor(const struct kept_template *template);
 /* One that nothing holds is ended after a while, or as soon as its name means another. */
 void kept_template_hold(struct kept_template *template);
 void kept_template_release(struct kept_template *template);

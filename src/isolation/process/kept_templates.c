@@ -66,6 +66,7 @@ int kept_template_open_host(struct kept *kept, struct error *err)
 	int r = start_keeper(template, NULL, err);
 	if (r < 0 || kept->base.python_argv.count == 0)
 		return r;
+	warm->cpus = UNLIMITED;
 	env_set(&warm->env, "PATH", GUEST_PATH);
 	env_set(&warm->env, "HOME", GUEST_HOME);
 	env_set(&warm->env, "LANG", "C.UTF-8");
@@ -82,6 +83,9 @@ static int start_warm(struct kept_template *template, struct error *err)
 
 	if (furnished->purpose != FOR_SERVING || furnished->defaults.python_argv.items[0][0] != '/')
 		return 0;
+	/* It runs the image's code, so it gets no more than a sandbox, or than its one thread
+	 * needs. */
+	warm->cpus = MAX(template->kept->policy->limits.of[LIMIT_CPUS], 1000);
 	env_set(&warm->env, "HOME", furnished->user.account.home);
 	env_merge(&warm->env, &furnished->defaults.env);
 	for (size_t i = 0; i < modules->count; i++)
@@ -96,8 +100,7 @@ static bool is_still_named(const struct kept_template *template)
 	AUTO_TEMPLATE struct template_handle now = { 0 };
 	struct error err;
 
-	return handle->name &&
-	       template_store_open(&store, template->kept->policy->context->state, false, &err) ==
+	return template_store_open(&store, template->kept->policy->context->state, false, &err) ==
 	               0 &&
 	       template_open(&store, handle->name, &now, &err) == 0 &&
 	       strcmp(now.record.id, handle->record.id) == 0;
@@ -115,6 +118,11 @@ static void on_idle_check(struct timer *timer)
 		kept_template_free(template);
 }
 
+struct keeper *kept_template_janitor(const struct kept_template *template)
+{
+	return (template->kept->host ?: template)->keeper;
+}
+
 void kept_template_hold(struct kept_template *template)
 {
 	template->machine_count++;
@@ -123,7 +131,8 @@ void kept_template_hold(struct kept_template *template)
 
 void kept_template_release(struct kept_template *template)
 {
-	if (--template->machine_count > 0 || template == template->kept->host)
+	/* A build's has no name to look after, and ends with its step. */
+	if (--template->machine_count > 0 || !template->handle.name)
 		return;
 	template->idle_since_ms = clock_monotonic_ms();
 	timer_start(&template->idle_check, IDLE_CHECK_MS, on_idle_check);

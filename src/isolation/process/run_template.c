@@ -1,19 +1,34 @@
 #include "isolation/process/run_template.h"
 
+#include <sys/xattr.h>
+
 #include "base/alloc.h"
+#include "base/fd.h"
 #include "base/path.h"
+#include "confine/overlay.h"
 #include "layers/host.h"
 
 #define STAGE "/stage"
 
+/* Before Linux 6.6 it has no user xattrs, without which an image's folder cannot be replaced. */
+static bool tmpfs_holds_layers(void)
+{
+	AUTO_CLOSE int fd = memory_file_new(SPAN(""));
+
+	return fsetxattr(fd, "user.hutch", "", 0, 0) == 0;
+}
+
 int run_template_open(struct run_template *template, const struct policy *policy, struct ids *ids,
                       struct error *err)
 {
-	AUTO_TEMPLATE_STORE struct template_store store = { 0 };
-	int r = template_store_open(&store, policy->context->state, false, err);
+	struct template_store *store = &template->store;
+	int r = template_store_open(store, policy->context->state, false, err);
 
-	*ids = store.ids;
-	return r < 0 ? r : template_open(&store, policy->template, &template->handle, err);
+	*ids = store->ids;
+	template->gauge.store = store;
+	if (r == 0)
+		r = template_open(store, policy->template, &template->handle, err);
+	return r < 0 || tmpfs_holds_layers() ? r : layer_draft_new(store, &template->on_disk, err);
 }
 
 /* NULL for a file in the home folder, which is a first version for the guest to change. */
@@ -46,13 +61,22 @@ void run_template_done(struct run_template *template)
 {
 	furnished_done(&template->furnished);
 	template_done(&template->handle);
+	layer_draft_done(&template->on_disk);
+	template_store_done(&template->store);
 }
 
 int run_template_add(const struct run_template *template, const struct policy *policy,
                      struct view *view, struct error *err)
 {
+	const char *on_disk = template->on_disk.path;
+
 	image_add_stage(&template->furnished.image, view, STAGE);
+	if (on_disk && view_add_bind(view, STAGE "/" STACK_LAYER, on_disk, VIEW_WRITABLE, err) < 0)
+		return err->code;
 	view_add(view, VIEW_ROOT, GUEST_STAND_INS, STAGE);
+	/* What is in there is counted as memory. */
+	if (on_disk)
+		view_add(view, VIEW_TMPFS, "/dev/shm", NULL)->bytes = policy->limits.of[LIMIT_DISK];
 	for (size_t i = 0; i < policy->file_count; i++) {
 		AUTO_FREE char *path = fixed_path(template, &policy->files[i]);
 

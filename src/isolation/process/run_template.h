@@ -1,12 +1,17 @@
-/* A stored template as a run's root: writable, in the memory that --disk bounds, and thrown away.
+/* A stored template as a run's root: writable up to --disk, and thrown away.
  */
 #pragma once
 
 #include "confine/spawn.h"
 #include "isolation/process/furnished.h"
+#include "isolation/process/layer_gauge.h"
 
 struct run_template {
+	struct template_store store;
 	struct template_handle handle;
+	/* For the changes, where they cannot be in memory; else zeroed. */
+	struct layer_draft on_disk;
+	struct layer_gauge gauge;
 	struct furnished furnished;
 };
 

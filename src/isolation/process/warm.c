@@ -82,9 +82,9 @@ static int start(struct warm *warm, struct error *err)
 
 int warm_init(struct warm *warm, struct keeper *keeper, const struct strv *argv, struct error *err)
 {
-	static const struct limits limits = { {
+	const struct limits limits = { {
 		[LIMIT_MEMORY] = 4 * GIB,
-		[LIMIT_CPUS] = UNLIMITED,
+		[LIMIT_CPUS] = warm->cpus,
 		[LIMIT_PIDS] = 1024,
 	} };
 

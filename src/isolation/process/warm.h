@@ -9,6 +9,7 @@ struct warm {
 	struct keeper *keeper;
 	const struct strv *argv; /* of a cold kernel; NULL if there is no warm process */
 	struct strv env, modules;
+	uint64_t cpus; /* its limit */
 	struct cgroup cgroup;
 	struct keeper_call call;
 	bool starting;
@@ -17,8 +18,8 @@ struct warm {
 };
 
 /*
- * `env` and `modules` are set first. It starts in the background: now if there are modules to
- * import, or else for the first kernel. Kernels start cold whenever it is not there.
+ * `env`, `modules` and `cpus` are set first. It starts in the background: now if there are modules
+ * to import, or else for the first kernel. Kernels start cold whenever it is not there.
  */
 int warm_init(struct warm *warm, struct keeper *keeper, const struct strv *argv, struct error *err);
 /* After its keeper has been freed. */
