@@ -19,6 +19,7 @@ from pathlib import Path
 from bench import api, bubblewrap, network
 from bench.cases import CASES, Case, Rig, Unit
 from bench.gateway import Lab, MissingProgramError
+from bench.images import Images
 from bench.launch import BenchError, Launcher
 from bench.project import Projects
 
@@ -85,7 +86,8 @@ def set_up(build: Path) -> Iterator[Rig]:
         with contextlib.ExitStack() as stack:
             client = stack.enter_context(api.serve(program, env, folder / "server.log"))
             lab = Lab(hutch, folder / "lab", stack)
-            yield Rig(hutch, *yardsticks, client, lab, Projects(hutch, folder))
+            images = Images(hutch, folder / "images", stack)
+            yield Rig(hutch, *yardsticks, client, lab, Projects(hutch, folder), images)
 
 
 def measure(case: Case, rig: Rig, runs: int) -> tuple[list[float], list[float]]:

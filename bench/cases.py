@@ -7,6 +7,7 @@ from collections.abc import Callable
 from bench.api import Client
 from bench.bubblewrap import PYTHON
 from bench.gateway import HUGE, SMALL, Lab
+from bench.images import Images
 from bench.launch import BenchError, Launcher
 from bench.project import Projects
 
@@ -22,6 +23,7 @@ class Rig:
     client: Client
     lab: Lab
     projects: Projects
+    images: Images
 
 
 Work = Callable[[Rig], float]
@@ -130,6 +132,16 @@ CASES = (
         start_in("empty", "--rw", "."),
         None,
         100,
+    ),
+    Case(
+        "import",
+        "Import; skopeo copy, tar -x",
+        lambda rig: rig.images.hutch_import(),
+        lambda rig: rig.images.copy_and_extract(),
+        1,
+        5,
+        SECONDS,
+        warm_up_runs=1,
     ),
     Case(
         "tls",

@@ -25,9 +25,11 @@ START_WITHIN_S = 10
 
 PACKAGES = {
     "curl": "apt install curl",
+    "docker-registry": "apt install docker-registry",
     "nginx": "apt install nginx-light",
     "openssl": "apt install openssl",
     "rg": "apt install ripgrep",
+    "skopeo": "apt install skopeo",
     "socat": "apt install socat",
     "srt": "npm install --global @anthropic-ai/sandbox-runtime",
     "wrk": "apt install wrk",

@@ -25,19 +25,3 @@ int importer_run(const char *state_path, const char *name, const char *source, s
 		return error_set(err, -EIO, "the template '%s' was not imported", name);
 	return 0;
 }
-
-int template_open_or_import(struct template_store *store, const char *state_path, const char *name,
-                            struct template_handle *out, struct error *err)
-{
-	int r = template_store_open(store, state_path, true, err);
-
-	if (r < 0 || (r = template_open(store, name, out, err)) != -ENOENT)
-		return r;
-	if (!strpbrk(name, ":/")) {
-		error_append(err, "; to download an image, give its tag, as in %s:latest", name);
-		return r;
-	}
-	template_done(out);
-	r = importer_run(state_path, name, name, err);
-	return r < 0 ? r : template_open(store, name, out, err);
-}
