@@ -2,6 +2,8 @@
 
 import json
 import secrets
+import shutil
+from pathlib import Path
 
 import mocks
 import pytest
@@ -17,8 +19,10 @@ from building import (
     names,
     printed,
 )
+from conftest import require
 from e2b import Sandbox
 from harness import processes_with, wait_until
+from images import Blobs, file, tar
 from networking import FAR, allowed, internet, mapped, targets
 
 RANDOM = "cat /proc/sys/kernel/random/uuid"
@@ -107,6 +111,25 @@ def test_stages_and_targets(tiny):
     build(tiny, dockerfile, "--target", "first")
     assert look(tiny, "cat /tmp/one; test ! -e /two") == ["1"]
     assert attempt(tiny, dockerfile, "--target=broken").returncode == 1
+
+
+def test_from_imports_an_image_once_and_takes_its_settings(caller):
+    require(shutil.which("busybox"), "busybox-static")
+    blobs = Blobs()
+    shell = file("bin/sh", Path(shutil.which("busybox")).read_bytes(), mode=0o755)
+    image = blobs.image(tar(shell), pack=bytes, settings={"Env": ["A=a"], "WorkingDir": "/w"})
+
+    def answer(handler, request):
+        wanted = request.target.replace("manifests/latest", image["digest"]).rpartition("/")[2]
+        body = blobs.content.get(wanted)
+        handler.reply(200 if body else 404, body or "", {"Content-Type": image["mediaType"]})
+
+    with mocks.http_mock(answer) as registry:
+        start = f"FROM 127.0.0.1:{registry.port}/team/app"
+        done = attempt(caller, f"{start}:none\nRUN true")
+        assert done.returncode == 125 and "stdin:1: " in done.stderr
+        assert printed(build(caller, f"{start}\nENV B=${{A}}b\nRUN echo $B $PWD")) == ["ab /w"]
+    build(caller, f"{start}:latest")
 
 
 def test_steps_from_json(tiny):

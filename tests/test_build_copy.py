@@ -188,7 +188,7 @@ def test_add_refuses_an_archive_that_docker_would_unpack(tiny, compression):
 def test_a_copy_is_held_to_the_disk_limit(tiny):
     add_files(tiny, big="x" * (3 << 20))
     done = attempt(tiny, f"{BASE}COPY big /", "--disk=2M")
-    assert done.returncode == 125 and "raise it with --disk" in done.stderr
+    assert done.returncode == 125 and "the files to copy are over the disk limit" in done.stderr
     build(tiny, f"{BASE}COPY big /", "--disk=8M")
 
 
