@@ -157,6 +157,14 @@ def test_a_layer_that_depends_on_lower_ones_is_not_shared_with_other_stacks(call
         assert contents(caller, imported(caller, source, name=text))["copy"] == text
 
 
+def test_a_whiteout_deep_in_many_layers_needs_few_descriptors(caller):
+    deep = "d/" * 20
+    lower = [tar(file(f"{deep}{number}")) for number in range(12)]
+    caller.launcher = ["prlimit", "--nofile=128"]
+    found = contents(caller, imported(caller, layout(caller, *lower, tar(file(f"{deep}.wh.0")))))
+    assert (f"{deep}0" in found, f"{deep}1" in found) == (False, True)
+
+
 def test_devices_and_orders_to_overlayfs_are_left_out(caller):
     orders = xattrs(**{"user.overlay.opaque": "y", "trusted.overlay.opaque": "y", "user.a": "b"})
     upper = tar(
@@ -217,6 +225,7 @@ def test_hostile_entries_are_refused(hutch, canary):
         ([hard_link("stolen", "out/secret")], "not a file of the image"),
         ([symlink("own", canary), hard_link("stolen", "own/secret")], "not a file of the image"),
         ([folder("a"), hard_link("b", "a")], "not a file of the image"),
+        ([symlink("forged", "\1lower\1out")], "cannot create its entry 'forged'"),
         ([file(".wh...")], "not a valid whiteout"),
         ([file("a/.wh.")], "not a valid whiteout"),
         ([file("a"), file("a/b")], "not a folder"),

@@ -37,9 +37,11 @@ static const struct lower_folder *lower_of(const struct settling *settling, stru
 static int move_contents(int from_parent_fd, const char *name, int to_fd, int depth)
 {
 	AUTO_DIR DIR *dir = dir_open(from_parent_fd, name);
-	int r = !dir ? last_errno() : depth > PLACE_DEPTH_MAX ? -ENAMETOOLONG : 0;
+	int r = 0;
 
-	if (r == 0 && place_is_marked(dirfd(dir), XATTR_OPAQUE))
+	if (!dir || depth > PLACE_DEPTH_MAX)
+		return dir ? -ENAMETOOLONG : last_errno();
+	if (place_is_marked(dirfd(dir), XATTR_OPAQUE))
 		r = place_mark(to_fd, XATTR_OPAQUE);
 	for (struct dirent *entry; r == 0 && (entry = dir_next(dir));) {
 		AUTO_CLOSE int twin_fd = place_open_child(to_fd, entry->d_name);
@@ -110,6 +112,9 @@ static int visit_child(struct settling *settling, struct visit *parent, const ch
 		r = settle_implied(settling, parent, name, fd);
 	if (r != 0)
 		return MIN(r, 0);
+	/* Or a deep tree over many layers would use up the descriptors. */
+	lower_folder_done(&parent->lower);
+	parent->has_looked = false;
 
 	struct visit visit = { fd, parent->depth + 1, path,
 		               parent->hides_lower || place_is_marked(fd, XATTR_OPAQUE) };

@@ -152,6 +152,7 @@ static int create_hard_link(const struct entry *entry)
 
 int entry_create(const struct entry *entry)
 {
+	struct span target = span_of(archive_entry_symlink(entry->header));
 	int r;
 
 	if (entry->link_path)
@@ -162,8 +163,9 @@ int entry_create(const struct entry *entry)
 	case AE_IFDIR:
 		return create_folder(entry);
 	case AE_IFLNK:
-		r = sys_result(symlinkat(archive_entry_symlink(entry->header) ?: "", entry->dir_fd,
-		                         entry->name));
+		if (span_take_prefix(&target, LOWER_LINK_PREFIX))
+			return -EINVAL;
+		r = sys_result(symlinkat(target.data ?: "", entry->dir_fd, entry->name));
 		return r < 0 ? r : apply_attributes_by_name(entry, false);
 	case AE_IFIFO:
 		r = sys_result(mkfifoat(entry->dir_fd, entry->name, 0600));
