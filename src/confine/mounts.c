@@ -323,7 +323,7 @@ static int place(const struct site *site, const struct view_entry *entry, int tr
 	size_t leftover = r == -ELOOP || r == -ENOTDIR || r == -EISDIR || r == -EEXIST
 	                          ? find_leftover(site, entry->path)
 	                          : 0;
-	if (leftover)
+	if (leftover && site->kept)
 		return error_set(err, r,
 		                 "cannot mount at %s: an earlier run left something in its way; "
 		                 "remove %s%.*s, or start afresh with `hutch names rm`",

@@ -331,7 +331,7 @@ int process_open_direct(const struct policy *policy, struct isolation **out, str
 	};
 	struct direct *direct = NEW(struct direct);
 	struct protections *protections = &direct->base.protections;
-	struct account caller;
+	struct account caller = { 0 };
 
 	direct->base.ops = &ops;
 	direct->policy = policy;
