@@ -358,6 +358,18 @@ def test_a_pager_inside_gets_keys_while_its_input_is_a_pipe(tmux):
     assert tmux.status() == 0
 
 
+def test_no_resize_is_signalled_at_the_start(caller, tmux):
+    """tmux gives a size in pixels too. less takes a read that is interrupted for the end."""
+    require(shutil.which("strace"), "strace")
+    trace = caller.folder / "trace"
+    # LeakSanitizer cannot work in a process that is traced.
+    strace = f"strace -f -E ASAN_OPTIONS=detect_leaks=0 -e trace=none -o {trace}"
+    tmux.start(f"{strace} hutch run -- sh -c 'sleep 0.5; kill -URG $$'")
+    assert tmux.status() == 0
+    assert "SIGURG" in trace.read_text()
+    assert "SIGWINCH" not in trace.read_text()
+
+
 def test_typed_lines_reach_the_head_of_a_pipeline_and_are_echoed_once(tmux):
     tmux.start("hutch run -- sh -c 'echo up >&2; exec cat' | tr a-z A-Z")
     tmux.expect("^up")
@@ -372,7 +384,9 @@ def test_a_password_can_be_asked_for_in_a_pipeline(caller, tmux):
     tmux.expect("^word:")
     wait_until(lambda: tmux.is_raw, "hutch has the keyboard")
     tmux.enter("sesame")
-    tmux.expect("^word: *\ngot emases$")
+    # The prompt's line break and the answer take different ways, so either may come first.
+    tmux.expect("^word: *\n?got emases$")
+    assert "sesame" not in tmux.screen
 
 
 @pytest.mark.parametrize(("guest", "reader"), [("read x < /dev/tty", "got"), ("sleep 1", "left")])

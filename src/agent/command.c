@@ -118,6 +118,8 @@ static int open_terminal(struct span fields, struct launch *launch, int *master_
 	struct winsize size = {
 		.ws_row = (unsigned short)field_number(fields, FIELD_ROWS, 24),
 		.ws_col = (unsigned short)field_number(fields, FIELD_COLUMNS, 80),
+		.ws_ypixel = (unsigned short)(field_number(fields, FIELD_ROWS, 0) >> 16),
+		.ws_xpixel = (unsigned short)(field_number(fields, FIELD_COLUMNS, 0) >> 16),
 	};
 	struct termios modes;
 	int locked = 0;

@@ -64,8 +64,8 @@ enum field_tag {
 	FIELD_STAGE = 17,       /* enum spawn_stage: where a spawn failed */
 	FIELD_PEAK_MEMORY = 18, /* of the largest process, in bytes */
 	FIELD_CPU_US = 19,
-	FIELD_ROWS = 20,
-	FIELD_COLUMNS = 21,
+	FIELD_ROWS = 20,    /* with the height in pixels above its 16 bits */
+	FIELD_COLUMNS = 21, /* and the width */
 	FIELD_PORT = 22,
 	FIELD_MODES = 23, /* of a terminal; see modes.h */
 };
