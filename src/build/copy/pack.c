@@ -325,7 +325,7 @@ static int put_source(struct packer *packer, const char *source, bool is_named)
 		return error_set(packer->err, r,
 		                 "the context has no %s (neither a link nor .. leads out of it)",
 		                 source);
-	if (r != 0)
+	if (!path)
 		return unreadable(packer, r, source);
 	r = put_resolved(packer, source, path);
 	if (r > 0 && is_named)
