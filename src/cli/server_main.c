@@ -109,8 +109,8 @@ static void say_if_host_stands_in(const struct server *server)
 
 	if (server->front.offers_host_template &&
 	    fleet_open_template(server->front.fleet, "base", &base, &err) == 0 && !base.name)
-		log_line("`host` stands in for E2B's stock templates until they are built, with "
-		         "`templates/build base` and `templates/build code-interpreter-v1`");
+		log_line("`host` stands in for E2B's stock templates; `templates/build base`, in "
+		         "hutch's source, builds the first");
 }
 
 static int announce(const struct server *server, struct error *err)
