@@ -124,10 +124,14 @@ int egress_introduce(struct egress *egress, enum guest_kind kind, const struct f
 	if (clock_monotonic_ms() < egress->no_start_before_ms)
 		return error_set(err, -EIO, "it could not start");
 
-	int r = watch_active(&egress->control) ? 0 : start_gateway(egress, false, err);
+	bool is_new = !watch_active(&egress->control);
+	int r = is_new ? start_gateway(egress, false, err) : 0;
 	const struct span message = { &(char){ (char)kind }, 1 };
 	ssize_t sent = r < 0 ? 0 : socket_send(egress->control.fd, message, sockets, MSG_DONTWAIT);
 
+	/* It may have ended before we could say a word to it. */
+	if (is_new && (sent == -ECONNRESET || sent == -EPIPE))
+		return error_set(err, -EIO, "it could not start");
 	return sent < 0 ? error_sys(err, (int)sent, "cannot reach the gateway") : r;
 }
 
