@@ -75,7 +75,7 @@ def test_a_served_sandbox_is_limited_and_leaves_nothing(caller):
         sleeper = wait_until(lambda: processes_with(marker), "the child runs")[0]
 
         kernel = process_in(namespace.strip(), sandbox.cell("import os; os.getpid()"))
-        assert (kernel / "cmdline").read_text().endswith("\0warm\0"), server.log
+        assert (kernel / "cmdline").read_text().endswith("\0warm\0numpy\0pandas\0"), server.log
         membership = (kernel / "cgroup").read_text()
         assert membership == Path(f"/proc/{sleeper}/cgroup").read_text()
         cgroup = Path("/sys/fs/cgroup" + membership.strip().removeprefix("0::"))
