@@ -126,9 +126,16 @@ def test_from_imports_an_image_once_and_takes_its_settings(caller):
 
     with mocks.http_mock(answer) as registry:
         start = f"FROM 127.0.0.1:{registry.port}/team/app"
-        done = attempt(caller, f"{start}:none\nRUN true")
+        allow = f"--allow=127.0.0.1:{registry.port}"
+        for flags in [], ["--allow=pypi"]:
+            assert "may not connect to the registry" in attempt(caller, start, *flags).stderr
+        assert "from localhost" in attempt(caller, f"FROM localhost:{registry.port}/app").stderr
+        assert registry.requests == []
+        done = attempt(caller, f"{start}:none\nRUN true", allow)
         assert done.returncode == 125 and "stdin:1: " in done.stderr
-        assert printed(build(caller, f"{start}\nENV B=${{A}}b\nRUN echo $B $PWD")) == ["ab /w"]
+        assert printed(build(caller, f"{start}\nENV B=${{A}}b\nRUN echo $B $PWD", allow)) == [
+            "ab /w"
+        ]
     build(caller, f"{start}:latest")
 
 

@@ -205,3 +205,13 @@ def test_a_change_that_keeps_size_and_time_is_noticed(tiny):
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     build(tiny, dockerfile)
     assert look(tiny, "cat /a") == ["2"]
+
+
+def test_wildcards_through_links_to_their_own_folder_come_to_an_end(caller):
+    import_tiny(caller)
+    add_files(caller, x="x")
+    for name in "a", "b":
+        (caller.project / name).symlink_to(".")
+    build(caller, f"{BASE}COPY */*/x /")
+    done = attempt(caller, f"{BASE}COPY {'*/' * 16}none /")
+    assert "more than 20000 folders" in done.stderr

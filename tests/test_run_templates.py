@@ -231,3 +231,22 @@ def test_an_untrusted_project_cannot_choose_the_template(caller):
     assert "template" in done.stderr
     caller("policy", "trust")
     assert caller("run", "--", "ls", "/of-image").returncode == 0
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root's guests see files through a mapping")
+def test_an_images_root_cannot_read_other_users_files_on_the_host(caller):
+    store(caller, "t", busybox(), accounts())
+    caller.write(caller.project / "own", "mine", 0o600)
+    os.chown(caller.write(caller.project / "other", "theirs", 0o600), 1234, 1234)
+    assert sh(caller, "cat own other").stdout == "mine"
+
+
+@pytest.mark.parametrize("count", [1000, 1001])
+def test_an_image_has_a_bounded_number_of_variables(caller, count):
+    env = [f"V{number}=x" for number in range(count)]
+    if count == 1000:
+        store(caller, "t", busybox(), accounts(), Env=env)
+        assert said(caller, "/bin/echo $V999") == ["x"]
+    else:
+        with pytest.raises(AssertionError, match="more than 1000 variables"):
+            store(caller, "t", busybox(), accounts(), Env=env)

@@ -299,3 +299,18 @@ def test_the_gateway_is_trusted_beside_the_images_own_roots(caller, trusted, poi
         assert value(sandbox, f"import urllib.request as u; u.urlopen('{url}').status") == "200"
         assert injecting.received(mock) == ["added"]
         assert output(sandbox, f"cmp {bundle} $SSL_CERT_FILE && tail -n1 {bundle}") == "# own roots"
+
+
+@pytest.mark.parametrize(
+    ("modules", "flag", "warm"),
+    [(["json"], "--ro", True), (["json"], "--rw", False), ([], "--ro", False)],
+)
+def test_an_images_python_is_warm_only_if_asked_and_the_host_is_not_writable(
+    caller, point_sdk, modules, flag, warm
+):
+    store_python(caller, "py")
+    images.amend_record(caller, "py", warm_modules=modules)
+    with caller.serve(flag, f"{caller.project}:/shown") as served:
+        point_sdk(served)
+        with Sandbox.create("py") as sandbox:
+            assert value(sandbox, "'warm' in open('/proc/self/cmdline').read()") == str(warm)

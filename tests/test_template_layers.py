@@ -332,3 +332,12 @@ def test_the_unpacker_has_nothing_but_its_destination(hutch):
             assert all(fd.readlink() == Path("/") for fd in folders)
         process.communicate(whole[-50_000:])
     assert process.returncode == 0
+
+
+def test_folders_that_lower_links_call_for_are_bounded(caller):
+    def image(count):
+        links = [symlink(f"l{number}", f"/t{number}" + "/d" * 199) for number in range(count)]
+        return layout(caller, tar(*links), tar(*(file(f"l{n}/x", b"x") for n in range(count))))
+
+    assert "quota" in refused(caller, image(6))
+    imported(caller, image(2))

@@ -43,6 +43,33 @@ static const struct template_handle *known_image(const struct builder *builder, 
 	return NULL;
 }
 
+/* The importer runs on the host, so a recipe could use it to get past the build's own rules. */
+static int check_registry(const struct builder *builder, const char *name, struct error *err)
+{
+	const struct network *network = &builder->request->policy->network;
+	struct span rest = span_of(name), authority, host, port;
+	struct destination to = { .port = 443 };
+
+	/* Docker Hub, or the operator's mirror of it. */
+	if (!span_take_until(&rest, '/', &authority) || span_is(authority, "docker.io") ||
+	    (!span_has(authority, '.') && !span_has(authority, ':') &&
+	     !span_is(authority, "localhost")))
+		return 0;
+	if (span_take_prefix(&authority, "localhost:") || span_is(authority, "localhost"))
+		return error_set(err, -EPERM,
+		                 "a recipe cannot pull from localhost; import %s first, with "
+		                 "`hutch template import`",
+		                 name);
+	if (authority_split(authority, &host, &port) && destination_parse_host(host, &to) &&
+	    (!port.data || port_parse(port, &to.port)) && network_judge(network, NULL, &to).rule &&
+	    (*to.name.text || !network_refuse_address(network, NULL, &to, &to.ip, false)))
+		return 0;
+	return error_set(err, -EPERM,
+	                 "the build may not connect to the registry of %s; add --allow %.*s, or "
+	                 "import it first",
+	                 name, SPAN_SHOWN(authority));
+}
+
 static int open_image(struct builder *builder, const char *name, struct error *err)
 {
 	AUTO_TEMPLATE struct template_handle handle = { 0 };
@@ -54,7 +81,10 @@ static int open_image(struct builder *builder, const char *name, struct error *e
 	r = template_open(&builder->store, tagged, &handle, err);
 	if (r == -ENOENT) {
 		template_done(&handle);
-		r = importer_run(builder->request->policy->context->state, tagged, tagged, err);
+		r = check_registry(builder, tagged, err);
+		if (r == 0)
+			r = importer_run(builder->request->policy->context->state, tagged, tagged,
+			                 err);
 		if (r == 0)
 			r = template_open(&builder->store, tagged, &handle, err);
 	}

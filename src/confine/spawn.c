@@ -314,12 +314,13 @@ static void tell_child(int status_fd, size_t index, const struct fds *fds)
 	socket_send(status_fd, (struct span){ (char *)&index, sizeof(index) }, fds, 0);
 }
 
-/* Where root's files are to be root's, the child's own namespace is the mapping that we need. */
+/* Where root's files are to be root's, the child's own namespace is the mapping that we need.
+ * But it maps the host's other users too, whose files a capability would open. */
 static int open_mapping(const struct plan *plan, pid_t child, const struct stat *owner,
                         struct error *err)
 {
 	if (plan->guest_uid == 0 && plan->guest_gid == 0 && owner->st_uid == 0 &&
-	    owner->st_gid == 0)
+	    owner->st_gid == 0 && !plan->creds.held)
 		return ids_open_namespace(child, err);
 	return ids_open_mount_mapping(plan->ids, owner->st_uid, owner->st_gid, plan->guest_uid,
 	                              plan->guest_gid, err);

@@ -16,6 +16,9 @@
 #error "name this architecture as Go does"
 #endif
 
+#define VARIABLES_MAX 1000
+#define WORKDIR_MAX 1024
+
 static const char *wanted_platform(const struct oci_image *image)
 {
 	return image->platform ?: HOST_PLATFORM;
@@ -100,6 +103,12 @@ static int take_settings(struct template_record *record, const json_t *settings,
 			err, -EINVAL,
 			"its configuration has an Env, Cmd, Entrypoint, User or WorkingDir of "
 			"the wrong type");
+	/* A server goes through these for each sandbox, on its event loop. */
+	if (env.count > VARIABLES_MAX || (record->workdir && strlen(record->workdir) > WORKDIR_MAX))
+		return error_set(err, -E2BIG,
+		                 "its configuration has more than %d variables, or a WorkingDir of "
+		                 "more than %d bytes",
+		                 VARIABLES_MAX, WORKDIR_MAX);
 	/* A name without a value means that the variable is not set. */
 	for (size_t i = 0; i < env.count; i++)
 		if (env.items[i][0] != '=' && strchr(env.items[i], '='))

@@ -11,11 +11,15 @@
 #include "importer/lower.h"
 #include "importer/unpack/place.h"
 
+/* Those that links in lower layers call for. No entry lists them, so no other limit counts them. */
+#define FOLDERS_MADE_MAX 1000
+
 struct settling {
 	int root_fd;
 	struct lower_folder lower;
 	/* Passes that move folders through links come first, until one has moved nothing. */
 	bool is_last_pass, has_moved;
+	struct place_rules through_links;
 	struct error *err;
 };
 
@@ -73,8 +77,10 @@ static int settle_implied(struct settling *settling, struct visit *parent, const
 	if (!target)
 		return 0;
 	AUTO_FREE char *path = path_resolve(parent->path, target);
-	AUTO_CLOSE int to_fd = place_open(settling->root_fd, span_of(path),
-	                                  &(struct place_rules){ .mark_implied = true });
+	AUTO_CLOSE int to_fd =
+		place_open(settling->root_fd, span_of(path), &settling->through_links);
+	if (settling->through_links.made > FOLDERS_MADE_MAX)
+		return -EDQUOT;
 	int r = to_fd < 0 ? to_fd : move_contents(parent->fd, name, to_fd, parent->depth);
 	settling->has_moved = true;
 	return r < 0 ? r : 1;
@@ -209,7 +215,7 @@ int settle_layer(const struct layer_draft *draft, const struct layer *lower, siz
                  struct error *err)
 {
 	AUTO_CLOSE int root_fd = place_open_child(draft->fd, LAYER_TREE);
-	struct settling settling = { root_fd };
+	struct settling settling = { root_fd, .through_links.mark_implied = true };
 	int r = root_fd;
 
 	while (r >= 0 && count > 0 && (r = place_open_child(AT_FDCWD, lower[--count].path)) >= 0)

@@ -34,6 +34,8 @@ static struct view_entry *add(struct image *image, enum view_kind kind, const ch
 /* An overlay shows the mode and owner of the topmost folder, so ours must be like the image's. */
 static void add_parents(struct image *image, const char *path)
 {
+	bool is_missing = false;
+
 	for (const char *slash = path; (slash = strchr(slash + 1, '/'));) {
 		AUTO_FREE char *parent = span_dup((struct span){ path, (size_t)(slash - path) });
 		AUTO_FOUND struct found found = { 0 };
@@ -41,7 +43,10 @@ static void add_parents(struct image *image, const char *path)
 		if (find_fixture(image, parent))
 			continue;
 		struct view_entry *entry = add(image, VIEW_FOLDER, parent, NULL);
-		if (layers_find(image->layers, parent, &found) < 0 || !S_ISDIR(found.st.st_mode))
+		/* Nothing is beneath what is missing, and an image chooses how deep its paths are.
+		 */
+		is_missing = is_missing || layers_find(image->layers, parent, &found) < 0;
+		if (is_missing || !S_ISDIR(found.st.st_mode))
 			continue;
 		entry->mode = found.st.st_mode;
 		if (image->ids)

@@ -14,11 +14,15 @@
 #define DEPTH_MAX 128
 #define CHUNK (256 * KIB)
 
+/* With links to folders above, a pattern could match without end. */
+#define FOLDERS_MATCHED_MAX 20000
+
 struct packer {
 	const struct pack_origin *origin;
 	const struct pack_sink *sink;
 	struct error *err;
 	char *chunk;
+	size_t folders_matched;
 	/* Of the current source: */
 	size_t prefix_len; /* what its entries' paths leave out */
 	json_t *linked;    /* the first path of each file that has several */
@@ -341,6 +345,11 @@ static int put_matches(struct packer *packer, const char *folder, struct span pa
 
 	if (!span_take_item(&pattern, '/', &part))
 		return put_source(packer, folder, false);
+	if (++packer->folders_matched > FOLDERS_MATCHED_MAX)
+		return error_set(packer->err, -E2BIG,
+		                 "its wildcards lead through more than %d folders; copy a folder "
+		                 "that holds them",
+		                 FOLDERS_MATCHED_MAX);
 
 	int r = resolve(packer->origin->root_fd, folder, &real);
 	AUTO_CLOSE int fd =

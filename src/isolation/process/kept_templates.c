@@ -83,6 +83,12 @@ static int start_warm(struct kept_template *template, struct error *err)
 
 	if (furnished->purpose != FOR_SERVING || furnished->defaults.python_argv.items[0][0] != '/')
 		return 0;
+	/*
+	 * An image's Python is trusted to drop its capabilities as it joins a sandbox. So the
+	 * template must ask, and there must be no path of the host on which it could use them.
+	 */
+	if (modules->count == 0 || !template->kept->allows_setid)
+		return 0;
 	/* It runs the image's code, so it gets no more than a sandbox, or than its one thread
 	 * needs. */
 	warm->cpus = MAX(template->kept->policy->limits.of[LIMIT_CPUS], 1000);
