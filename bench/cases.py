@@ -122,8 +122,8 @@ CASES = (
     Case("api", "API create, true", api_true, bubblewrap_true, 3, 300),
     Case("pandas", "API create, pandas cell, kill", api_pandas, bubblewrap_pandas, 0.1, 30),
     Case("minimal", "run; bubblewrap without /etc", hutch_true, minimal_bubblewrap_true, None, 300),
-    Case("build", "Build in --rw .; outside", build("--rw", "."), build(), 1.05, 5, SECONDS, 0),
-    Case("review", "Build in --review; outside", build("--review"), build(), 1.15, 5, SECONDS, 0),
+    Case("build", "Build in --rw .; outside", build("--rw", "."), build(), 1.05, 4, SECONDS, 0),
+    Case("review", "Build in --review; outside", build("--review"), build(), 1.15, 4, SECONDS, 0),
     Case("large", "run, 100,000 files; empty", start_in("large"), start_in("empty"), 2, 100),
     Case(
         "large-rw",
