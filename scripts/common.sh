@@ -12,7 +12,7 @@ readonly BUILD_PACKAGES=(cmake=cmake gcc=gcc libc6-dev libjansson-dev libseccomp
 readonly EXAMPLE_PACKAGES=(ca-certificates python3-pandas uidmap)
 readonly TEST_PACKAGES=(
 	bubblewrap git iproute2 libcmocka-dev make mount nodejs procps python3-pip python3-venv
-	shellcheck=shellcheck strace tmux
+	shellcheck=shellcheck less=less strace tmux vim=vim
 	debian-archive-keyring e2fsprogs mmdebstrap qemu-system-x86 # for the emulated host
 	busybox-static musl-tools=musl-gcc skopeo=skopeo zstd # for templates
 	# The clients that must work through the gateway.
