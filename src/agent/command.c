@@ -198,7 +198,7 @@ static void refuse(struct stream *stream, enum spawn_stage stage, const struct e
 	stream_finish(stream, buf_span(&fields));
 }
 
-void command_spawn(struct stream *stream, struct frame *request)
+static void command_spawn(struct stream *stream, struct frame *request)
 {
 	static const struct stream_ops ops = { refuse_frames, on_drained, on_lost };
 	struct launch_result result = { .stage = STAGE_PREPARE };
@@ -254,7 +254,7 @@ static struct command *find(struct span fields)
 	return NULL;
 }
 
-void command_signal(struct stream *stream, struct frame *request)
+static void command_signal(struct stream *stream, struct frame *request)
 {
 	struct command *command = find(request->body);
 	int signal = (int)field_number(request->body, FIELD_SIGNAL, SIGKILL);
@@ -273,10 +273,17 @@ void command_signal(struct stream *stream, struct frame *request)
 	stream_finish(stream, SPAN(""));
 }
 
-void command_list(struct stream *stream, struct frame *request)
+static void command_list(struct stream *stream, struct frame *request)
 {
 	LIST_EACH(link, &commands)
 		stream_send(stream, FRAME_ENTRY,
 		            buf_span(&CONTAINER_OF(link, struct command, link)->description));
 	stream_finish(stream, SPAN(""));
 }
+
+const struct request_route command_requests[] = {
+	{ FRAME_SPAWN, command_spawn },
+	{ FRAME_SIGNAL, command_signal },
+	{ FRAME_LIST, command_list },
+	{ 0 },
+};

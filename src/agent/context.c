@@ -200,7 +200,7 @@ static struct context *find_or_add(struct span id)
 	return context;
 }
 
-void context_execute(struct stream *stream, struct frame *request)
+static void context_execute(struct stream *stream, struct frame *request)
 {
 	static const struct stream_ops ops = { on_frame, on_drained, on_lost };
 	struct cell *cell = NEW(struct cell);
@@ -214,3 +214,8 @@ void context_execute(struct stream *stream, struct frame *request)
 	stream_bind(stream, &ops, cell);
 	advance(cell->context);
 }
+
+const struct request_route context_requests[] = {
+	{ FRAME_EXECUTE, context_execute },
+	{ 0 },
+};

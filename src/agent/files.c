@@ -99,7 +99,7 @@ static void send_more(void *owner)
 		conclude(transfer, r, "read");
 }
 
-void file_send(struct stream *stream, struct frame *request)
+static void file_send(struct stream *stream, struct frame *request)
 {
 	static const struct stream_ops ops = { refuse_frames, send_more, transfer_free };
 	struct user user;
@@ -139,7 +139,7 @@ static int on_upload_frame(void *owner, struct frame *frame)
 	return 0;
 }
 
-void file_receive(struct stream *stream, struct frame *request)
+static void file_receive(struct stream *stream, struct frame *request)
 {
 	static const struct stream_ops ops = { on_upload_frame, NULL, transfer_free };
 	struct user user;
@@ -157,3 +157,10 @@ void file_receive(struct stream *stream, struct frame *request)
 	if (r < 0)
 		conclude(transfer, r, "write");
 }
+
+const struct request_route file_requests[] = {
+	{ FRAME_READ_FILE, file_send },
+	{ FRAME_WRITE_FILE, file_receive },
+	{ FRAME_EXPORT, export_folder },
+	{ 0 },
+};

@@ -22,15 +22,9 @@ struct session {
 	struct channel *channel;
 };
 
-static const struct route {
-	uint8_t type;
-	void (*handle)(struct stream *stream, struct frame *request);
-} routes[] = {
-	{ FRAME_SPAWN, command_spawn },     { FRAME_SIGNAL, command_signal },
-	{ FRAME_LIST, command_list },       { FRAME_READ_FILE, file_send },
-	{ FRAME_WRITE_FILE, file_receive }, { FRAME_EXPORT, export_folder },
-	{ FRAME_EXECUTE, context_execute }, { FRAME_CONNECT, port_connect },
-};
+static const struct request_route port_requests[] = { { FRAME_CONNECT, port_connect }, { 0 } };
+static const struct request_route *const areas[] = { command_requests, file_requests,
+	                                             context_requests, port_requests };
 
 static struct watch listener;
 static size_t session_count;
@@ -45,10 +39,12 @@ __attribute__((visibility("default"))) const char *__asan_default_options(void)
 
 static void on_request(void *owner, struct stream *stream, struct frame *request)
 {
-	ARRAY_EACH(route, routes) {
-		if (route->type == request->type) {
-			route->handle(stream, request);
-			return;
+	ARRAY_EACH(area, areas) {
+		for (const struct request_route *route = *area; route->handle; route++) {
+			if (route->type == request->type) {
+				route->handle(stream, request);
+				return;
+			}
 		}
 	}
 	stream_fail(stream, &(struct error){ -ENOSYS, "this sandbox's agent is too old for that" });

@@ -3,13 +3,15 @@
 
 #include "channel/channel.h"
 
-void command_spawn(struct stream *stream, struct frame *request);
-void command_signal(struct stream *stream, struct frame *request);
-void command_list(struct stream *stream, struct frame *request);
-void file_send(struct stream *stream, struct frame *request);
-void file_receive(struct stream *stream, struct frame *request);
+/* Each area has a table of these, which ends with a zeroed row. */
+struct request_route {
+	uint8_t type;
+	void (*handle)(struct stream *stream, struct frame *request);
+};
+
+extern const struct request_route command_requests[], file_requests[], context_requests[];
+
 void export_folder(struct stream *stream, struct frame *request);
-void context_execute(struct stream *stream, struct frame *request);
 void port_connect(struct stream *stream, struct frame *request);
 
 /* For streams on which the host has nothing more to say. */

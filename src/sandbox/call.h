@@ -1,6 +1,9 @@
 /*
  * One thing done in a running sandbox: a command, a file transfer, a cell. All that comes back is
  * the sandbox's word, and may be hostile. Deadlines are kept here, not by the agent.
+ *
+ * Each call_*.h begins its own kinds, which fail at once with -EBUSY past CALLS_MAX, or with
+ * -E2BIG.
  */
 #pragma once
 
@@ -34,11 +37,9 @@ struct call_end {
 	const char *limit_hit; /* if something failed at a limit: words that name it and the cure */
 };
 
-struct process_entry {
-	uint32_t pid;
-	struct strv argv;
-	char *cwd, *tag; /* may be NULL */
-};
+struct context_entry;
+struct file_entry;
+struct process_entry;
 
 /* Only `ended` is required. The call is gone after it. */
 struct call_ops {
@@ -47,6 +48,9 @@ struct call_ops {
 	void (*process)(void *owner, const struct process_entry *entry);
 	void (*drained)(void *owner);
 	void (*ended)(void *owner, const struct call_end *end);
+	void (*file)(void *owner, const struct file_entry *entry);
+	void (*context)(void *owner, const struct context_entry *entry);
+	void (*socket)(void *owner, int fd); /* the owner takes it over */
 };
 
 struct call_target {
@@ -56,25 +60,6 @@ struct call_target {
 	void *owner;
 	struct call **out;
 };
-
-struct command_spec {
-	struct strv argv, env;
-	const char *cwd, *tag; /* may be NULL */
-	uint64_t timeout_ms;   /* or UNLIMITED. It ends the command and all that it started. */
-};
-
-/* Each fails at once with -EBUSY past CALLS_MAX, or with -E2BIG. */
-int call_command(const struct call_target *target, const struct command_spec *spec,
-                 struct error *err);
-/* By tag, or else by pid. */
-int call_signal(const struct call_target *target, const char *tag, uint32_t pid, int signal,
-                struct error *err);
-int call_list_commands(const struct call_target *target, struct error *err);
-int call_read_file(const struct call_target *target, const char *path, struct error *err);
-/* Follow with call_send() and call_send_end(). */
-int call_write_file(const struct call_target *target, const char *path, struct error *err);
-/* Runs a cell in the default Python context. `request` is JSON, for the kernel. */
-int call_python(const struct call_target *target, struct span request, struct error *err);
 
 /* While congested, the sender should wait for `drained`. */
 void call_send(struct call *call, struct span bytes);

@@ -46,6 +46,11 @@ const struct sandbox_info *sandbox_info(const struct sandbox *sandbox)
 	return &sandbox->info;
 }
 
+struct fleet *sandbox_fleet(const struct sandbox *sandbox)
+{
+	return sandbox->fleet;
+}
+
 void sandbox_set_variable(struct sandbox *sandbox, const char *name, const char *value)
 {
 	env_set(&sandbox->env, name, value);

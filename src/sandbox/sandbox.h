@@ -70,6 +70,7 @@ int sandbox_set_lifetime(struct sandbox *sandbox, uint64_t lifetime_ms, struct e
 /* Lengthens it as far towards that as the ceiling allows, and never shortens it. */
 void sandbox_prolong(struct sandbox *sandbox, uint64_t lifetime_ms);
 const struct sandbox_info *sandbox_info(const struct sandbox *sandbox);
+struct fleet *sandbox_fleet(const struct sandbox *sandbox);
 /* For every command there, from now on. */
 void sandbox_set_variable(struct sandbox *sandbox, const char *name, const char *value);
 /* Replaces its rules. -ERANGE if they ask for more than the operator allows. */

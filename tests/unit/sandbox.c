@@ -7,7 +7,9 @@
 #include <unistd.h>
 
 #include "fuzz/mutator.h"
-#include "sandbox/call.h"
+#include "sandbox/call_cell.h"
+#include "sandbox/call_command.h"
+#include "sandbox/call_file.h"
 #include "unit/fake_agent.h"
 
 #define WINDOW (256 * KIB)

@@ -11,19 +11,20 @@
 #define TIMEOUT_MAX_S (3650LL * 86400)
 #define PAGE_MAX 100
 
-static json_t *describe(const struct e2b_front *front, const struct sandbox *sandbox)
+static json_t *describe(const struct sandbox *sandbox)
 {
 	const struct sandbox_info *info = sandbox_info(sandbox);
 
-	return json_pack("{s:s, s:s, s:s, s:s, s:s, s:o}", "sandboxID", info->id, "templateID",
-	                 info->template_name, "alias", info->template_name, "clientID", "hutch",
-	                 "envdVersion", ENVD_VERSION, "hutch",
-	                 protections_to_json(fleet_protections(front->fleet), &info->limits));
+	return json_pack(
+		"{s:s, s:s, s:s, s:s, s:s, s:o}", "sandboxID", info->id, "templateID",
+		info->template_name, "alias", info->template_name, "clientID", "hutch",
+		"envdVersion", ENVD_VERSION, "hutch",
+		protections_to_json(fleet_protections(sandbox_fleet(sandbox)), &info->limits));
 }
 
 json_t *e2b_describe_access(const struct e2b_front *front, const struct sandbox *sandbox)
 {
-	json_t *object = describe(front, sandbox);
+	json_t *object = describe(sandbox);
 
 	json_object_set_new(object, "domain", json_string(front->domain));
 	json_object_set_new(object, "envdAccessToken", json_string(sandbox_info(sandbox)->token));
@@ -64,11 +65,11 @@ static json_t *with_details(json_t *object, const struct sandbox *sandbox)
 	return object;
 }
 
-void e2b_get(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
+static void get_sandbox(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
 	json_t *object = with_details(e2b_describe_access(job->front, sandbox), sandbox);
 
-	e2b_describe_network(job->front, sandbox, object);
+	e2b_describe_network(sandbox, object);
 	job_reply(job, 200, object);
 }
 
@@ -78,7 +79,7 @@ static void on_killed(struct sandbox_waiter *waiter, struct sandbox *sandbox,
 	job_reply(CONTAINER_OF(waiter, struct e2b_job, waiter), 204, NULL);
 }
 
-void e2b_kill(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
+static void kill_sandbox(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
 	job->waiter.done = on_killed;
 	sandbox_kill(sandbox, &job->waiter);
@@ -97,7 +98,7 @@ int e2b_read_timeout(json_t *body, uint64_t *out_ms, struct error *err)
 	return 0;
 }
 
-void e2b_set_timeout(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
+static void set_timeout(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
 	struct error err = { -EINVAL, "timeout is required" };
 	uint64_t lifetime_ms = UNLIMITED;
@@ -110,7 +111,7 @@ void e2b_set_timeout(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 }
 
 /* The other fields say how to resume a paused sandbox, and this one is running. */
-void e2b_connect(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
+static void connect_sandbox(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
 	uint64_t lifetime_ms = E2B_DEFAULT_TIMEOUT_MS;
 	struct error err;
@@ -150,9 +151,9 @@ static int read_page(struct span query, struct page *page, struct error *err)
 	return 0;
 }
 
-void e2b_list(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
+static void list_sandboxes(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
-	struct fleet *fleet = job->front->fleet;
+	struct fleet *fleet = job->fleet;
 	struct error err;
 	struct page page;
 
@@ -170,8 +171,20 @@ void e2b_list(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 			http_add_header(job->exchange, "X-Next-Token", token);
 			break;
 		}
-		json_array_append_new(list, with_details(describe(job->front, sandbox), sandbox));
+		json_array_append_new(list, with_details(describe(sandbox), sandbox));
 		page.before = sandbox_info(sandbox)->serial;
 	}
 	job_reply(job, 200, list);
 }
+
+const struct route e2b_sandbox_routes[] = {
+	{ CONTROL, "POST", "/sandboxes", e2b_create, DIALECT_REST, MIB },
+	{ CONTROL, "POST", "/v2/sandboxes", e2b_create, DIALECT_REST, MIB },
+	{ CONTROL, "GET", "/v2/sandboxes", list_sandboxes, DIALECT_REST, 0 },
+	{ CONTROL, "GET", "/sandboxes/*", get_sandbox, DIALECT_REST, 0 },
+	{ CONTROL, "DELETE", "/sandboxes/*", kill_sandbox, DIALECT_REST, 0 },
+	{ CONTROL, "POST", "/sandboxes/*/timeout", set_timeout, DIALECT_REST, MIB },
+	{ CONTROL, "POST", "/sandboxes/*/connect", connect_sandbox, DIALECT_REST, MIB },
+	{ CONTROL, "POST", "/v2/sandboxes/*/connect", connect_sandbox, DIALECT_REST, MIB },
+	{ 0 },
+};

@@ -9,6 +9,7 @@
 
 struct order {
 	const struct e2b_front *front;
+	struct fleet *fleet;
 	struct sandbox_request request;
 	struct strv env;
 	struct buf metadata;
@@ -22,7 +23,7 @@ static int read_template(struct order *order, json_t *value, struct error *err)
 
 	if (!name || span_has(json_span(value), '\0'))
 		return error_set(err, -EINVAL, "it must be the name of a template");
-	int r = fleet_open_template(order->front->fleet, name, &order->template, err);
+	int r = fleet_open_template(order->fleet, name, &order->template, err);
 	if (r == 0 && !order->template.name && !order->front->offers_host_template)
 		return error_set(
 			err, -ENOENT,
@@ -45,7 +46,7 @@ static int ask_for(struct order *order, enum limit limit, struct span text, stru
 
 static int read_reserved(struct order *order, const char *key, struct span value, struct error *err)
 {
-	const char *level = fleet_protections(order->front->fleet)->level;
+	const char *level = fleet_protections(order->fleet)->level;
 	const char *name = key + strlen(RESERVED_PREFIX);
 
 	if (strcmp(name, "cpus") == 0 || strcmp(name, "memory") == 0) {
@@ -207,7 +208,8 @@ static void on_created(struct sandbox_waiter *waiter, struct sandbox *sandbox,
 
 void e2b_create(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
-	struct order order = { job->front, .request.limits = *fleet_ceiling(job->front->fleet) };
+	struct order order = { job->front, job->fleet,
+		               .request.limits = *fleet_ceiling(job->fleet) };
 	struct error err;
 
 	buf_add(&order.metadata, SPAN("{}"));
@@ -217,7 +219,7 @@ void e2b_create(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 	order.request.metadata = buf_string(&order.metadata);
 	job->waiter.done = on_created;
 	if (r == 0)
-		r = sandbox_create(job->front->fleet, &order.request, &job->waiter, &err);
+		r = sandbox_create(job->fleet, &order.request, &job->waiter, &err);
 	if (r == -EAGAIN)
 		http_add_header(job->exchange, "Retry-After", "1");
 	if (r < 0)

@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "base/path.h"
 #include "http/multipart.h"
+#include "sandbox/call_file.h"
 
 #define BINARY "application/octet-stream"
 #define FILES_MAX 10000
@@ -36,7 +37,7 @@ static void on_download_ended(void *owner, const struct call_end *end)
 	}
 }
 
-void e2b_download(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
+static void download(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
 	static const struct call_ops ops = { .output = on_contents, .ended = on_download_ended };
 	const struct call_target target = job_target(job, sandbox, &ops);
@@ -82,7 +83,7 @@ static void on_file_written(void *owner, const struct call_end *end)
 static int begin_file(struct e2b_job *job, const char *path, struct error *err)
 {
 	static const struct call_ops ops = { .drained = continue_upload, .ended = on_file_written };
-	struct sandbox *sandbox = fleet_find(job->front->fleet, job->sandbox_id);
+	struct sandbox *sandbox = fleet_find(job->fleet, job->sandbox_id);
 	const struct call_target target = job_target(job, sandbox, &ops);
 	struct upload *upload = job->state;
 
@@ -233,7 +234,7 @@ static int begin_upload(struct e2b_job *job, struct upload *upload, struct error
 	return begin_file(job, upload->path, err);
 }
 
-void e2b_upload(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
+static void upload(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
 	static const struct http_exchange_ops ops = { on_body, on_body_end, NULL, job_free };
 	struct upload *upload = NEW(struct upload);
@@ -246,3 +247,9 @@ void e2b_upload(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 	if (begin_upload(job, upload, &err) < 0)
 		job_fail_with(job, &err);
 }
+
+const struct route e2b_file_routes[] = {
+	{ ENVD, "GET", "/files", download, DIALECT_REST, 0 },
+	{ ENVD, "POST", "/files", upload, DIALECT_REST, 0 },
+	{ 0 },
+};

@@ -4,6 +4,7 @@
 #include "api/e2b/handlers.h"
 #include "base/alloc.h"
 #include "base/text.h"
+#include "sandbox/call_cell.h"
 
 #define LINES "application/x-ndjson"
 #define EVENT_MAX (32 * MIB)
@@ -192,7 +193,7 @@ static int read_request(json_t *body, struct buf *out, struct error *err)
 	return 0;
 }
 
-void e2b_execute(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
+static void execute(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
 	static const struct call_ops ops = { .output = on_output, .ended = on_ended };
 	struct call_target target = job_target(job, sandbox, &ops);
@@ -210,3 +211,8 @@ void e2b_execute(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 	job_keep_alive(job, KEEPALIVE_MS, SPAN("{\"type\":\"keepalive\"}\n"));
 	job_stream(job, LINES, SPAN(""));
 }
+
+const struct route e2b_interpreter_routes[] = {
+	{ INTERPRETER, "POST", "/execute", execute, DIALECT_REST, 16 * MIB },
+	{ 0 },
+};

@@ -15,6 +15,7 @@ enum dialect {
 
 struct e2b_job {
 	const struct e2b_front *front;
+	struct fleet *fleet; /* the caller's */
 	struct http_exchange *exchange;
 	const struct route *route;
 	enum dialect dialect;

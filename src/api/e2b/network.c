@@ -123,8 +123,7 @@ static json_t *hosts_to_e2b(json_t *list, bool *has_everything)
 	return out;
 }
 
-void e2b_describe_network(const struct e2b_front *front, const struct sandbox *sandbox,
-                          json_t *object)
+void e2b_describe_network(const struct sandbox *sandbox, json_t *object)
 {
 	json_t *rules = sandbox_info(sandbox)->rules, *by_host = json_object(), *rule;
 	bool allows_all = false, denies_all = false;
@@ -141,11 +140,11 @@ void e2b_describe_network(const struct e2b_front *front, const struct sandbox *s
 	                              hosts_to_e2b(json_object_get(rules, "deny"), &denies_all),
 	                              "rules", by_host));
 	json_object_set_new(object, "allowInternetAccess",
-	                    json_boolean(fleet_protections(front->fleet)->has_network &&
+	                    json_boolean(fleet_protections(sandbox_fleet(sandbox))->has_network &&
 	                                 (allows_all || !denies_all)));
 }
 
-void e2b_update_network(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
+static void update_network(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
 	AUTO_JSON json_t *rules = NULL;
 	struct error err;
@@ -157,3 +156,8 @@ void e2b_update_network(struct e2b_job *job, struct sandbox *sandbox, json_t *bo
 	else
 		job_reply(job, 204, NULL);
 }
+
+const struct route e2b_network_routes[] = {
+	{ CONTROL, "PUT", "/sandboxes/*/network", update_network, DIALECT_REST, MIB },
+	{ 0 },
+};

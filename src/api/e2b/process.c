@@ -6,6 +6,7 @@
 #include "api/e2b/handlers.h"
 #include "base/alloc.h"
 #include "base/text.h"
+#include "sandbox/call_command.h"
 
 #define KEEPALIVE_DEFAULT_S 90
 #define KEEPALIVE_EVENT "\0\0\0\0\x1a{\"event\":{\"keepalive\":{}}}"
@@ -124,7 +125,7 @@ static int read_spec(const struct http_request *request, json_t *body, struct co
 	return 0;
 }
 
-void e2b_start_process(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
+static void start_process(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
 	static const struct call_ops ops = { on_started, on_output, .ended = on_ended };
 	const struct call_target target = job_target(job, sandbox, &ops);
@@ -150,7 +151,7 @@ static void on_unary_ended(void *owner, const struct call_end *end)
 		job_reply(job, 200, json_pack("{s:O*}", "processes", job->state));
 }
 
-void e2b_signal_process(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
+static void signal_process(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
 	static const struct call_ops ops = { .ended = on_unary_ended };
 	const struct call_target target = job_target(job, sandbox, &ops);
@@ -195,7 +196,7 @@ static void free_json(void *state)
 	json_decref(state);
 }
 
-void e2b_list_processes(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
+static void list_processes(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
 	static const struct call_ops ops = { .process = on_listed, .ended = on_unary_ended };
 	const struct call_target target = job_target(job, sandbox, &ops);
@@ -206,3 +207,10 @@ void e2b_list_processes(struct e2b_job *job, struct sandbox *sandbox, json_t *bo
 	if (call_list_commands(&target, &err) < 0)
 		job_fail_with(job, &err);
 }
+
+const struct route e2b_process_routes[] = {
+	{ ENVD, "POST", "/process.Process/Start", start_process, DIALECT_RPC_STREAM, 2 * MIB },
+	{ ENVD, "POST", "/process.Process/SendSignal", signal_process, DIALECT_RPC, MIB },
+	{ ENVD, "POST", "/process.Process/List", list_processes, DIALECT_RPC, MIB },
+	{ 0 },
+};

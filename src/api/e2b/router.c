@@ -10,47 +10,19 @@
 #define ENVD_PORT "49983"
 #define INTERPRETER_PORT "49999"
 
-enum plane {
-	CONTROL = 1,
-	ENVD = 2,
-	INTERPRETER = 4,
-};
-
-struct route {
-	unsigned planes;
-	const char *method, *pattern; /* a part "*" is a sandbox's id, and "?" any other */
-	job_handler *handle;
-	enum dialect dialect;
-	size_t json_max; /* 0 if the body is not JSON, and so the handler's own business */
-};
-
 static void report_health(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
 	job_reply(job, 204, NULL);
 }
 
-static const struct route routes[] = {
-	{ CONTROL, "POST", "/sandboxes", e2b_create, DIALECT_REST, MIB },
-	{ CONTROL, "POST", "/v2/sandboxes", e2b_create, DIALECT_REST, MIB },
-	{ CONTROL, "GET", "/v2/sandboxes", e2b_list, DIALECT_REST, 0 },
-	{ CONTROL, "GET", "/sandboxes/*", e2b_get, DIALECT_REST, 0 },
-	{ CONTROL, "DELETE", "/sandboxes/*", e2b_kill, DIALECT_REST, 0 },
-	{ CONTROL, "POST", "/sandboxes/*/timeout", e2b_set_timeout, DIALECT_REST, MIB },
-	{ CONTROL, "POST", "/sandboxes/*/connect", e2b_connect, DIALECT_REST, MIB },
-	{ CONTROL, "POST", "/v2/sandboxes/*/connect", e2b_connect, DIALECT_REST, MIB },
-	{ CONTROL, "PUT", "/sandboxes/*/network", e2b_update_network, DIALECT_REST, MIB },
-	{ CONTROL, "POST", "/secrets", e2b_create_secret, DIALECT_REST, MIB },
-	{ CONTROL, "GET", "/secrets", e2b_list_secrets, DIALECT_REST, 0 },
-	{ CONTROL, "GET", "/secrets/?", e2b_get_secret, DIALECT_REST, 0 },
-	{ CONTROL, "POST", "/secrets/?", e2b_update_secret, DIALECT_REST, MIB },
-	{ CONTROL, "DELETE", "/secrets/?", e2b_delete_secret, DIALECT_REST, 0 },
-	{ ENVD | INTERPRETER, "GET", "/health", report_health, DIALECT_REST, 0 },
-	{ ENVD, "GET", "/files", e2b_download, DIALECT_REST, 0 },
-	{ ENVD, "POST", "/files", e2b_upload, DIALECT_REST, 0 },
-	{ ENVD, "POST", "/process.Process/Start", e2b_start_process, DIALECT_RPC_STREAM, 2 * MIB },
-	{ ENVD, "POST", "/process.Process/SendSignal", e2b_signal_process, DIALECT_RPC, MIB },
-	{ ENVD, "POST", "/process.Process/List", e2b_list_processes, DIALECT_RPC, MIB },
-	{ INTERPRETER, "POST", "/execute", e2b_execute, DIALECT_REST, 16 * MIB },
+static const struct route health_routes[] = {
+	{ ENVD | INTERPRETER, "GET", "/health", report_health, DIALECT_REST, 0, ROUTE_OPEN },
+	{ 0 },
+};
+
+static const struct route *const areas[] = {
+	e2b_process_routes, e2b_file_routes,    e2b_interpreter_routes, health_routes,
+	e2b_sandbox_routes, e2b_network_routes, e2b_secret_routes,
 };
 
 static bool path_matches(struct span path, const char *pattern, struct span *id)
@@ -71,13 +43,15 @@ static bool path_matches(struct span path, const char *pattern, struct span *id)
 static const struct route *find_route(const struct http_request *request, enum plane plane,
                                       struct span *id)
 {
-	ARRAY_EACH(route, routes) {
-		struct span found = *id;
+	ARRAY_EACH(area, areas) {
+		for (const struct route *route = *area; route->method; route++) {
+			struct span found = *id;
 
-		if (route->planes & plane && strcmp(route->method, request->method) == 0 &&
-		    path_matches(request->path, route->pattern, &found)) {
-			*id = found;
-			return route;
+			if (route->planes & plane && strcmp(route->method, request->method) == 0 &&
+			    path_matches(request->path, route->pattern, &found)) {
+				*id = found;
+				return route;
+			}
 		}
 	}
 	return NULL;
@@ -99,7 +73,7 @@ static void refuse_missing_sandbox(struct e2b_job *job, enum plane plane)
 /* Looks the sandbox up again: it may have ended while the body was arriving. */
 static void dispatch(struct e2b_job *job, json_t *body)
 {
-	struct sandbox *sandbox = fleet_find(job->front->fleet, job->sandbox_id);
+	struct sandbox *sandbox = fleet_find(job->fleet, job->sandbox_id);
 
 	if (sandbox || !names_sandbox(job->route))
 		job->route->handle(job, sandbox, body);
@@ -181,7 +155,7 @@ static bool read_user(struct e2b_job *job, const struct http_request *request)
 /* Returns false if it has refused the request. */
 static bool admit(struct e2b_job *job, const struct http_request *request, enum plane plane)
 {
-	struct sandbox *sandbox = fleet_find(job->front->fleet, job->sandbox_id);
+	struct sandbox *sandbox = fleet_find(job->fleet, job->sandbox_id);
 
 	if (plane == CONTROL) {
 		if (span_equal_secret(http_header(request, "X-API-Key"),
@@ -190,7 +164,7 @@ static bool admit(struct e2b_job *job, const struct http_request *request, enum 
 		job_fail(job, 401, "the API key is missing or wrong; `hutch env` prints it");
 	} else if (!sandbox) {
 		refuse_missing_sandbox(job, plane);
-	} else if (job->route && job->route->handle != report_health &&
+	} else if (job->route && !(job->route->flags & ROUTE_OPEN) &&
 	           !span_equal_secret(http_header(request, "X-Access-Token"),
 	                              span_of(sandbox_info(sandbox)->token))) {
 		job->dialect = MIN(job->dialect, DIALECT_RPC);
@@ -239,6 +213,7 @@ void e2b_handle(void *context, struct http_exchange *exchange)
 	}
 	struct e2b_job *job = NEW(struct e2b_job);
 	job->front = context;
+	job->fleet = job->front->fleet;
 	job->exchange = exchange;
 	if (plane != ENVD || !port.data || span_is(port, ENVD_PORT))
 		job->route = find_route(request, plane, &id);

@@ -15,7 +15,7 @@
 
 static struct vault *vault_of(const struct e2b_job *job)
 {
-	return fleet_vault(job->front->fleet);
+	return fleet_vault(job->fleet);
 }
 
 static json_t *describe(const struct secret_record *secret)
@@ -82,7 +82,7 @@ static int read_contents(json_t *body, struct span *value, struct buf *metadata,
 	return 0;
 }
 
-void e2b_create_secret(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
+static void create_secret(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
 	struct span given = json_span(json_object_get(body, "name")), value;
 	AUTO_FREE char *name = span_dup(given);
@@ -115,7 +115,7 @@ static const struct secret_record *find_named(struct e2b_job *job)
 	return secret;
 }
 
-void e2b_get_secret(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
+static void get_secret(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
 	const struct secret_record *secret = find_named(job);
 
@@ -123,7 +123,7 @@ void e2b_get_secret(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 		job_reply(job, 200, describe(secret));
 }
 
-void e2b_update_secret(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
+static void update_secret(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
 	const struct secret_record *secret = find_named(job);
 	AUTO_BUF struct buf metadata = { 0 };
@@ -140,7 +140,7 @@ void e2b_update_secret(struct e2b_job *job, struct sandbox *sandbox, json_t *bod
 	await_or_fail(job, r, &err);
 }
 
-void e2b_delete_secret(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
+static void delete_secret(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
 	const struct secret_record *secret = find_named(job);
 	struct error err;
@@ -180,7 +180,7 @@ static bool find_page(struct e2b_job *job, size_t *at)
 	return true;
 }
 
-void e2b_list_secrets(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
+static void list_secrets(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
 	uint64_t limit = PAGE_MAX;
 	size_t at = 0;
@@ -202,3 +202,12 @@ void e2b_list_secrets(struct e2b_job *job, struct sandbox *sandbox, json_t *body
 	}
 	job_reply(job, 200, list);
 }
+
+const struct route e2b_secret_routes[] = {
+	{ CONTROL, "POST", "/secrets", create_secret, DIALECT_REST, MIB },
+	{ CONTROL, "GET", "/secrets", list_secrets, DIALECT_REST, 0 },
+	{ CONTROL, "GET", "/secrets/?", get_secret, DIALECT_REST, 0 },
+	{ CONTROL, "POST", "/secrets/?", update_secret, DIALECT_REST, MIB },
+	{ CONTROL, "DELETE", "/secrets/?", delete_secret, DIALECT_REST, 0 },
+	{ 0 },
+};
