@@ -54,6 +54,7 @@ static json_t *expand_rules(const struct fleet *fleet, json_t *rules, struct err
 	const char *name;
 	size_t i, room = CLIENT_RULES_MAX;
 
+	json_object_del(result, "ingress"); /* that is the front's, not the gateway's */
 	json_array_foreach(json_object_get(result, "headers"), i, rule) {
 		json_t *headers = json_object(), *used = json_object();
 

@@ -41,6 +41,30 @@ struct sandbox *fleet_next(struct fleet *fleet, struct sandbox *previous)
 	return NULL;
 }
 
+struct sandbox *fleet_find_any(struct fleet *fleet, const char *id)
+{
+	return fleet_find(fleet, id);
+}
+
+struct sandbox *fleet_next_any(struct fleet *fleet, struct sandbox *previous)
+{
+	return fleet_next(fleet, previous);
+}
+
+bool sandbox_is_paused(const struct sandbox *sandbox)
+{
+	return false;
+}
+
+bool sandbox_wake(struct sandbox *sandbox, struct sandbox_waiter *waiter)
+{
+	return false;
+}
+
+void sandbox_note(struct sandbox *sandbox, const char *format, ...)
+{
+}
+
 const struct sandbox_info *sandbox_info(const struct sandbox *sandbox)
 {
 	return &sandbox->info;
@@ -300,6 +324,7 @@ int sandbox_create(struct fleet *fleet, const struct sandbox_request *request,
 	struct sandbox_info *info = &sandbox->info;
 	text_random(info->id, sizeof(info->id), ALPHABET_ID);
 	text_random(info->token, sizeof(info->token), ALPHABET_HEX);
+	text_random(info->traffic_token, sizeof(info->traffic_token), ALPHABET_HEX);
 	info->template_name = xstrdup(request->template_name);
 	info->metadata = xstrdup(request->metadata);
 	info->limits = request->limits;

@@ -13,6 +13,12 @@
 struct fleet;
 struct sandbox;
 
+struct sandbox_lifecycle {
+	bool pauses;       /* at its deadline, and is not killed */
+	bool drops_memory; /* as it does so */
+	bool wakes;        /* traffic resumes it */
+};
+
 struct sandbox_request {
 	const char *template_name;
 	const char *metadata; /* kept for the front, and not read here */
@@ -22,13 +28,18 @@ struct sandbox_request {
 	json_t *rules;
 	/* From fleet_open_template(), or NULL for `host`. Taken over if the request is admitted. */
 	struct template_handle *template;
+	json_t *mounts; /* [{"name": a volume's, "path"}], or NULL */
+	struct sandbox_lifecycle lifecycle;
 };
 
 struct sandbox_info {
 	char id[SANDBOX_ID_SIZE];
-	char token[41]; /* lets a client into this sandbox alone */
+	char token[41];         /* lets a client into this sandbox alone */
+	char traffic_token[41]; /* the same for its ports, if its rules ask for that */
 	char *template_name, *metadata;
-	json_t *rules; /* as the client gave them */
+	json_t *rules;  /* as the client gave them */
+	json_t *mounts; /* [{"id", "name", "path"}], or NULL */
+	struct sandbox_lifecycle lifecycle;
 	struct limits limits;
 	uint64_t started_ms, ends_ms; /* Unix time */
 	uint64_t serial;              /* rises with each sandbox */
@@ -59,6 +70,18 @@ int fleet_open_template(struct fleet *fleet, const char *name, struct template_h
 struct sandbox *fleet_find(struct fleet *fleet, const char *id);
 /* Newest first; start with NULL. */
 struct sandbox *fleet_next(struct fleet *fleet, struct sandbox *previous);
+/* The same two, but with paused sandboxes, in which no call can be made. */
+struct sandbox *fleet_find_any(struct fleet *fleet, const char *id);
+struct sandbox *fleet_next_any(struct fleet *fleet, struct sandbox *previous);
+/* For one of those: is it paused, or on its way into or out of a pause? */
+bool sandbox_is_paused(const struct sandbox *sandbox);
+/*
+ * For traffic to a paused sandbox. False if it is not one that traffic resumes. Else the waiter
+ * hears, never from inside this call, once it runs or that it cannot.
+ */
+bool sandbox_wake(struct sandbox *sandbox, struct sandbox_waiter *waiter);
+/* Adds a line to the log that its client can read. The oldest lines make room. */
+void sandbox_note(struct sandbox *sandbox, const char *format, ...) PRINTF(2);
 
 /* -ERANGE above the ceiling, -EAGAIN if the server is full. Else the waiter hears how it went. */
 int sandbox_create(struct fleet *fleet, const struct sandbox_request *request,

@@ -65,6 +65,16 @@ static json_t *with_details(json_t *object, const struct sandbox *sandbox)
 	return object;
 }
 
+json_t *e2b_describe_listed(const struct sandbox *sandbox)
+{
+	return with_details(describe(sandbox), sandbox);
+}
+
+bool e2b_delete_snapshot(struct e2b_job *job, const char *name)
+{
+	return false;
+}
+
 static void get_sandbox(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
 	json_t *object = with_details(e2b_describe_access(job->front, sandbox), sandbox);
