@@ -106,3 +106,8 @@ struct vault *fleet_vault(const struct fleet *fleet)
 {
 	return fleet->vault;
 }
+
+void fleet_leave(struct fleet *fleet)
+{
+	fleet_close(fleet);
+}

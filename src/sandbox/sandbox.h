@@ -58,6 +58,8 @@ int fleet_open(const struct policy *policy, const struct state *state, struct fl
                struct error *err);
 /* Ends every sandbox, and runs the loop until nothing of them is left. Accepts NULL. */
 void fleet_close(struct fleet *fleet);
+/* The same, but running sandboxes stay for the next server, unless the store is private. */
+void fleet_leave(struct fleet *fleet);
 const struct protections *fleet_protections(const struct fleet *fleet);
 /* The default for each limit, and the most that a client may ask for. */
 const struct limits *fleet_ceiling(const struct fleet *fleet);
