@@ -23,6 +23,7 @@ struct server {
 	struct rlimit open_files; /* as we were started with */
 	struct listener listener;
 	struct state state;
+	struct access access;
 	struct e2b_front front;
 	char *domain;
 	struct http_server *http;
@@ -86,7 +87,7 @@ static int start_command(struct server *server, struct error *err)
 /* Whatever is weaker than it would be on another host is said, not left to be found out. */
 static void say_what_differs(const struct server *server)
 {
-	const struct protections *protections = fleet_protections(server->front.fleet);
+	const struct protections *protections = fleet_protections(server->access.operator.fleet);
 	AUTO_BUF struct buf soft = { 0 };
 
 	if (!protections->multiuser)
@@ -108,7 +109,8 @@ static void say_if_host_stands_in(const struct server *server)
 	struct error err;
 
 	if (server->front.offers_host_template &&
-	    fleet_open_template(server->front.fleet, "base", &base, &err) == 0 && !base.name)
+	    fleet_open_template(server->access.operator.fleet, "base", &base, &err) == 0 &&
+	    !base.name)
 		log_line("`host` stands in for E2B's stock templates; `templates/build base`, in "
 		         "hutch's source, builds the first");
 }
@@ -150,12 +152,17 @@ static int listen_on(struct server *server, const char *address, struct error *e
 		                 server->listener.port);
 	server->domain = client_domain(server->listener.authority);
 	server->front = (struct e2b_front){
-		.api_key = server->state.api_key,
+		.access = &server->access,
 		.domain = server->domain,
 		.on_loopback = server->listener.on_loopback,
 		.offers_host_template = server->listener.on_loopback ||
 		                        (policy->template_named && !policy->template),
 	};
+	server->access.operator=(struct tenant){
+		"operator",         true,           server->front.offers_host_template,
+		quotas_unlimited(), &server->state, policy
+	};
+	tenants_add(&server->access.operator);
 	return 0;
 }
 
@@ -181,7 +188,8 @@ static int start(struct server *server, const char *address, struct error *err)
 		address = has_command ? "0" : DEFAULT_ADDRESS;
 	if ((r = state_open(&server->state, invocation->state, has_command, err)) < 0 ||
 	    (r = listen_on(server, address, err)) < 0 ||
-	    (r = fleet_open(&invocation->policy, &server->state, &server->front.fleet, err)) < 0)
+	    (r = fleet_open(&invocation->policy, &server->state, &server->access.operator.fleet,
+	                    err)) < 0)
 		return r;
 	server->http = http_server_new(TAKE_FD(server->listener.fd), e2b_handle, &server->front);
 	say_what_differs(server);
@@ -215,7 +223,7 @@ int main(int argc, char **argv)
 	while (r == 0 && !server.stopping)
 		loop_run_once();
 
-	fleet_close(server.front.fleet);
+	fleet_close(server.access.operator.fleet);
 	http_server_free(server.http);
 	fd_close(&server.listener.fd);
 	state_done(&server.state);

@@ -2,12 +2,11 @@
 #pragma once
 
 #include "http/server.h"
-#include "sandbox/sandbox.h"
+#include "sandbox/access.h"
 
 struct e2b_front {
-	struct fleet *fleet;
-	const char *api_key;
-	const char *domain;
+	struct access *access;
+	const char *domain; /* a sandbox's port is at PORT-ID.DOMAIN; it may end in ":PORT" */
 	bool on_loopback;
 	bool offers_host_template;
 };

@@ -6,6 +6,7 @@
 #include "api/e2b/connect.h"
 #include "base/alloc.h"
 #include "base/log.h"
+#include "sandbox/admission.h"
 
 #define VARIABLES_MAX 2048
 #define WARNINGS_MAX 100
@@ -20,8 +21,25 @@ void job_free(void *owner)
 	if (job->free_state)
 		job->free_state(job->state);
 	buf_done(&job->body);
+	list_remove(&job->link);
+	list_remove(&job->access.link);
+	ARRAY_EACH(part, job->parts)
+		free(*part);
 	free(job->user);
 	free(job);
+}
+
+void job_aim_at(struct e2b_job *job, const struct sandbox *sandbox)
+{
+	job->fleet = sandbox_fleet(sandbox);
+	snprintf(job->sandbox_id, sizeof(job->sandbox_id), "%s", sandbox_info(sandbox)->id);
+}
+
+void job_read_body(struct e2b_job *job, void (*piece)(void *job, struct span bytes),
+                   void (*end)(void *job))
+{
+	job->ops = (struct http_exchange_ops){ piece, end, job_on_drained, job_free };
+	http_bind(job->exchange, &job->ops, job);
 }
 
 struct call_target job_target(struct e2b_job *job, struct sandbox *sandbox,
@@ -56,6 +74,8 @@ void job_fail(struct e2b_job *job, int status, const char *format, ...)
 	va_start(args, format);
 	vsnprintf(message, sizeof(message), format, args);
 	va_end(args);
+	if ((status == 429 || status == 503) && !job->streaming)
+		http_add_header(job->exchange, "Retry-After", status == 429 ? "1" : "2");
 	if (job->dialect == DIALECT_RPC) {
 		job_reply(job, status, connect_error(status, message));
 	} else if (job->dialect == DIALECT_RPC_STREAM) {
@@ -76,12 +96,12 @@ static int status_of(int code)
 	static const struct {
 		int code, status;
 	} statuses[] = {
-		{ ENOENT, 404 },  { ENOTDIR, 400 },   { EISDIR, 400 }, { EINVAL, 400 },
-		{ ERANGE, 400 },  { EBADMSG, 400 },   { ELOOP, 400 },  { ENAMETOOLONG, 400 },
-		{ EACCES, 403 },  { EPERM, 403 },     { EROFS, 403 },  { E2BIG, 413 },
-		{ EBUSY, 429 },   { EAGAIN, 429 },    { EMFILE, 503 }, { ENFILE, 503 },
-		{ ENOTSUP, 501 }, { ETIMEDOUT, 504 }, { ENOSPC, 507 }, { EDQUOT, 507 },
-		{ EFBIG, 507 },   { EEXIST, 409 },
+		{ ENOENT, 404 },  { ENOTDIR, 400 },   { EISDIR, 400 },        { EINVAL, 400 },
+		{ ERANGE, 400 },  { EBADMSG, 400 },   { ELOOP, 400 },         { ENAMETOOLONG, 400 },
+		{ EACCES, 403 },  { EPERM, 403 },     { EROFS, 403 },         { E2BIG, 413 },
+		{ EBUSY, 429 },   { EAGAIN, 429 },    { EMFILE, 503 },        { ENFILE, 503 },
+		{ ENOTSUP, 501 }, { ETIMEDOUT, 504 }, { ENOSPC, 507 },        { EDQUOT, 507 },
+		{ EFBIG, 507 },   { EEXIST, 409 },    { -HOST_IS_FULL, 503 },
 	};
 
 	ARRAY_EACH(known, statuses) {

@@ -6,6 +6,8 @@
 #include "base/loop.h"
 #include "sandbox/call.h"
 
+#define JOB_PARTS_MAX 3
+
 /* How a route's errors are written. */
 enum dialect {
 	DIALECT_REST,
@@ -20,7 +22,8 @@ struct e2b_job {
 	const struct route *route;
 	enum dialect dialect;
 	char sandbox_id[SANDBOX_ID_SIZE];
-	char *user; /* NULL for the default */
+	char *parts[JOB_PARTS_MAX]; /* what the route's "?" parts matched, unescaped */
+	char *user;                 /* NULL for the default */
 	struct buf body;
 	bool streaming; /* the response has begun */
 
@@ -32,6 +35,13 @@ struct e2b_job {
 	struct span keepalive_bytes;
 	void *state;
 	void (*free_state)(void *state);
+
+	/* The router's own. */
+	struct list link;
+	struct access_waiter access;
+	char key_id[KEY_ID_SIZE]; /* empty unless an API key let it in */
+	struct replay *replay;
+	struct http_exchange_ops ops;
 };
 
 /* A handler is given the parsed body, if its route has one, and the sandbox, if it names one. */
@@ -39,12 +49,18 @@ typedef void job_handler(struct e2b_job *job, struct sandbox *sandbox, json_t *b
 
 /* For when the exchange is gone or has been answered. */
 void job_free(void *job);
+/* For a route's guard: the request is about this sandbox, and its tenant is the caller. */
+void job_aim_at(struct e2b_job *job, const struct sandbox *sandbox);
+/* For a route with no `json_max`. Both are given the job; http_pause_body() holds them back. */
+void job_read_body(struct e2b_job *job, void (*piece)(void *job, struct span bytes),
+                   void (*end)(void *job));
 /* Where a call's results go. Handlers' `ended` callbacks must set `call` to NULL first. */
 struct call_target job_target(struct e2b_job *job, struct sandbox *sandbox,
                               const struct call_ops *ops);
 
 /* These end the job. The first takes over `body`, which may be NULL. */
 void job_reply(struct e2b_job *job, int status, json_t *body);
+/* A 429 or a 503 is given its Retry-After here. */
 void job_fail(struct e2b_job *job, int status, const char *format, ...) PRINTF(3);
 /* With the status that fits the error's code, or the call's failure. */
 void job_fail_with(struct e2b_job *job, const struct error *err);

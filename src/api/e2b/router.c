@@ -1,4 +1,9 @@
-/* Decides who may ask, and what for. Nothing of a body is read before the caller is known. */
+/*
+ * Decides who may ask, and what for. Nothing of a body is read before the caller is known.
+ *
+ * A request passes through admission, reach() and proceed(), and then to its handler.
+ * Any step may end the job, and the body is held back while one of them waits.
+ */
 #include <stdio.h>
 
 #include "api/e2b/connect.h"
@@ -10,75 +15,27 @@
 #define ENVD_PORT "49983"
 #define INTERPRETER_PORT "49999"
 
-static void report_health(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
+static struct list jobs = LIST_INIT(jobs);
+
+/* A control route whose path names a sandbox takes it paused too, and does not wake it. */
+static bool manages_sandbox(const struct route *route)
 {
-	job_reply(job, 204, NULL);
-}
-
-static const struct route health_routes[] = {
-	{ ENVD | INTERPRETER, "GET", "/health", report_health, DIALECT_REST, 0, ROUTE_OPEN },
-	{ 0 },
-};
-
-static const struct route *const areas[] = {
-	e2b_process_routes, e2b_file_routes,    e2b_interpreter_routes, health_routes,
-	e2b_sandbox_routes, e2b_network_routes, e2b_secret_routes,
-};
-
-static bool path_matches(struct span path, const char *pattern, struct span *id)
-{
-	struct span wanted = span_of(pattern), part, wanted_part;
-
-	while (span_take_item(&wanted, '/', &wanted_part)) {
-		if (!span_take_item(&path, '/', &part))
-			return false;
-		if (span_is(wanted_part, "*"))
-			*id = part;
-		else if (!span_equal(part, wanted_part) && !span_is(wanted_part, "?"))
-			return false;
-	}
-	return path.len == 0;
-}
-
-static const struct route *find_route(const struct http_request *request, enum plane plane,
-                                      struct span *id)
-{
-	ARRAY_EACH(area, areas) {
-		for (const struct route *route = *area; route->method; route++) {
-			struct span found = *id;
-
-			if (route->planes & plane && strcmp(route->method, request->method) == 0 &&
-			    path_matches(request->path, route->pattern, &found)) {
-				*id = found;
-				return route;
-			}
-		}
-	}
-	return NULL;
-}
-
-static bool names_sandbox(const struct route *route)
-{
-	return route->planes != CONTROL || strchr(route->pattern, '*');
-}
-
-static void refuse_missing_sandbox(struct e2b_job *job, enum plane plane)
-{
-	if (plane == CONTROL)
-		job_fail(job, 404, "sandbox \"%s\" does not exist, or has ended", job->sandbox_id);
-	else
-		job_fail_sandbox_gone(job);
+	return route->planes == CONTROL && strchr(route->pattern, '*');
 }
 
 /* Looks the sandbox up again: it may have ended while the body was arriving. */
 static void dispatch(struct e2b_job *job, json_t *body)
 {
-	struct sandbox *sandbox = fleet_find(job->fleet, job->sandbox_id);
+	bool manages = manages_sandbox(job->route);
+	struct sandbox *sandbox = manages ? fleet_find_any(job->fleet, job->sandbox_id)
+	                                  : fleet_find(job->fleet, job->sandbox_id);
 
-	if (sandbox || !names_sandbox(job->route))
+	if (sandbox || (!manages && !*job->sandbox_id))
 		job->route->handle(job, sandbox, body);
+	else if (manages)
+		job_fail(job, 404, "sandbox \"%s\" does not exist, or has ended", job->sandbox_id);
 	else
-		refuse_missing_sandbox(job, job->route->planes);
+		job_fail_sandbox_gone(job);
 }
 
 static void refuse_large_body(struct e2b_job *job)
@@ -113,23 +70,56 @@ static void on_json_end(void *owner)
 	dispatch(job, body);
 }
 
-static void await_json(struct e2b_job *job, const struct http_request *request)
+static void proceed(struct e2b_job *job)
 {
-	static const struct http_exchange_ops ops = { on_json_piece, on_json_end, job_on_drained,
-		                                      job_free };
-	const char *wanted =
-		job->dialect == DIALECT_RPC_STREAM ? CONNECT_STREAM_TYPE : "application/json";
-	uint64_t len = UINT64_MAX;
-	bool has_len = span_to_u64(http_header(request, "Content-Length"), &len);
+	const struct http_request *request = http_request(job->exchange);
+	bool framed = job->dialect == DIALECT_RPC_STREAM, is_json = job->route->json_max > 0;
+	const char *wanted = framed ? CONNECT_STREAM_TYPE : "application/json";
 
+	http_pause_body(job->exchange, false);
 	/* This also shuts out the form posts that any web page can make. */
-	if (!span_is_nocase(http_media_type(request), wanted) && len != 0) {
+	if ((framed || is_json) && !span_is_nocase(http_media_type(request), wanted) &&
+	    (request->framing == HTTP_CHUNKED || request->length > 0)) {
 		job->dialect = DIALECT_REST;
 		job_fail(job, 415, "the Content-Type must be %s", wanted);
-	} else if (has_len && len > job->route->json_max) {
+	} else if (!is_json) {
+		dispatch(job, NULL);
+	} else if (request->framing == HTTP_BY_LENGTH && request->length > job->route->json_max) {
 		refuse_large_body(job);
 	} else {
-		http_bind(job->exchange, &ops, job);
+		job_read_body(job, on_json_piece, on_json_end);
+	}
+}
+
+static void on_woken(struct sandbox_waiter *waiter, struct sandbox *sandbox,
+                     const struct error *err)
+{
+	struct e2b_job *job = CONTAINER_OF(waiter, struct e2b_job, waiter);
+
+	if (!err)
+		proceed(job);
+	else if (err->code == -EAGAIN || err->code == -ENOBUFS)
+		job_fail_with(job, err);
+	else
+		job_fail(job, 502, "The sandbox was not found: it could not be resumed: %s",
+		         err->text);
+}
+
+static void refuse_unknown_route(struct e2b_job *job, enum plane plane)
+{
+	const struct http_request *request = http_request(job->exchange);
+	AUTO_BUF struct buf methods = { 0 };
+
+	routes_list_methods(plane, request->path, &methods);
+	if (buf_len(&methods) > 0) {
+		http_add_header(job->exchange, "Allow", buf_string(&methods));
+		job_fail(job, 405, "%.*s takes %s, not %s", SPAN_SHOWN(request->path),
+		         buf_string(&methods), request->method);
+	} else {
+		/* Not 404, which the SDKs would take to mean that the sandbox or the file is gone.
+		 */
+		job_fail(job, 501, "this version of hutch does not implement %s %.*s",
+		         request->method, SPAN_SHOWN(request->path));
 	}
 }
 
@@ -152,40 +142,81 @@ static bool read_user(struct e2b_job *job, const struct http_request *request)
 	return true;
 }
 
-/* Returns false if it has refused the request. */
-static bool admit(struct e2b_job *job, const struct http_request *request, enum plane plane)
+/* Only a caller who has shown a credential can wake a sandbox. */
+static void reach(struct e2b_job *job, bool may_wake)
 {
-	struct sandbox *sandbox = fleet_find(job->fleet, job->sandbox_id);
+	struct sandbox *sandbox = fleet_find_any(job->fleet, job->sandbox_id);
 
-	if (plane == CONTROL) {
-		if (span_equal_secret(http_header(request, "X-API-Key"),
-		                      span_of(job->front->api_key)))
-			return true;
-		job_fail(job, 401, "the API key is missing or wrong; `hutch env` prints it");
-	} else if (!sandbox) {
-		refuse_missing_sandbox(job, plane);
-	} else if (job->route && !(job->route->flags & ROUTE_OPEN) &&
-	           !span_equal_secret(http_header(request, "X-Access-Token"),
-	                              span_of(sandbox_info(sandbox)->token))) {
-		job->dialect = MIN(job->dialect, DIALECT_RPC);
-		job_fail(job, 401, "the sandbox's access token is missing or wrong");
-	} else if (!read_user(job, request)) {
+	job->waiter.done = on_woken;
+	if (!sandbox || manages_sandbox(job->route))
+		proceed(job);
+	else if (!job->user && !read_user(job, http_request(job->exchange)))
 		job_fail(job, 400, "the user's name is malformed");
-	} else {
-		return true;
-	}
-	return false;
+	else if (!sandbox_is_paused(sandbox))
+		proceed(job);
+	else if (may_wake && sandbox_wake(sandbox, &job->waiter))
+		http_pause_body(job->exchange, true);
+	else
+		job_fail_sandbox_gone(job);
 }
 
-/* A page in the operator's browser can reach loopback, directly or through a name that it rebinds.
- */
-static const char *objection_to(const struct e2b_front *front, const struct http_request *request)
+static void enter_control_plane(struct e2b_job *job, struct fleet *fleet)
 {
-	if (http_header(request, "Origin").data)
-		return "requests from web pages are refused";
-	if (front->on_loopback && !host_is_loopback(http_header(request, "Host")))
-		return "the Host header must be localhost or a loopback address";
-	return NULL;
+	job->fleet = fleet;
+	if (job->route)
+		proceed(job);
+	else
+		refuse_unknown_route(job, CONTROL);
+}
+
+static void admit_to_control_plane(struct e2b_job *job, const struct http_request *request)
+{
+	if (job->route && job->route->guard) {
+		if (job->route->guard(job, NULL))
+			reach(job, true);
+		return;
+	}
+	struct tenant *tenant =
+		access_check(job->front->access, http_header(request, "X-API-Key"), job->key_id);
+	if (!tenant)
+		job_fail(job, 401, "the API key is missing or wrong; `hutch env` prints it");
+	else
+		enter_control_plane(job, tenant->fleet);
+}
+
+static bool has_token(const struct e2b_job *job, const struct http_request *request,
+                      const struct sandbox_info *info)
+{
+	return span_equal_secret(http_header(request, "X-Access-Token"), span_of(info->token)) ||
+	       (job->route && job->route->flags & ROUTE_TRAFFIC_TOKEN &&
+	        span_equal_secret(http_header(request, "E2B-Traffic-Access-Token"),
+	                          span_of(info->traffic_token)));
+}
+
+static void admit_to_sandbox(struct e2b_job *job, const struct http_request *request,
+                             enum plane plane)
+{
+	struct sandbox *sandbox = tenants_find_sandbox(job->sandbox_id);
+	const struct route *route = job->route;
+
+	if (!sandbox) {
+		job_fail_sandbox_gone(job);
+		return;
+	}
+	job_aim_at(job, sandbox);
+	if (!route) {
+		refuse_unknown_route(job, plane);
+	} else if (has_token(job, request, sandbox_info(sandbox))) {
+		/* Asking whether it runs must not change the answer. */
+		reach(job, !(route->flags & ROUTE_OPEN));
+	} else if (route->flags & ROUTE_OPEN) {
+		reach(job, false);
+	} else if (!route->guard) {
+		job->dialect = MIN(job->dialect, DIALECT_RPC);
+		job_fail(job, 401, "the sandbox's access token is missing or wrong");
+	} else if (route->guard(job, sandbox)) {
+		reach(job, true);
+	}
 }
 
 static enum dialect guess_dialect(const struct http_request *request)
@@ -195,41 +226,69 @@ static enum dialect guess_dialect(const struct http_request *request)
 	return http_header(request, "Connect-Protocol-Version").data ? DIALECT_RPC : DIALECT_REST;
 }
 
+/* One that is too long becomes one that no sandbox has. */
+static void copy_id(char out[SANDBOX_ID_SIZE], struct span id)
+{
+	if (id.len >= SANDBOX_ID_SIZE || id.len == 0)
+		id = SPAN("?");
+	snprintf(out, SANDBOX_ID_SIZE, "%.*s", SPAN_SHOWN(id));
+}
+
+static bool read_parts(struct e2b_job *job, const struct route_match *match)
+{
+	for (size_t i = 0; i < JOB_PARTS_MAX && match->parts[i].data; i++) {
+		AUTO_BUF struct buf part = { 0 };
+
+		if (!text_decode_percent(&part, match->parts[i], false))
+			return false;
+		job->parts[i] = xstrdup(buf_string(&part));
+	}
+	return true;
+}
+
+static void start_job(const struct e2b_front *front, struct http_exchange *exchange,
+                      enum plane plane, struct span id)
+{
+	const struct http_request *request = http_request(exchange);
+	struct e2b_job *job = NEW(struct e2b_job);
+	struct route_match match = { 0 };
+
+	list_append(&jobs, &job->link);
+	job->front = front;
+	job->exchange = exchange;
+	job->route = routes_find(plane, request->method, request->path, &match);
+	job->dialect = job->route ? job->route->dialect : guess_dialect(request);
+	if (plane != CONTROL || match.id.data)
+		copy_id(job->sandbox_id, plane == CONTROL ? match.id : id);
+	job_read_body(job, NULL, NULL);
+
+	if (!read_parts(job, &match))
+		job_fail(job, 400, "the path has a malformed escape");
+	else if (plane == CONTROL)
+		admit_to_control_plane(job, request);
+	else
+		admit_to_sandbox(job, request, plane);
+}
+
 void e2b_handle(void *context, struct http_exchange *exchange)
 {
-	static const struct http_exchange_ops ops = { .drained = job_on_drained,
-		                                      .closed = job_free };
+	const struct e2b_front *front = context;
 	const struct http_request *request = http_request(exchange);
 	struct span id = http_header(request, "E2b-Sandbox-Id");
 	struct span port = http_header(request, "E2b-Sandbox-Port");
-	enum plane plane = !id.data                          ? CONTROL
-	                   : span_is(port, INTERPRETER_PORT) ? INTERPRETER
-	                                                     : ENVD;
-	const char *objection = objection_to(context, request);
 
-	if (objection) {
-		http_respond_error(exchange, 403, "%s", objection);
-		return;
-	}
-	struct e2b_job *job = NEW(struct e2b_job);
-	job->front = context;
-	job->fleet = job->front->fleet;
-	job->exchange = exchange;
-	if (plane != ENVD || !port.data || span_is(port, ENVD_PORT))
-		job->route = find_route(request, plane, &id);
-	job->dialect = job->route ? job->route->dialect : guess_dialect(request);
-	if (id.len < sizeof(job->sandbox_id))
-		snprintf(job->sandbox_id, sizeof(job->sandbox_id), "%.*s", SPAN_SHOWN(id));
-	http_bind(exchange, &ops, job);
-
-	if (!admit(job, request, plane))
-		return;
-	/* Not 404, which the SDKs would take to mean that the sandbox or the file is gone. */
-	if (!job->route)
-		job_fail(job, 501, "this version of hutch does not implement %s %.*s",
-		         request->method, SPAN_SHOWN(request->path));
-	else if (job->route->json_max > 0)
-		await_json(job, request);
+	/* A page in the operator's browser can reach loopback through a name that it rebinds. */
+	if (front->on_loopback && !host_is_loopback(http_header(request, "Host")))
+		http_respond_error(exchange, 403,
+		                   "the Host header must be localhost or a loopback address");
+	else if (http_header(request, "Origin").data)
+		http_respond_error(exchange, 403, "requests from web pages are refused");
+	else if (!id.data)
+		start_job(front, exchange, CONTROL, id);
+	else if (!port.data || span_is(port, ENVD_PORT))
+		start_job(front, exchange, ENVD, id);
+	else if (span_is(port, INTERPRETER_PORT))
+		start_job(front, exchange, INTERPRETER, id);
 	else
-		dispatch(job, NULL);
+		http_respond_error(exchange, 501, "this version of hutch does not reach that port");
 }

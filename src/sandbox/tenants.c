@@ -1,0 +1,55 @@
+#include "sandbox/tenants.h"
+
+#include "sandbox/internal.h"
+
+static struct list tenants = LIST_INIT(tenants);
+
+void tenants_add(struct tenant *tenant)
+{
+	list_append(&tenants, &tenant->link);
+}
+
+const struct tenant *fleet_tenant(const struct fleet *fleet)
+{
+	/* For a fleet that was opened outside a server. */
+	static struct tenant alone = { "operator", true, true };
+
+	LIST_EACH(link, &tenants) {
+		const struct tenant *tenant = CONTAINER_OF(link, struct tenant, link);
+
+		if (tenant->policy == fleet->policy)
+			return tenant;
+	}
+	alone.quotas = quotas_unlimited();
+	return &alone;
+}
+
+static const struct tenant *next_tenant(const struct tenant *previous)
+{
+	for (struct list *link = previous ? previous->link.next : tenants.next; link != &tenants;
+	     link = link->next) {
+		const struct tenant *tenant = CONTAINER_OF(link, struct tenant, link);
+
+		if (tenant->fleet && !tenant->locked_out)
+			return tenant;
+	}
+	return NULL;
+}
+
+struct fleet *tenants_next_fleet(const struct fleet *previous)
+{
+	const struct tenant *tenant = next_tenant(previous ? fleet_tenant(previous) : NULL);
+
+	return tenant ? tenant->fleet : NULL;
+}
+
+struct sandbox *tenants_find_sandbox(const char *id)
+{
+	for (const struct tenant *tenant = NULL; (tenant = next_tenant(tenant));) {
+		struct sandbox *sandbox = fleet_find_any(tenant->fleet, id);
+
+		if (sandbox)
+			return sandbox;
+	}
+	return NULL;
+}
