@@ -1,0 +1,6 @@
+#include "agent/clerk.h"
+
+int clerk_main(void)
+{
+	return 125;
+}
