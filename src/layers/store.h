@@ -20,12 +20,21 @@
 #define RECORD_ID_SIZE 37
 #define TEMPLATE_LAYERS_MAX 127
 #define TEMPLATE_NAME_MAX 240
+/* How long a ready command may keep failing. */
+#define READY_WITHIN_MS 600000
 
 struct template_store {
 	char *path;
 	int fd;
 	/* The range that the layers' owners are shifted into, by id_map_outer(). */
 	struct ids ids;
+	/*
+	 * Set these after opening, to act for a server's tenant. `owner` is borrowed, and NULL for
+	 * the operator. An owner has names of its own, and can also open the operator's public
+	 * ones. With `keeps_private`, the operator's new names are not public.
+	 */
+	const char *owner;
+	bool keeps_private;
 };
 
 /* `state_path` is from state_locate(). Without `create`, a missing store gives -ENOENT. */
@@ -124,6 +133,7 @@ struct template_handle {
 	struct strv layer_paths;
 	/* This one lock keeps the record and all its layers. */
 	int lock_fd;
+	bool is_public; /* it is the operator's, and every owner can open it */
 };
 
 /* Checks a name, and adds ":latest" if it has no tag. On the heap. "host" is refused. */
@@ -138,14 +148,37 @@ void template_done(struct template_handle *handle);
 #define AUTO_TEMPLATE CLEANUP(template_done)
 
 /*
- * Gives the record its id and time, writes it, and points `name` at it, all or nothing. The caller
- * has its layers open. What the name pointed at before is left for template_store_collect().
+ * Keeps an open record and its layers from collection for as long as the file `name` is in
+ * `dir_fd`, a folder within the state folder. So removing that folder unpins it, and nothing can be
+ * forgotten. It outlasts a crash once the folder has been synced. A pin of that name is replaced.
  */
+int template_pin(const struct template_store *store, const char *record_id, int dir_fd,
+                 const char *name, struct error *err);
+
+/* A random UUID. */
+void template_new_id(char id[RECORD_ID_SIZE]);
+/*
+ * Gives the record its time, and an id unless it has one, writes it, and opens it. The caller has
+ * its layers open.
+ */
+int template_save_unnamed(const struct template_store *store, struct template_record *record,
+                          struct template_handle *out, struct error *err);
+/* Points `name` at a record that is open. The one before is left for template_store_collect(). */
+int template_set_name(const struct template_store *store, const char *name, const char *record_id,
+                      struct error *err);
+/* Those two, all or nothing. */
 int template_save(const struct template_store *store, const char *name,
                   struct template_record *record, struct error *err);
-/* Removes only the name. */
+/* For one of the operator's names. */
+int template_set_public(const struct template_store *store, const char *name, bool is_public,
+                        struct error *err);
+/* Removes only the name, which must be the owner's own. */
 int template_remove(const struct template_store *store, const char *name, struct error *err);
-/* Every name, sorted. */
+/* Each of the owner's own names, sorted. */
 void template_list(const struct template_store *store, struct strv *names);
+/* Those that are `name` with any tag. */
+void template_list_tags(const struct template_store *store, struct span name, struct strv *names);
+/* What precedes the tag of a name that has been parsed. */
+struct span template_untagged(const char *name);
 /* What the layers take on disk, whether or not other templates share them. */
 uint64_t template_measure(const struct template_store *store, const struct template_record *record);

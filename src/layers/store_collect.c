@@ -61,8 +61,16 @@ static int keep_target(struct collection *collection, const char *path, const ch
 
 	if (r < 0)
 		return error_sys(err, r, "cannot read %s/%s", collection->store->path, path);
-	keep(collection, buf_string(&id));
+	AUTO_FREE char *word = span_dup(span_head(buf_span(&id), strcspn(buf_string(&id), " ")));
+	keep(collection, word);
 	return 0;
+}
+
+static int visit_name(struct collection *collection, const char *path, const char *name,
+                      struct error *err)
+{
+	return name[0] == OWNER_MARK[0] ? visit_each(collection, path, keep_target, err)
+	                                : keep_target(collection, path, name, err);
 }
 
 static int visit_step(struct collection *collection, const char *path, const char *name,
@@ -81,8 +89,11 @@ static int visit_record(struct collection *collection, const char *path, const c
                         struct error *err)
 {
 	AUTO_TEMPLATE_RECORD struct template_record record = { 0 };
+	struct stat st;
 
-	if (!is_wanted(collection, path, id)) {
+	/* In this order: whoever pins a record has it locked until the pin is there. */
+	if (!is_wanted(collection, path, id) && fstatat(collection->store->fd, path, &st, 0) == 0 &&
+	    st.st_nlink == 1) {
 		unlinkat(collection->store->fd, path, 0);
 		return 0;
 	}
@@ -111,7 +122,7 @@ static int choose(struct collection *collection, struct error *err)
 
 	if (lock_fd < 0)
 		return error_sys(err, lock_fd, "cannot lock %s", store->path);
-	if ((r = visit_each(collection, STORE_NAMES, keep_target, err)) < 0 ||
+	if ((r = visit_each(collection, STORE_NAMES, visit_name, err)) < 0 ||
 	    (r = visit_each(collection, STORE_STEPS, visit_step, err)) < 0 ||
 	    (r = visit_each(collection, STORE_RECORDS, visit_record, err)) < 0)
 		return r;

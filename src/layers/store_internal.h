@@ -7,6 +7,10 @@
 #define STORE_LAYERS "layers"
 #define STORE_RECORDS "records"
 #define STORE_NAMES "names"
+/* In there, this and an owner's name make the folder of that owner's names. */
+#define OWNER_MARK "~"
+/* A name's file has a record's id, and then perhaps this. */
+#define NAME_PRIVATE " private"
 #define STORE_STEPS "steps"
 #define STORE_WORK "work"
 /* In a layer's folder, beside its tree. */
@@ -31,3 +35,6 @@ int store_run_with_access(const struct template_store *store,
 bool layer_id_is_valid(const char *id);
 int record_read(const struct template_store *store, const char *id, struct template_record *out,
                 struct error *err);
+/* The caller has the store's lock. */
+int record_open_locked(const struct template_store *store, const char *id,
+                       struct template_handle *out, struct error *err);

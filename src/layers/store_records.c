@@ -1,5 +1,4 @@
-/* Records, and the names that point at them. */
-#include <ctype.h>
+/* Records. */
 #include <stdio.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -127,50 +126,7 @@ int record_read(const struct template_store *store, const char *id, struct templ
 	return r;
 }
 
-int template_name_parse(const char *text, char **out, struct error *err)
-{
-	const char *last = strrchr(text, '/') ?: text;
-	size_t len = strlen(text);
-	size_t spare = span_ends_with(span_of(text), ":latest") ? strlen(":latest") : 0;
-	bool is_valid = len > 0 && len <= TEMPLATE_NAME_MAX + spare && isalnum((uint8_t)text[0]) &&
-	                !strchr("/:@", text[len - 1]);
-
-	for (const char *at = text; *at; at++)
-		is_valid &= isalnum((uint8_t)*at) || strchr("._-/:@", *at);
-	if (!is_valid)
-		return error_set(
-			err, -EINVAL,
-			"'%.*s' cannot name a template; use NAME or NAME:TAG, with up to %d "
-			"letters, digits and ._-/, and a letter or digit first",
-			SPAN_SHOWN(span_of(text)), TEMPLATE_NAME_MAX);
-	if (strcmp(text, "host") == 0 || strcmp(text, "host:latest") == 0)
-		return error_set(
-			err, -EINVAL,
-			"'host' is the template made of this machine's own files, which is "
-			"not stored; choose another name");
-	*out = xformat("%s%s", text, strchr(last, ':') ? "" : ":latest");
-	return 0;
-}
-
-/* A name's file has '+' for each '/'. */
-static char *with_replaced(const char *text, char from, char to)
-{
-	char *copy = xstrdup(text);
-
-	for (char *at = copy; (at = strchr(at, from));)
-		*at = to;
-	return copy;
-}
-
-static int fail_unknown(const char *name, struct error *err)
-{
-	return error_set(err, -ENOENT,
-	                 "there is no template '%s'; `hutch template ls` lists those there are",
-	                 name);
-}
-
-/* The caller has the store's lock. */
-static int open_locked(const struct template_store *store, const char *id,
+int record_open_locked(const struct template_store *store, const char *id,
                        struct template_handle *out, struct error *err)
 {
 	AUTO_FREE char *path = xformat(STORE_RECORDS "/%s", id);
@@ -192,30 +148,6 @@ static int open_locked(const struct template_store *store, const char *id,
 	return 0;
 }
 
-int template_open(const struct template_store *store, const char *name, struct template_handle *out,
-                  struct error *err)
-{
-	*out = (struct template_handle){ .lock_fd = -1 };
-
-	int r = template_name_parse(name, &out->name, err);
-	if (r < 0)
-		return r;
-
-	AUTO_FREE char *file = with_replaced(out->name, '/', '+');
-	AUTO_FREE char *path = xformat(STORE_NAMES "/%s", file);
-	AUTO_CLOSE int lock_fd = store_lock(store, ".", LOCK_SH);
-	AUTO_BUF struct buf id = { 0 };
-	r = lock_fd < 0 ? lock_fd : file_read(store->fd, path, &id, KIB);
-	if (r == -ENOENT)
-		return fail_unknown(name, err);
-	if (r < 0)
-		return error_sys(err, r, "cannot read %s/%s", store->path, path);
-	if (open_locked(store, buf_string(&id), out, err) == 0)
-		return 0;
-	error_append(err, "; import or build '%s' again, or remove it", name);
-	return err->code = -EBADMSG;
-}
-
 int template_open_record(const struct template_store *store, const char *id,
                          struct template_handle *out, struct error *err)
 {
@@ -224,7 +156,7 @@ int template_open_record(const struct template_store *store, const char *id,
 	*out = (struct template_handle){ .name = xstrdup(id), .lock_fd = -1 };
 	if (lock_fd < 0)
 		return error_sys(err, lock_fd, "cannot lock %s", store->path);
-	return open_locked(store, id, out, err);
+	return record_open_locked(store, id, out, err);
 }
 
 void template_done(struct template_handle *handle)
@@ -256,61 +188,45 @@ static int record_format(const struct template_record *record, struct buf *out, 
 	return record_parse(buf_span(out), &reread, err);
 }
 
-int template_save(const struct template_store *store, const char *name,
-                  struct template_record *record, struct error *err)
+void template_new_id(char id[RECORD_ID_SIZE])
 {
-	AUTO_FREE char *full = NULL;
-	AUTO_BUF struct buf text = { 0 };
-	int r = template_name_parse(name, &full, err);
+	text_random(id, RECORD_ID_SIZE, ALPHABET_HEX);
+	id[8] = id[13] = id[18] = id[23] = '-';
+	id[14] = '4'; /* the version and variant */
+	id[19] = '8';
+}
 
+int template_save_unnamed(const struct template_store *store, struct template_record *record,
+                          struct template_handle *out, struct error *err)
+{
+	AUTO_BUF struct buf text = { 0 };
+
+	if (!record->id[0])
+		template_new_id(record->id);
+	record->created_ms = clock_unix_ms();
+	*out = (struct template_handle){ .name = xstrdup(record->id), .lock_fd = -1 };
+
+	int r = record_format(record, &text, err);
 	if (r < 0)
 		return r;
-	text_random(record->id, sizeof(record->id), ALPHABET_HEX);
-	record->id[8] = record->id[13] = record->id[18] = record->id[23] = '-';
-	record->id[14] = '4'; /* the version and variant of a random UUID */
-	record->id[19] = '8';
-	record->created_ms = clock_unix_ms();
-	if ((r = record_format(record, &text, err)) < 0) {
-		error_prefix(err, "cannot save the template '%s'", name);
-		return r;
-	}
 
-	AUTO_FREE char *file = with_replaced(full, '/', '+');
 	AUTO_CLOSE int lock_fd = store_lock(store, ".", LOCK_SH);
 	r = lock_fd < 0 ? lock_fd : store_write(store, STORE_RECORDS, record->id, buf_span(&text));
-	if (r == 0)
-		r = store_write(store, STORE_NAMES, file, span_of(record->id));
-	return r < 0 ? error_sys(err, r, "cannot save the template '%s' in %s", name, store->path)
-	             : 0;
-}
-
-int template_remove(const struct template_store *store, const char *name, struct error *err)
-{
-	AUTO_FREE char *full = NULL;
-	int r = template_name_parse(name, &full, err);
-
 	if (r < 0)
-		return r;
-
-	AUTO_FREE char *file = with_replaced(full, '/', '+');
-	AUTO_FREE char *path = xformat(STORE_NAMES "/%s", file);
-	AUTO_CLOSE int lock_fd = store_lock(store, ".", LOCK_SH);
-	r = lock_fd < 0 ? lock_fd : sys_result(unlinkat(store->fd, path, 0));
-	if (r == -ENOENT)
-		return fail_unknown(name, err);
-	/* Or a crash could bring the name back without its layers. */
-	if (r < 0 || (r = store_sync_folder(store, STORE_NAMES)) < 0)
-		return error_sys(err, r, "cannot remove %s/%s", store->path, path);
-	return 0;
+		return error_sys(err, r, "cannot write to %s", store->path);
+	return record_open_locked(store, record->id, out, err);
 }
 
-void template_list(const struct template_store *store, struct strv *names)
+/* A pin is a hard link, which collection sees in the record's count of links. */
+int template_pin(const struct template_store *store, const char *record_id, int dir_fd,
+                 const char *name, struct error *err)
 {
-	AUTO_DIR DIR *dir = dir_open(store->fd, STORE_NAMES);
+	AUTO_FREE char *path = xformat(STORE_RECORDS "/%s", record_id);
 
-	for (struct dirent *entry; (entry = dir_next(dir));)
-		strv_push(names, with_replaced(entry->d_name, '+', '/'));
-	strv_sort(names);
+	if ((unlinkat(dir_fd, name, 0) < 0 && errno != ENOENT) ||
+	    linkat(store->fd, path, dir_fd, name, 0) < 0)
+		return error_errno(err, "cannot keep %s/%s from removal", store->path, path);
+	return 0;
 }
 
 uint64_t template_measure(const struct template_store *store, const struct template_record *record)
