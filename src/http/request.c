@@ -73,7 +73,7 @@ static int on_head_end(llhttp_t *llhttp)
 	parser->request.keep_alive = llhttp_should_keep_alive(llhttp);
 	parser->request.status = llhttp->status_code;
 	parser->request.is_old = llhttp->http_minor == 0;
-	parser->request.length = llhttp->content_length;
+	parser->left = parser->request.length = llhttp->content_length;
 	parser->request.framing = find_framing(parser);
 	/* Whether to switch protocols is the caller's decision. Until then, a message is ordinary.
 	 */
@@ -159,6 +159,15 @@ static size_t count_headers(const struct http_request *request, const char *name
 	return count;
 }
 
+static bool is_token(struct span text)
+{
+	for (size_t i = 0; i < text.len; i++)
+		if (text.data[i] <= ' ' || text.data[i] > '~' ||
+		    strchr("\"(),/:;<=>?@[\\]{}", text.data[i]))
+			return false;
+	return text.len > 0;
+}
+
 static const char *check_head(const struct http_parser *parser)
 {
 	const struct http_request *request = &parser->request;
@@ -178,6 +187,9 @@ static const char *check_head(const struct http_parser *parser)
 		return "more than one way to find the body's end";
 	if (encoding.data && !span_is_nocase(encoding, "chunked"))
 		return "a transfer encoding other than chunked";
+	for (size_t i = 0; i < request->header_count; i++)
+		if (!is_token(request->headers[i].name))
+			return "a header's name that is not a token";
 	return NULL;
 }
 
@@ -235,6 +247,28 @@ int http_parse_body(struct http_parser *parser, struct span *in, struct buf *out
 	if (parser->framing > FRAMING_MAX)
 		return error_set(err, -EBADMSG, "malformed HTTP body: endless chunk framing");
 	return -EAGAIN;
+}
+
+int http_take_body(struct http_parser *parser, struct span *in, struct buf *room,
+                   struct span *piece, struct error *err)
+{
+	enum http_framing framing = parser->request.framing;
+
+	if (framing == HTTP_CHUNKED) {
+		int r = http_parse_body(parser, in, room, err);
+
+		*piece = buf_span(room);
+		return r;
+	}
+	if (framing == HTTP_UNTIL_CLOSE) {
+		span_take(in, in->len, piece);
+		return -EAGAIN;
+	}
+	if (framing == HTTP_NO_BODY)
+		parser->left = 0;
+	span_take(in, MIN(in->len, parser->left), piece);
+	parser->left -= piece->len;
+	return parser->left == 0 ? 0 : -EAGAIN;
 }
 
 struct span http_header(const struct http_request *request, const char *name)

@@ -46,6 +46,7 @@ struct http_parser {
 	struct buf head;
 	struct buf *body;
 	size_t framing; /* bytes since the last of the body */
+	uint64_t left;  /* of a body with a length */
 	bool in_body, complete;
 	enum http_role role;
 	bool answers_head; /* the next response is to a HEAD request */
@@ -62,6 +63,9 @@ int http_parse_head(struct http_parser *parser, struct span *in, struct error *e
  */
 int http_parse_body(struct http_parser *parser, struct span *in, struct buf *out,
                     struct error *err);
+/* In place of that, copying only chunks. `piece` borrows from `in`, or from the empty `room`. */
+int http_take_body(struct http_parser *parser, struct span *in, struct buf *room,
+                   struct span *piece, struct error *err);
 
 /* Its data is NULL if the header is absent. */
 struct span http_header(const struct http_request *request, const char *name);

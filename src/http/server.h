@@ -7,7 +7,9 @@
 #include "http/request.h"
 
 #define HTTP_CONNECTIONS_MAX 8192
+#define HTTP_NO_LENGTH UINT64_MAX
 
+struct certificate;
 struct http_server;
 struct http_exchange;
 
@@ -26,21 +28,41 @@ typedef void http_handler(void *context, struct http_exchange *exchange);
 
 /* Takes over the listening socket. */
 struct http_server *http_server_new(int fd, http_handler *handler, void *context);
+/* And one more. */
+void http_server_listen_also(struct http_server *server, int fd);
+/* For every connection from now on. The certificate must outlast the server. */
+void http_server_use_tls(struct http_server *server, struct certificate *certificate);
 /* Accepts NULL. */
 void http_server_free(struct http_server *server);
 
 const struct http_request *http_request(const struct http_exchange *exchange);
+bool http_is_secure(const struct http_exchange *exchange);
+/* False for HEAD. What is written is then dropped. */
+bool http_wants_body(const struct http_exchange *exchange);
 void http_bind(struct http_exchange *exchange, const struct http_exchange_ops *ops, void *owner);
 void http_pause_body(struct http_exchange *exchange, bool paused);
 
-/* Before the response begins. Neither may hold text from a guest or a client. */
+/* Before the response begins. The name must be a token; in the value, controls become spaces. */
 void http_add_header(struct http_exchange *exchange, const char *name, const char *value);
+void http_add_field(struct http_exchange *exchange, struct span name, struct span value);
+/* Content-Disposition, such as "attachment", with a name of any bytes. */
+void http_add_file_name(struct http_exchange *exchange, const char *disposition, struct span name);
 /* Or: begin, write any number of times, and end. */
 void http_respond(struct http_exchange *exchange, int status, const char *type, struct span body);
 /* The body is {"code": STATUS, "message": TEXT}. */
 void http_respond_error(struct http_exchange *exchange, int status, const char *format, ...)
 	PRINTF(3);
 void http_begin(struct http_exchange *exchange, int status, const char *type);
+/* Bytes beyond the length are dropped, and ending short of it cuts the connection. */
+void http_begin_sized(struct http_exchange *exchange, int status, const char *type,
+                      uint64_t length);
+/* The same for another server's response, of 200 or above. The length may be HTTP_NO_LENGTH. */
+void http_begin_relayed(struct http_exchange *exchange, int status, struct span reason,
+                        uint64_t length);
+/* Answers 101, once the request is whole. `body` and `body_end` then report the client's bytes. */
+void http_begin_tunnel(struct http_exchange *exchange, struct span protocol);
+/* Nothing more will be written to it, but the client may still speak. */
+void http_shut_tunnel(struct http_exchange *exchange);
 void http_write(struct http_exchange *exchange, struct span bytes);
 bool http_congested(const struct http_exchange *exchange);
 /* After these, as after responding, the exchange must not be used, and its owner hears no more. */
