@@ -21,7 +21,9 @@ from bench.cases import CASES, Case, Rig, Unit
 from bench.gateway import Lab, MissingProgramError
 from bench.images import Images
 from bench.launch import BenchError, Launcher
+from bench.lifecycle import Lifecycle
 from bench.project import Projects
+from bench.templates import Templates
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # Both sides leave work to the background. It must not land in the other's time.
@@ -87,7 +89,8 @@ def set_up(build: Path) -> Iterator[Rig]:
             client = stack.enter_context(api.serve(program, env, folder / "server.log"))
             lab = Lab(hutch, folder / "lab", stack)
             images = Images(hutch, folder / "images", stack)
-            yield Rig(hutch, *yardsticks, client, lab, Projects(hutch, folder), images)
+            served = Templates(hutch, client, folder), Lifecycle(client, folder)
+            yield Rig(hutch, *yardsticks, client, lab, Projects(hutch, folder), images, *served)
 
 
 def measure(case: Case, rig: Rig, runs: int) -> tuple[list[float], list[float]]:

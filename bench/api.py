@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import re
+import signal
 import struct
 import subprocess
 import time
@@ -28,6 +29,7 @@ def connect_frames(data: bytes) -> Iterator[Json]:
 
 class Client:
     def __init__(self, url: str, key: str) -> None:
+        self.url = url
         address = urllib.parse.urlsplit(url).netloc
         self._connection = http.client.HTTPConnection(address, timeout=TIMEOUT_S)
         self._control = {"X-API-Key": key, "Content-Type": "application/json"}
@@ -35,26 +37,36 @@ class Client:
     def close(self) -> None:
         self._connection.close()
 
-    def create(self) -> Json:
-        body = b'{"templateID": "code-interpreter-v1", "timeout": 300}'
-        sandbox: Json = json.loads(self._request("POST", "/sandboxes", body, self._control))
+    def control(self, method: str, path: str, body: Json | None = None) -> Any:
+        sent = None if body is None else json.dumps(body).encode()
+        return json.loads(self._request(method, path, sent, self._control) or "null")
+
+    def create(self, template: str = "code-interpreter-v1") -> Json:
+        sandbox: Json = self.control("POST", "/sandboxes", {"templateID": template, "timeout": 900})
         return sandbox
 
     def kill(self, sandbox: Json) -> None:
-        self._request("DELETE", f"/sandboxes/{sandbox['sandboxID']}", None, self._control)
+        self.control("DELETE", f"/sandboxes/{sandbox['sandboxID']}")
 
-    def run_true(self, sandbox: Json) -> None:
-        message = b'{"process": {"cmd": "/bin/true"}}'
+    @contextlib.contextmanager
+    def sandboxes(self, count: int, template: str = "host") -> Iterator[list[Json]]:
+        made = [self.create(template) for _ in range(count)]
+        yield made
+        for sandbox in made:
+            self.kill(sandbox)
+
+    def run(self, sandbox: Json, program: str, *arguments: str) -> None:
+        message = json.dumps({"process": {"cmd": program, "args": arguments}}).encode()
         body = struct.pack(">xI", len(message)) + message
-        headers = self._to(sandbox, ENVD_PORT, "application/connect+json")
+        headers = self.headers(sandbox, ENVD_PORT, "application/connect+json")
         answer = self._request("POST", "/process.Process/Start", body, headers)
         ends = [frame.get("event", {}).get("end", {}) for frame in connect_frames(answer)]
         if not any(end.get("exited") and end.get("exitCode", 0) == 0 for end in ends):
-            raise BenchError(f"/bin/true did not succeed: {answer!r}")
+            raise BenchError(f"{program} did not succeed: {answer!r}")
 
     def run_cell(self, sandbox: Json, code: str) -> str:
         """The text of the last expression's value."""
-        headers = self._to(sandbox, INTERPRETER_PORT, "application/json")
+        headers = self.headers(sandbox, INTERPRETER_PORT, "application/json")
         answer = self._request("POST", "/execute", json.dumps({"code": code}).encode(), headers)
         for event in map(json.loads, answer.splitlines()):
             if event["type"] == "result":
@@ -62,7 +74,7 @@ class Client:
         raise BenchError(f"the cell gave no result: {answer!r}")
 
     @staticmethod
-    def _to(sandbox: Json, port: str, content_type: str) -> dict[str, str]:
+    def headers(sandbox: Json, port: str, content_type: str) -> dict[str, str]:
         return {
             "E2b-Sandbox-Id": sandbox["sandboxID"],
             "E2b-Sandbox-Port": port,
@@ -98,4 +110,4 @@ def serve(hutch: str, env: Mapping[str, str], log: Path) -> Iterator[Client]:
             with contextlib.closing(Client(found["E2B_API_URL"], found["E2B_API_KEY"])) as client:
                 yield client
         finally:
-            server.terminate()
+            server.send_signal(signal.SIGINT)

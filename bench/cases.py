@@ -9,7 +9,9 @@ from bench.bubblewrap import PYTHON
 from bench.gateway import HUGE, SMALL, Lab
 from bench.images import Images
 from bench.launch import BenchError, Launcher
+from bench.lifecycle import Lifecycle
 from bench.project import Projects
+from bench.templates import Templates
 
 IMPORTS = "import pandas as pd, numpy as np"
 EXPRESSION = "pd.DataFrame({'v': np.random.randn(1000)}).v.std()"
@@ -24,6 +26,8 @@ class Rig:
     lab: Lab
     projects: Projects
     images: Images
+    templates: Templates
+    life: Lifecycle
 
 
 Work = Callable[[Rig], float]
@@ -54,7 +58,7 @@ def minimal_bubblewrap_true(rig: Rig) -> float:
 def api_true(rig: Rig) -> float:
     start = time.perf_counter()
     sandbox = rig.client.create()
-    rig.client.run_true(sandbox)
+    rig.client.run(sandbox, "/bin/true")
     seconds = time.perf_counter() - start
     rig.client.kill(sandbox)
     return seconds
@@ -76,6 +80,14 @@ def bubblewrap_pandas(rig: Rig) -> float:
     seconds, text = rig.bubblewrap.time_output(PYTHON, "-c", code)
     check_deviation(text)
     return seconds
+
+
+def create(rig: Rig) -> float:
+    return rig.life.create()
+
+
+def copy(rig: Rig) -> float:
+    return rig.life.copy()
 
 
 def download(*, tls: bool, direct: bool) -> Work:
@@ -142,6 +154,83 @@ CASES = (
         5,
         SECONDS,
         warm_up_runs=1,
+    ),
+    Case(
+        "size",
+        "Create from 2 GiB; 10 MiB",
+        lambda rig: rig.templates.create(2048),
+        lambda rig: rig.templates.create(10),
+        1.2,
+        100,
+    ),
+    Case(
+        "disk",
+        "Disk of 100 sandboxes; of 1",
+        lambda rig: rig.templates.footprint(100)[0],
+        lambda rig: rig.templates.footprint(1)[0],
+        None,
+        1,
+        MEBIBYTES,
+        0,
+    ),
+    Case(
+        "cache",
+        "Page cache of 100; of 1",
+        lambda rig: rig.templates.footprint(100)[1],
+        lambda rig: rig.templates.footprint(1)[1],
+        None,
+        1,
+        MEBIBYTES,
+        0,
+    ),
+    Case(
+        "rebuild",
+        "Unchanged rebuild; one second",
+        lambda rig: rig.templates.rebuild(),
+        lambda rig: 1,
+        1,
+        20,
+    ),
+    Case("pause", "Pause; create", lambda rig: rig.life.pause_and_resume()[0], create, 1, 50),
+    Case("resume", "Resume; create", lambda rig: rig.life.pause_and_resume()[1], create, 1, 50),
+    Case("fork", "Fork, 10 MiB changed; create", lambda rig: rig.life.fork(), create, 3, 30),
+    Case(
+        "upload",
+        "Upload of 1 GiB; cp",
+        lambda rig: rig.life.upload_and_download()[0],
+        copy,
+        0.5,
+        3,
+        THROUGHPUT,
+        1,
+    ),
+    Case(
+        "download",
+        "Download of 1 GiB; cp",
+        lambda rig: rig.life.upload_and_download()[1],
+        copy,
+        0.5,
+        3,
+        THROUGHPUT,
+        1,
+    ),
+    Case(
+        "crowd",
+        "Create among 1,000; among 10",
+        lambda rig: rig.life.create_among(1000),
+        lambda rig: rig.life.create_among(10),
+        1.5,
+        2,
+        warm_up_runs=0,
+    ),
+    Case(
+        "list",
+        "List among 1,000; among 10",
+        lambda rig: rig.life.list_among(1000),
+        lambda rig: rig.life.list_among(10),
+        1.5,
+        2,
+        warm_up_runs=0,
     ),
     Case(
         "tls",
