@@ -65,7 +65,7 @@ hutch_program(hutch-gateway ${libexec} SOURCES src/gateway/main.c USES gateway)
 hutch_program(hutch-importer ${libexec} SOURCES src/importer/main.c USES importer cli)
 hutch_program(hutch-unpacker ${libexec} SOURCES src/importer/unpack/unpacker_main.c USES importer)
 hutch_program(hutch-keeper ${libexec} STATIC
-  SOURCES src/isolation/process/keeper_main.c USES channel confine)
+  SOURCES src/isolation/process/keeper_main.c USES isolation)
 hutch_program(hutch-warden ${libexec} STATIC
   SOURCES src/isolation/landlock/warden/warden_main.c USES isolation)
 hutch_program(hutch-agent ${libexec}/guest STATIC SOURCES src/agent/main.c USES agent)
@@ -108,13 +108,15 @@ install(TARGETS hutch-copy DESTINATION ${libexec}/guest)
 include(cmake/Kernels.cmake)
 
 configure_file(packaging/apparmor/hutch share/hutch/apparmor/hutch COPYONLY)
-install(FILES packaging/apparmor/hutch DESTINATION share/hutch/apparmor)
+install(DIRECTORY packaging/ DESTINATION share/hutch)
 
 file(GLOB policy_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_SOURCE_DIR} profiles/*.json schema/*.json)
 foreach(file IN LISTS policy_files)
   configure_file(${file} share/hutch/${file} COPYONLY)
 endforeach()
 install(DIRECTORY profiles schema DESTINATION share/hutch FILES_MATCHING PATTERN *.json)
+
+install(DIRECTORY templates DESTINATION share/hutch USE_SOURCE_PERMISSIONS)
 
 if(HUTCH_TESTS)
   enable_testing()
