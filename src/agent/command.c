@@ -1,42 +1,49 @@
-/* The table of commands. Unless it is a job, one outlives the stream that started it. */
-#include <sys/ioctl.h>
-#include <termios.h>
-#include <unistd.h>
-
+/*
+ * The table of commands. Unless it is a job, one outlives the stream that started it, and the
+ * channel too: its input, its terminal and its timeout are all kept here.
+ */
+#include "agent/audience.h"
 #include "agent/children.h"
-#include "agent/output.h"
+#include "agent/exits.h"
 #include "agent/requests.h"
-#include "agent/sharing.h"
 #include "agent/supervisor.h"
+#include "agent/wiring.h"
 #include "base/alloc.h"
 #include "base/fd.h"
+#include "base/limits.h"
 #include "base/loop.h"
-#include "channel/modes.h"
 
 /* How long the end of a command waits for others that hold its pipes, as `> >(tee log)` does. */
 #define STRAGGLER_WAIT_MS 50
+/* A timeout is counted in steps, since the clock runs on in a frozen sandbox. A pause costs one. */
+#define TIMEOUT_STEP_MS 500
 
 struct command {
 	struct list link;
 	pid_t pid;
-	bool is_job;
+	bool is_job, is_doomed, has_exited;
 	char *tag;
 	struct buf description; /* fields, for a listing */
-	struct stream *stream;
-	struct output *output;
+	struct wiring wiring;   /* its output is the audience's */
+	struct audience *audience;
 	struct supervisor supervisor; /* its pid is 0 for a sole command */
 	struct child_watch child;
-	struct timer straggler_wait;
+	struct timer timeout_step, straggler_wait;
+	uint64_t time_left_ms;
 	struct buf outcome;
 };
 
+static const struct error no_such_command = { -ENOENT, "no such command is running" };
 static struct list commands = LIST_INIT(commands);
 
 static void command_free(struct command *command)
 {
 	list_remove(&command->link);
 	timer_stop(&command->straggler_wait);
-	output_release(command->output);
+	audience_end(command->audience, buf_span(&command->outcome));
+	input_release(command->wiring.input);
+	fd_close(&command->wiring.master_fd);
+	fd_close(&command->wiring.slave_fd);
 	buf_done(&command->description);
 	buf_done(&command->outcome);
 	free(command->tag);
@@ -47,10 +54,7 @@ static void conclude(void *owner)
 {
 	struct command *command = owner;
 
-	if (command->output)
-		output_flush(command->output);
-	if (command->stream)
-		stream_finish(command->stream, buf_span(&command->outcome));
+	exits_record(command->pid, command->tag, buf_span(&command->outcome));
 	command_free(command);
 }
 
@@ -67,6 +71,7 @@ static uint64_t microseconds(struct timeval time)
 static void on_exited(struct child_watch *watch, int status, const struct rusage *usage)
 {
 	struct command *command = CONTAINER_OF(watch, struct command, child);
+	struct output *output = command->wiring.output;
 
 	if (command->supervisor.pid) {
 		/* A supervisor that was itself killed leaves the command running. */
@@ -74,33 +79,49 @@ static void on_exited(struct child_watch *watch, int status, const struct rusage
 			kill(-command->pid, SIGKILL);
 		status = supervisor_finish(&command->supervisor);
 	}
-	list_remove(&command->link);
+	command->has_exited = true;
+	timer_stop(&command->timeout_step);
+	input_release(TAKE_PTR(command->wiring.input));
+	fd_close(&command->wiring.slave_fd);
 	field_add_number(&command->outcome, FIELD_STATUS, (uint64_t)status);
 	field_add_number(&command->outcome, FIELD_PEAK_MEMORY, (uint64_t)usage->ru_maxrss * KIB);
 	field_add_number(&command->outcome, FIELD_CPU_US,
 	                 microseconds(usage->ru_utime) + microseconds(usage->ru_stime));
-	if (!command->output || output_await_end(command->output, conclude, command))
+	if (!output || output_await_end(output, conclude, command))
 		conclude(command);
 	else
 		timer_start(&command->straggler_wait, STRAGGLER_WAIT_MS, on_stragglers_late);
 }
 
-static void on_drained(void *owner)
+static void end_tree(struct command *command)
 {
-	struct command *command = owner;
-
-	if (command->output)
-		output_direct(command->output, command->stream);
+	command->is_doomed = true;
+	if (command->supervisor.pid)
+		supervisor_end_tree(&command->supervisor);
+	else
+		kill(-command->pid, SIGKILL);
 }
 
-static void on_lost(void *owner)
+static void count_down(struct timer *timer)
+{
+	struct command *command = CONTAINER_OF(timer, struct command, timeout_step);
+	uint64_t step_ms = MIN(command->time_left_ms, TIMEOUT_STEP_MS);
+
+	command->time_left_ms -= step_ms;
+	if (step_ms > 0) {
+		timer_start(timer, step_ms, count_down);
+		return;
+	}
+	field_add_number(&command->outcome, FIELD_TIMED_OUT, 1);
+	end_tree(command);
+}
+
+static void on_deserted(void *owner)
 {
 	struct command *command = owner;
 
-	command->stream = NULL;
 	if (command->is_job && supervisor_lives(&command->supervisor))
-		supervisor_end_tree(&command->supervisor);
-	on_drained(command);
+		end_tree(command);
 }
 
 static void on_stopped(struct supervisor *supervisor, int signal)
@@ -109,57 +130,7 @@ static void on_stopped(struct supervisor *supervisor, int signal)
 	AUTO_BUF struct buf fields = { 0 };
 
 	field_add_number(&fields, FIELD_SIGNAL, (uint64_t)signal);
-	if (command->stream && !stream_congested(command->stream))
-		stream_send(command->stream, FRAME_STOPPED, buf_span(&fields));
-}
-
-static int open_terminal(struct span fields, struct launch *launch, int *master_fd)
-{
-	struct winsize size = {
-		.ws_row = (unsigned short)field_number(fields, FIELD_ROWS, 24),
-		.ws_col = (unsigned short)field_number(fields, FIELD_COLUMNS, 80),
-		.ws_ypixel = (unsigned short)(field_number(fields, FIELD_ROWS, 0) >> 16),
-		.ws_xpixel = (unsigned short)(field_number(fields, FIELD_COLUMNS, 0) >> 16),
-	};
-	struct termios modes;
-	int locked = 0;
-
-	*master_fd = sharing_open_terminal();
-	if (*master_fd < 0)
-		return *master_fd;
-	if (ioctl(*master_fd, TIOCSPTLCK, &locked) < 0 || ioctl(*master_fd, TIOCSWINSZ, &size) < 0)
-		return last_errno();
-	if (tcgetattr(*master_fd, &modes) == 0 && field_modes(fields, &modes))
-		tcsetattr(*master_fd, TCSANOW, &modes);
-	launch->terminal_fd = ioctl(*master_fd, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
-	return launch->terminal_fd < 0 ? last_errno()
-	                               : user_adopt(&launch->user, launch->terminal_fd);
-}
-
-/* Adds what it opens to the request's descriptors, which are closed once the child has them. */
-static int connect_stdio(struct command *command, struct frame *request, struct launch *launch,
-                         int *master_fd)
-{
-	uint64_t flags = field_number(request->body, FIELD_FLAGS, 0);
-	size_t passed = request->fds.count, used = 0;
-	int r;
-
-	if (passed <= 1 && !(flags & SPAWN_TERMINAL_ANY)) {
-		launch->fds[0] = passed ? request->fds.items[0] : -1;
-		r = output_new(&launch->user, &command->output, &launch->fds[1], &launch->fds[2]);
-		fds_push(&request->fds, launch->fds[1]);
-		fds_push(&request->fds, launch->fds[2]);
-		return r;
-	}
-	r = flags & SPAWN_TERMINAL_ANY ? open_terminal(request->body, launch, master_fd) : 0;
-	fds_push(&request->fds, launch->terminal_fd);
-	for (int fd = 0; fd <= STDERR_FILENO; fd++) {
-		if (flags & (uint64_t)(SPAWN_TERMINAL_IN << fd))
-			launch->fds[fd] = launch->terminal_fd;
-		else if (used < passed)
-			launch->fds[fd] = request->fds.items[used++];
-	}
-	return r;
+	audience_notify(command->audience, FRAME_STOPPED, buf_span(&fields));
 }
 
 static struct launch_result start(struct command *command, const struct launch *launch, bool sole)
@@ -177,16 +148,18 @@ static struct launch_result start(struct command *command, const struct launch *
 	return result;
 }
 
-static void describe(struct command *command, const struct launch *launch)
+static void describe(struct command *command, const struct launch *launch, struct span request)
 {
+	uint64_t inherited = field_number(request, FIELD_INHERITED, UNLIMITED), seen = 0;
 	struct buf *out = &command->description;
+	struct span value;
 
-	field_add_number(out, FIELD_PID, (uint64_t)command->pid);
 	field_add_text(out, FIELD_TAG, command->tag);
 	field_add_text(out, FIELD_CWD, launch->cwd);
-	/* Enough to recognise it by, and never more than a frame holds. */
-	for (size_t i = 0; i < launch->argv.count && buf_len(out) < FRAME_BODY_MAX / 2; i++)
-		field_add(out, FIELD_ARG, span_head(span_of(launch->argv.items[i]), 16 * KIB));
+	field_add_list(out, FIELD_ARG, &launch->argv);
+	for (uint8_t tag; field_take(&request, &tag, &value);)
+		if (tag == FIELD_ENV && seen++ >= inherited)
+			field_add(out, tag, value);
 }
 
 static void refuse(struct stream *stream, enum spawn_stage stage, const struct error *err)
@@ -198,13 +171,22 @@ static void refuse(struct stream *stream, enum spawn_stage stage, const struct e
 	stream_finish(stream, buf_span(&fields));
 }
 
+/* Takes over `fd`, if there is one. */
+static void send_pid(struct stream *stream, uint8_t frame_type, pid_t pid, int fd)
+{
+	AUTO_BUF struct buf fields = { 0 };
+
+	field_add_number(&fields, FIELD_PID, (uint64_t)pid);
+	if (fd >= 0)
+		stream_send_fd(stream, frame_type, buf_span(&fields), fd);
+	else
+		stream_send(stream, frame_type, buf_span(&fields));
+}
+
 static void command_spawn(struct stream *stream, struct frame *request)
 {
-	static const struct stream_ops ops = { refuse_frames, on_drained, on_lost };
 	struct launch_result result = { .stage = STAGE_PREPARE };
 	AUTO_LAUNCH struct launch launch;
-	AUTO_BUF struct buf started = { 0 };
-	AUTO_CLOSE int master_fd = -1;
 	struct error err;
 
 	if (launch_parse(&launch, request->body, &err) < 0) {
@@ -215,7 +197,8 @@ static void command_spawn(struct stream *stream, struct frame *request)
 	struct command *command = NEW(struct command);
 	command->is_job = launch.is_job = flags & SPAWN_JOB;
 	launch.in_background = flags & SPAWN_BACKGROUND;
-	result.code = connect_stdio(command, request, &launch, &master_fd);
+	result.code = wiring_open(&command->wiring, request, &launch);
+	command->audience = audience_new(command->wiring.output, on_deserted, command);
 	if (result.code == 0)
 		result = start(command, &launch, flags & SPAWN_SOLE);
 	if (result.code < 0) {
@@ -225,47 +208,100 @@ static void command_spawn(struct stream *stream, struct frame *request)
 		return;
 	}
 	command->tag = field_text(request->body, FIELD_TAG);
-	command->stream = stream;
-	describe(command, &launch);
+	describe(command, &launch, request->body);
 	list_append(&commands, &command->link);
-	stream_bind(stream, &ops, command);
-
-	field_add_number(&started, FIELD_PID, (uint64_t)command->pid);
-	if (master_fd >= 0)
-		stream_send_fd(stream, FRAME_STARTED, buf_span(&started), TAKE_FD(master_fd));
-	else
-		stream_send(stream, FRAME_STARTED, buf_span(&started));
-	on_drained(command);
+	command->time_left_ms = field_number(request->body, FIELD_TIMEOUT_MS, UNLIMITED);
+	if (command->time_left_ms != UNLIMITED)
+		count_down(&command->timeout_step);
+	send_pid(stream, FRAME_STARTED, command->pid, TAKE_FD(command->wiring.master_fd));
+	audience_admit(command->audience, stream);
 }
 
-static struct command *find(struct span fields)
+/* Of several with one tag, the latest. */
+static struct command *find(struct span request, bool even_if_exited)
 {
-	uint64_t pid = field_number(fields, FIELD_PID, 0);
-	struct span tag;
-	bool by_tag = field_find(fields, FIELD_TAG, &tag);
+	struct command *found = NULL;
 
 	LIST_EACH(link, &commands) {
 		struct command *command = CONTAINER_OF(link, struct command, link);
 
-		if (by_tag ? command->tag && span_is(tag, command->tag)
-		           : pid == (uint64_t)command->pid)
-			return command;
+		if ((even_if_exited || !command->has_exited) &&
+		    request_names(request, command->pid, command->tag))
+			found = command;
 	}
-	return NULL;
+	return found;
+}
+
+static struct command *find_or_refuse(struct stream *stream, struct span request)
+{
+	struct command *command = find(request, false);
+
+	if (!command)
+		stream_fail(stream, &no_such_command);
+	return command;
+}
+
+static void report_past_exit(struct stream *stream, struct span request)
+{
+	struct span outcome;
+	pid_t pid = exits_find(request, &outcome);
+
+	if (!pid) {
+		stream_fail(stream, &no_such_command);
+		return;
+	}
+	send_pid(stream, FRAME_STARTED, pid, -1);
+	stream_finish(stream, outcome);
+}
+
+static void command_attach(struct stream *stream, struct frame *request)
+{
+	struct command *command = find(request->body, true);
+	struct error err;
+
+	if (!command) {
+		report_past_exit(stream, request->body);
+	} else if (audience_is_full(command->audience)) {
+		error_format(&err, -EBUSY, false,
+		             "this command has %d readers, which is the most; disconnect one",
+		             READERS_MAX);
+		stream_fail(stream, &err);
+	} else {
+		send_pid(stream, FRAME_STARTED, command->pid, -1);
+		audience_admit(command->audience, stream);
+	}
+}
+
+static void command_input(struct stream *stream, struct frame *request)
+{
+	struct command *command = find_or_refuse(stream, request->body);
+
+	if (command)
+		input_admit(command->wiring.input, stream,
+		            field_number(request->body, FIELD_FLAGS, 0));
+}
+
+static void command_resize(struct stream *stream, struct frame *request)
+{
+	struct command *command = find_or_refuse(stream, request->body);
+
+	if (command && wiring_resize(command->wiring.slave_fd, request->body) < 0)
+		stream_fail(stream,
+		            &(struct error){ -EPIPE, "the command has no terminal to resize" });
+	else if (command)
+		stream_finish(stream, SPAN(""));
 }
 
 static void command_signal(struct stream *stream, struct frame *request)
 {
-	struct command *command = find(request->body);
+	struct command *command = find_or_refuse(stream, request->body);
 	int signal = (int)field_number(request->body, FIELD_SIGNAL, SIGKILL);
 	uint64_t flags = field_number(request->body, FIELD_FLAGS, 0);
 
-	if (!command) {
-		stream_fail(stream, &(struct error){ -ENOENT, "no such command is running" });
+	if (!command)
 		return;
-	}
-	if (signal == SIGKILL && command->supervisor.pid)
-		supervisor_end_tree(&command->supervisor);
+	if (signal == SIGKILL)
+		end_tree(command);
 	else if (flags & SPAWN_JOB && command->supervisor.pid && (signal == 0 || signal == SIGCONT))
 		supervisor_move(&command->supervisor, flags & SPAWN_BACKGROUND, signal == SIGCONT);
 	else
@@ -275,14 +311,23 @@ static void command_signal(struct stream *stream, struct frame *request)
 
 static void command_list(struct stream *stream, struct frame *request)
 {
-	LIST_EACH(link, &commands)
-		stream_send(stream, FRAME_ENTRY,
-		            buf_span(&CONTAINER_OF(link, struct command, link)->description));
+	LIST_EACH(link, &commands) {
+		const struct command *command = CONTAINER_OF(link, struct command, link);
+
+		if (command->is_doomed || command->has_exited)
+			continue;
+		/* A description may be larger than any frame of fields. */
+		stream_send(stream, FRAME_EVENT, buf_span(&command->description));
+		send_pid(stream, FRAME_ENTRY, command->pid, -1);
+	}
 	stream_finish(stream, SPAN(""));
 }
 
 const struct request_route command_requests[] = {
 	{ FRAME_SPAWN, command_spawn },
+	{ FRAME_ATTACH, command_attach },
+	{ FRAME_INPUT, command_input },
+	{ FRAME_RESIZE, command_resize },
 	{ FRAME_SIGNAL, command_signal },
 	{ FRAME_LIST, command_list },
 	{ 0 },

@@ -444,3 +444,12 @@ void channel_free(struct channel *channel)
 	if (!channel->dispatching)
 		release(channel);
 }
+
+size_t channel_backlog(const struct channel *channel)
+{
+	size_t total = 0;
+
+	LIST_EACH(link, &channel->waiting)
+		total += buf_len(&CONTAINER_OF(link, struct stream, waiting_link)->queue);
+	return total;
+}

@@ -26,18 +26,23 @@ enum frame_type {
 	/* Raw bytes, sent against credit. */
 	FRAME_DATA = 16, /* a file, a cell's request, or standard output */
 	FRAME_STDERR = 17,
-	FRAME_EVENT = 18, /* a piece of a kernel's JSON lines */
+	FRAME_EVENT = 18,    /* a piece of a kernel's JSON lines */
+	FRAME_TERMINAL = 19, /* what a terminal shows, or what is typed at it */
 
 	/* Requests: each opens a stream, and only the host sends them. */
-	FRAME_SPAWN = 32,     /* ARG..., ENV..., CWD, USER, TAG, FLAGS; may carry stdio, or stdin */
-	FRAME_SIGNAL = 33,    /* PID or TAG, SIGNAL; see SPAWN_BACKGROUND */
-	FRAME_LIST = 34,      /* answered with an ENTRY for each process */
-	FRAME_READ_FILE = 35, /* PATH, USER */
+	/* ARG..., ENV..., CWD, USER, TAG, FLAGS, TIMEOUT_MS; may carry stdio, or stdin */
+	FRAME_SPAWN = 32,
+	FRAME_SIGNAL = 33,     /* PID or TAG, SIGNAL; see SPAWN_BACKGROUND */
+	FRAME_LIST = 34,       /* an ENTRY for each command, after EVENTs with more of its fields */
+	FRAME_READ_FILE = 35,  /* PATH, USER */
 	FRAME_WRITE_FILE = 36, /* PATH, USER; then DATA and END */
 	FRAME_EXPORT =
 		37, /* PATH, SIZE at most: ends every process, then sends each regular file */
 	FRAME_EXECUTE = 38, /* ID of a context, how to start its kernel; then DATA and END */
 	FRAME_CONNECT = 39, /* PORT: answered with a STARTED that carries the connected socket */
+	FRAME_ATTACH = 40,  /* PID or TAG: answered as SPAWN is, with the output from now on */
+	FRAME_INPUT = 41,   /* PID or TAG, FLAGS; then DATA or TERMINAL, and END */
+	FRAME_RESIZE = 42,  /* PID or TAG, ROWS, COLUMNS */
 
 	/* These are asked of a live run, not of an agent. */
 	FRAME_ALLOW = 48,   /* ARG...; with none, an ENTRY with a MESSAGE for each refusal so far */
@@ -64,11 +69,16 @@ enum field_tag {
 	FIELD_STAGE = 17,       /* enum spawn_stage: where a spawn failed */
 	FIELD_PEAK_MEMORY = 18, /* of the largest process, in bytes */
 	FIELD_CPU_US = 19,
-	FIELD_ROWS = 20,    /* with the height in pixels above its 16 bits */
-	FIELD_COLUMNS = 21, /* and the width */
+	FIELD_ROWS = 20,
+	FIELD_COLUMNS = 21,
 	FIELD_PORT = 22,
 	FIELD_MODES = 23,      /* of a terminal; see modes.h */
 	FIELD_IMAGE_USER = 24, /* in place of USER, as confine/users.h describes */
+	FIELD_WIDTH_PIXELS = 25,
+	FIELD_HEIGHT_PIXELS = 26,
+	FIELD_TIMEOUT_MS = 27,
+	FIELD_TIMED_OUT = 28, /* 1 if the agent ended the command for that */
+	FIELD_INHERITED = 29, /* how many ENV fields come before those that a listing shows */
 };
 
 enum spawn_flag {
@@ -91,6 +101,15 @@ enum spawn_flag {
 	SPAWN_BACKGROUND = 1 << 6,
 	/* If the program is /bin/bash and there is none, /bin/sh will do. */
 	SPAWN_ANY_SHELL = 1 << 7,
+	/* stdin is a pipe, which INPUT writes to. */
+	SPAWN_PIPED_IN = 1 << 8,
+	/* All three are a terminal that the agent keeps, and relays as TERMINAL frames. */
+	SPAWN_RELAYED_TERMINAL = 1 << 9,
+};
+
+enum input_flag {
+	INPUT_WHOLE = 1 << 0, /* no other stream's bytes come between these */
+	INPUT_CLOSE = 1 << 1, /* at END, close stdin */
 };
 
 enum spawn_stage {

@@ -92,7 +92,8 @@ static int on_inner_frame(void *owner, struct frame *frame)
 static bool is_clients_to_choose(uint8_t tag, struct span value)
 {
 	return tag == FIELD_ARG || tag == FIELD_ROWS || tag == FIELD_COLUMNS ||
-	       tag == FIELD_MODES || (tag == FIELD_ENV && span_take_prefix(&value, "TERM="));
+	       tag == FIELD_WIDTH_PIXELS || tag == FIELD_HEIGHT_PIXELS || tag == FIELD_MODES ||
+	       (tag == FIELD_ENV && span_take_prefix(&value, "TERM="));
 }
 
 static void spawn(struct client *client, struct stream *stream, struct frame *request)

@@ -71,9 +71,10 @@ void terminal_describe(struct terminal *terminal, struct buf *fields)
 	if (!terminal->streams)
 		return;
 	if (ioctl(terminal->fd, TIOCGWINSZ, &size) == 0) {
-		field_add_number(fields, FIELD_ROWS, (uint64_t)size.ws_ypixel << 16 | size.ws_row);
-		field_add_number(fields, FIELD_COLUMNS,
-		                 (uint64_t)size.ws_xpixel << 16 | size.ws_col);
+		field_add_number(fields, FIELD_ROWS, size.ws_row);
+		field_add_number(fields, FIELD_COLUMNS, size.ws_col);
+		field_add_number(fields, FIELD_WIDTH_PIXELS, size.ws_xpixel);
+		field_add_number(fields, FIELD_HEIGHT_PIXELS, size.ws_ypixel);
 	}
 	if (tcgetattr(terminal->fd, &keyboard->first_modes) == 0)
 		field_add_modes(fields, &keyboard->first_modes);

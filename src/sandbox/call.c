@@ -12,6 +12,7 @@ static void call_free(struct call *call)
 	timer_stop(&call->answer_due);
 	timer_stop(&call->timeout);
 	list_remove(&call->measuring.link);
+	buf_done(&call->gathered);
 	free(call->path);
 	free(call);
 }
@@ -109,12 +110,15 @@ bool call_count_entry(struct call *call, struct span fields)
 
 void call_pass_output(struct call *call, const struct frame *frame)
 {
+	static const enum call_stream streams[FRAME_SPAWN] = {
+		[FRAME_DATA] = CALL_STDOUT,
+		[FRAME_STDERR] = CALL_STDERR,
+		[FRAME_EVENT] = CALL_EVENTS,
+		[FRAME_TERMINAL] = CALL_TERMINAL,
+	};
+
 	if (call->ops && !call->timed_out)
-		call->ops->output(call->owner,
-		                  frame->type == FRAME_DATA     ? CALL_STDOUT
-		                  : frame->type == FRAME_STDERR ? CALL_STDERR
-		                                                : CALL_EVENTS,
-		                  frame->body);
+		call->ops->output(call->owner, streams[frame->type], frame->body);
 }
 
 static int on_frame(void *owner, struct frame *frame)
@@ -226,6 +230,21 @@ void call_pause_output(struct call *call, bool paused)
 		stream_pause(call->stream, paused && !call->timed_out);
 }
 
+static void on_deadline(struct timer *timer)
+{
+	struct call *call = CONTAINER_OF(timer, struct call, timeout);
+
+	call->end = (struct call_end){ .failure = CALL_TIMED_OUT };
+	error_format(&call->end.error, -ETIMEDOUT, false, "the call ran past its timeout");
+	conclude(call, LIMIT_COUNT);
+}
+
+void call_set_deadline(struct call *call, uint64_t timeout_ms)
+{
+	if (timeout_ms != UNLIMITED)
+		timer_start(&call->timeout, timeout_ms, on_deadline);
+}
+
 void call_note_failure(struct call *call)
 {
 	call->raised = true;
@@ -233,12 +252,6 @@ void call_note_failure(struct call *call)
 
 void call_abandon(struct call *call)
 {
-	if (!call)
-		return;
-	if (!timer_active(&call->timeout)) {
+	if (call)
 		call_free(call);
-		return;
-	}
-	call->ops = NULL;
-	call_pause_output(call, false);
 }

@@ -17,6 +17,7 @@ enum call_stream {
 	CALL_STDOUT, /* or a file's contents */
 	CALL_STDERR,
 	CALL_EVENTS, /* a kernel's JSON lines, in pieces of any size */
+	CALL_TERMINAL,
 };
 
 enum call_failure {
@@ -66,6 +67,8 @@ void call_send(struct call *call, struct span bytes);
 void call_send_end(struct call *call);
 bool call_congested(const struct call *call);
 void call_pause_output(struct call *call, bool paused);
+/* Unless it is over by then, the call is left, and ends as CALL_TIMED_OUT. Accepts UNLIMITED. */
+void call_set_deadline(struct call *call, uint64_t timeout_ms);
 /* The cell has raised an error, so its end should say whether a limit is behind that. */
 void call_note_failure(struct call *call);
 /* The owner hears no more. A command goes on, up to its timeout; a cell is interrupted. */

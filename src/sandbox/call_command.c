@@ -21,7 +21,8 @@ static int on_command_frame(struct call *call, struct frame *frame)
 {
 	if (frame->type == FRAME_STARTED)
 		return on_started(call, frame->body);
-	if (!call->pid || (frame->type != FRAME_DATA && frame->type != FRAME_STDERR))
+	if (!call->pid || (frame->type != FRAME_DATA && frame->type != FRAME_STDERR &&
+	                   frame->type != FRAME_TERMINAL))
 		return -EPROTO;
 	call_pass_output(call, frame);
 	return 0;
@@ -32,48 +33,136 @@ static int on_command_done(struct call *call, struct span fields)
 	return !call->end.failure && (!call->pid || !call->end.has_status) ? -EPROTO : 0;
 }
 
-static int on_list_frame(struct call *call, struct frame *frame)
+static int on_spawn_done(struct call *call, struct span fields)
 {
-	struct span fields = frame->body;
-	struct process_entry entry = { .pid = field_number(fields, FIELD_PID, 0) & INT32_MAX };
+	call->timed_out |= field_number(fields, FIELD_TIMED_OUT, 0) != 0;
+	return on_command_done(call, fields);
+}
 
-	if (frame->type != FRAME_ENTRY)
-		return -EPROTO;
-	if (!call_count_entry(call, fields))
-		return 0;
-	entry.cwd = field_text(fields, FIELD_CWD);
-	entry.tag = field_text(fields, FIELD_TAG);
-	field_list(fields, FIELD_ARG, &entry.argv);
+static void pass_entry(struct call *call, struct span fields, struct span more)
+{
+	struct process_entry entry = { .pid = field_number(fields, FIELD_PID, 0) & INT32_MAX,
+		                       .cwd = field_text(more, FIELD_CWD),
+		                       .tag = field_text(more, FIELD_TAG) };
+
+	field_list(more, FIELD_ARG, &entry.argv);
+	field_list(more, FIELD_ENV, &entry.env);
 	call->ops->process(call->owner, &entry);
 	strv_done(&entry.argv);
+	strv_done(&entry.env);
 	free(entry.cwd);
 	free(entry.tag);
+}
+
+static int on_list_frame(struct call *call, struct frame *frame)
+{
+	if (frame->type != FRAME_ENTRY && frame->type != FRAME_EVENT)
+		return -EPROTO;
+	if (!call_count_entry(call, frame->body))
+		return 0;
+	if (frame->type == FRAME_EVENT) {
+		buf_add(&call->gathered, frame->body);
+		call_expect_answer(call);
+		return 0;
+	}
+	pass_entry(call, frame->body, buf_span(&call->gathered));
+	buf_done(&call->gathered);
 	return 0;
 }
 
-static const struct call_kind spawning = { FRAME_SPAWN, .runs_code = true,
-	                                   .frame = on_command_frame, .done = on_command_done };
-static const struct call_kind signalling = { FRAME_SIGNAL };
-static const struct call_kind listing = { FRAME_LIST, .frame = on_list_frame };
+static int on_list_done(struct call *call, struct span fields)
+{
+	if (!call_count_entry(call, fields)) {
+		call->end.failure = CALL_FAILED;
+		error_format(&call->end.error, -E2BIG, false,
+		             "the list of commands is larger than 16M; end some of them");
+	}
+	return 0;
+}
 
-int call_signal(const struct call_target *target, const char *tag, uint32_t pid, int signal,
+static int on_input_frame(struct call *call, struct frame *frame)
+{
+	return frame->type == FRAME_STARTED ? 0 : -EPROTO;
+}
+
+static const struct call_kind spawning = { FRAME_SPAWN, .runs_code = true,
+	                                   .frame = on_command_frame, .done = on_spawn_done };
+static const struct call_kind attaching = { FRAME_ATTACH, .runs_code = true,
+	                                    .frame = on_command_frame, .done = on_command_done };
+static const struct call_kind feeding = { FRAME_INPUT, .frame = on_input_frame };
+static const struct call_kind resizing = { FRAME_RESIZE };
+static const struct call_kind signalling = { FRAME_SIGNAL };
+static const struct call_kind listing = { FRAME_LIST, .frame = on_list_frame,
+	                                  .done = on_list_done };
+
+static int begin_on(const struct call_target *target, const struct call_kind *kind,
+                    struct command_selector which, struct buf *fields, struct error *err)
+{
+	field_add_text(fields, FIELD_TAG, which.tag);
+	field_add_number(fields, FIELD_PID, which.pid);
+	return call_begin(target, kind, fields, err);
+}
+
+int call_attach(const struct call_target *target, struct command_selector which, struct error *err)
+{
+	AUTO_BUF struct buf fields = { 0 };
+
+	return begin_on(target, &attaching, which, &fields, err);
+}
+
+int call_signal(const struct call_target *target, struct command_selector which, int signal,
                 struct error *err)
 {
 	AUTO_BUF struct buf fields = { 0 };
 
-	field_add_text(&fields, FIELD_TAG, tag);
-	field_add_number(&fields, FIELD_PID, pid);
 	field_add_number(&fields, FIELD_SIGNAL, (uint64_t)signal);
-	return call_begin(target, &signalling, &fields, err);
+	return begin_on(target, &signalling, which, &fields, err);
 }
 
+static void add_size(struct buf *fields, struct terminal_size size)
+{
+	field_add_number(fields, FIELD_ROWS, size.rows);
+	field_add_number(fields, FIELD_COLUMNS, size.columns);
+}
+
+int call_resize(const struct call_target *target, struct command_selector which,
+                struct terminal_size size, struct error *err)
+{
+	AUTO_BUF struct buf fields = { 0 };
+
+	add_size(&fields, size);
+	return begin_on(target, &resizing, which, &fields, err);
+}
+
+int call_input(const struct call_target *target, struct command_selector which, unsigned flags,
+               struct error *err)
+{
+	AUTO_BUF struct buf fields = { 0 };
+
+	if (!(flags & INPUT_CLOSE) && channel_backlog(target->sandbox->channel) > INPUT_WAITING_MAX)
+		return error_set(err, -EBUSY,
+		                 "more than %lluM of input is waiting in this sandbox; let its "
+		                 "commands read that first",
+		                 INPUT_WAITING_MAX / MIB);
+	field_add_number(&fields, FIELD_FLAGS, flags);
+	return begin_on(target, &feeding, which, &fields, err);
+}
+
+void call_send_input(struct call *call, bool to_terminal, struct span bytes)
+{
+	if (call->stream)
+		stream_send(call->stream, to_terminal ? FRAME_TERMINAL : FRAME_DATA, bytes);
+}
+
+/* The agent keeps the same timeout, for when no call follows the command. */
 static void on_timeout(struct timer *timer)
 {
 	struct call *call = CONTAINER_OF(timer, struct call, timeout), *killing;
 	const struct call_target target = { .sandbox = call->sandbox, .out = &killing };
+	const struct command_selector which = { .pid = call->pid };
 	struct error err;
 
-	if (!call->pid || call_signal(&target, NULL, call->pid, SIGKILL, &err) < 0) {
+	if (!call->pid || call_signal(&target, which, SIGKILL, &err) < 0) {
 		timer_start(timer, 10, on_timeout);
 		return;
 	}
@@ -90,10 +179,16 @@ int call_command(const struct call_target *target, const struct command_spec *sp
 
 	field_add_list(&fields, FIELD_ARG, &spec->argv);
 	field_add_list(&fields, FIELD_ENV, &target->sandbox->env);
+	field_add_number(&fields, FIELD_INHERITED, target->sandbox->env.count);
 	field_add_list(&fields, FIELD_ENV, &spec->env);
 	field_add_text(&fields, FIELD_CWD,
 	               defaults && !(spec->cwd && *spec->cwd) ? defaults->workdir : spec->cwd);
-	field_add_number(&fields, FIELD_FLAGS, defaults ? SPAWN_ANY_SHELL : 0);
+	field_add_number(&fields, FIELD_FLAGS,
+	                 (defaults ? SPAWN_ANY_SHELL : 0) | (spec->has_stdin ? SPAWN_PIPED_IN : 0) |
+	                         (spec->has_terminal ? SPAWN_RELAYED_TERMINAL : 0));
+	field_add_number(&fields, FIELD_TIMEOUT_MS, spec->timeout_ms);
+	if (spec->has_terminal)
+		add_size(&fields, spec->size);
 	field_add_text(&fields, FIELD_TAG, spec->tag);
 
 	int r = call_begin(target, &spawning, &fields, err);

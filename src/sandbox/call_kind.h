@@ -21,13 +21,14 @@ struct call {
 	struct sandbox *sandbox;
 	struct stream *stream; /* NULL once the agent has had its last word */
 	const struct call_kind *kind;
-	const struct call_ops *ops; /* NULL once abandoned */
+	const struct call_ops *ops; /* NULL for a call that the host makes for itself */
 	void *owner;
 	struct usage usage_before;
 	struct timer answer_due, timeout;
 	struct sandbox_waiter measuring;
 	uint32_t pid;
 	size_t listed;
+	struct buf gathered; /* an entry that comes in pieces */
 	bool timed_out, kernel_asked_for, raised;
 	struct call_end end;
 	char *path;

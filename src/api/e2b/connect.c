@@ -2,17 +2,34 @@
 
 #define FLAG_END 2
 
-int connect_unwrap(struct span body, struct span *message, struct error *err)
+int connect_take(struct span *in, size_t most, struct span *message, struct error *err)
 {
+	struct span rest = *in;
 	uint8_t flags;
 	uint32_t len;
 
-	if (!span_take_u8(&body, &flags) || !span_take_be32(&body, &len) || len != body.len)
-		return error_set(err, -EBADMSG, "the body must be exactly one Connect frame");
+	if (!span_take_u8(&rest, &flags) || !span_take_be32(&rest, &len))
+		return -EAGAIN;
 	if (flags != 0)
-		return error_set(err, -EBADMSG, "compressed Connect frames are not supported");
-	*message = body;
+		return error_set(
+			err, -EBADMSG,
+			"a request's Connect frames can have no flags, and cannot be compressed");
+	if (len > most)
+		return error_set(err, -E2BIG, "a message is larger than %lluM; send it in pieces",
+		                 most / MIB);
+	if (!span_take(&rest, len, message))
+		return -EAGAIN;
+	*in = rest;
 	return 0;
+}
+
+int connect_unwrap(struct span body, struct span *message, struct error *err)
+{
+	int r = connect_take(&body, SIZE_MAX, message, err);
+
+	if (r == -EAGAIN || (r == 0 && body.len > 0))
+		return error_set(err, -EBADMSG, "the body must be exactly one Connect frame");
+	return r;
 }
 
 static void add_frame(struct buf *out, uint8_t flags, struct span json)
@@ -44,6 +61,7 @@ json_t *connect_error(int status, const char *message)
 	} codes[] = {
 		{ 400, "invalid_argument" },   { 401, "unauthenticated" },
 		{ 403, "permission_denied" },  { 404, "not_found" },
+		{ 409, "already_exists" },     { 412, "failed_precondition" },
 		{ 413, "invalid_argument" },   { 415, "invalid_argument" },
 		{ 429, "resource_exhausted" }, { 501, "unimplemented" },
 		{ 502, "unavailable" },        { 503, "unavailable" },

@@ -1,16 +1,15 @@
 /* envd's process service. */
-#include <signal.h>
+#include <ctype.h>
 #include <sys/wait.h>
 
 #include "api/e2b/connect.h"
 #include "api/e2b/handlers.h"
+#include "api/e2b/process_request.h"
 #include "base/alloc.h"
 #include "base/text.h"
-#include "sandbox/call_command.h"
 
 #define KEEPALIVE_DEFAULT_S 90
 #define KEEPALIVE_EVENT "\0\0\0\0\x1a{\"event\":{\"keepalive\":{}}}"
-#define TAG_MAX 256
 
 static void send_message(struct e2b_job *job, struct span json)
 {
@@ -45,17 +44,29 @@ static void on_output(void *owner, enum call_stream stream, struct span bytes)
 	AUTO_BUF struct buf text = { 0 };
 
 	buf_format(&text, "{\"event\":{\"data\":{\"%s\":\"",
-	           stream == CALL_STDERR ? "stderr" : "stdout");
+	           stream == CALL_TERMINAL ? "pty"
+	           : stream == CALL_STDERR ? "stderr"
+	                                   : "stdout");
 	text_add_base64(&text, bytes);
 	buf_add(&text, SPAN("\"}}}"));
 	send_message(owner, buf_span(&text));
 }
 
+/* In envd's words, which are Go's. */
+static char *describe_status(int status)
+{
+	if (WIFEXITED(status))
+		return xformat("exit status %d", WEXITSTATUS(status));
+
+	const char *name = strsignal(WTERMSIG(status));
+	return xformat("signal: %c%s%s", islower(name[1]) ? tolower(name[0]) : name[0], name + 1,
+	               WCOREDUMP(status) ? " (core dumped)" : "");
+}
+
 static json_t *describe_end(const struct call_end *end)
 {
 	bool exited = WIFEXITED(end->status);
-	AUTO_FREE char *status = exited ? xformat("exit status %d", WEXITSTATUS(end->status))
-	                                : xformat("signal: %s", strsignal(WTERMSIG(end->status)));
+	AUTO_FREE char *status = describe_status(end->status);
 	AUTO_FREE char *error =
 		end->limit_hit ? xformat("%s: %s", status, end->limit_hit) : xstrdup(status);
 
@@ -80,63 +91,36 @@ static void on_ended(void *owner, const struct call_end *end)
 	job_end_stream(job);
 }
 
-static int read_argv(json_t *process, struct strv *argv, struct error *err)
-{
-	json_t *args = json_object_get(process, "args"), *arg;
-	const char *program;
-	size_t i;
-
-	if (json_optional_string(process, "cmd", &program, err) < 0 || !program || !*program)
-		return error_set(err, -EINVAL, "process.cmd must name a program");
-	if (args && !json_is_array(args))
-		return error_set(err, -EINVAL, "process.args must be a list");
-	strv_add(argv, program);
-	json_array_foreach(args, i, arg) {
-		if (!json_is_string(arg) || span_has(json_span(arg), '\0'))
-			return error_set(err, -EINVAL, "process.args must be strings without NUL");
-		strv_add(argv, json_string_value(arg));
-	}
-	return 0;
-}
-
-static int read_spec(const struct http_request *request, json_t *body, struct command_spec *spec,
-                     struct error *err)
-{
-	struct span timeout = http_header(request, "Connect-Timeout-Ms");
-	json_t *process = json_object_get(body, "process");
-	int r;
-
-	if (json_is_object(json_object_get(body, "pty")) ||
-	    json_is_true(json_object_get(body, "stdin")))
-		return error_set(
-			err, -ENOTSUP,
-			"this version of hutch gives commands no terminal and no stdin; write "
-			"the input to a file");
-	if (timeout.data && !span_to_u64(timeout, &spec->timeout_ms))
-		return error_set(err, -EINVAL, "Connect-Timeout-Ms must be a whole number");
-	if ((r = read_argv(process, &spec->argv, err)) < 0 ||
-	    (r = json_to_env(json_object_get(process, "envs"), "process.envs", &spec->env, err)) <
-	            0 ||
-	    (r = json_optional_string(process, "cwd", &spec->cwd, err)) < 0 ||
-	    (r = json_optional_string(body, "tag", &spec->tag, err)) < 0)
-		return r;
-	if (span_of(spec->tag).len > TAG_MAX || span_of(spec->cwd).len >= 4096)
-		return error_set(err, -EINVAL, "a tag has at most 256 bytes, and a folder 4095");
-	return 0;
-}
+static const struct call_ops following = { .started = on_started,
+	                                   .output = on_output,
+	                                   .ended = on_ended };
 
 static void start_process(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
-	static const struct call_ops ops = { on_started, on_output, .ended = on_ended };
-	const struct call_target target = job_target(job, sandbox, &ops);
-	struct command_spec spec = { .timeout_ms = UNLIMITED };
+	const struct call_target target = job_target(job, sandbox, &following);
+	struct command_spec spec = { 0 };
 	struct error err;
 
-	if (read_spec(http_request(job->exchange), body, &spec, &err) < 0 ||
-	    call_command(&target, &spec, &err) < 0)
+	if (process_read_timeout(job, &spec.timeout_ms, &err) < 0 ||
+	    process_read_spec(body, &spec, &err) < 0 || call_command(&target, &spec, &err) < 0)
 		job_fail_with(job, &err);
 	strv_done(&spec.argv);
 	strv_done(&spec.env);
+}
+
+/* Unlike that of a Start, this timeout ends only the stream. */
+static void connect_to_process(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
+{
+	const struct call_target target = job_target(job, sandbox, &following);
+	struct command_selector which;
+	uint64_t timeout_ms;
+	struct error err;
+
+	if (process_read_timeout(job, &timeout_ms, &err) < 0 ||
+	    process_read_selector(body, &which, &err) < 0 || call_attach(&target, which, &err) < 0)
+		job_fail_with(job, &err);
+	else
+		call_set_deadline(job->call, timeout_ms);
 }
 
 /* Answers with what the job has gathered. */
@@ -146,34 +130,57 @@ static void on_unary_ended(void *owner, const struct call_end *end)
 
 	job->call = NULL;
 	if (end->failure)
-		job_fail_call(job, end);
+		process_fail(job, end);
 	else
 		job_reply(job, 200, json_pack("{s:O*}", "processes", job->state));
 }
 
+static const struct call_ops unary = { .ended = on_unary_ended };
+
 static void signal_process(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
-	static const struct call_ops ops = { .ended = on_unary_ended };
-	const struct call_target target = job_target(job, sandbox, &ops);
-	json_t *selector = json_object_get(body, "process");
-	json_int_t pid = json_integer_value(json_object_get(selector, "pid"));
-	struct span name = json_span(json_object_get(body, "signal"));
-	int signal = span_is(name, "SIGNAL_SIGKILL")   ? SIGKILL
-	             : span_is(name, "SIGNAL_SIGTERM") ? SIGTERM
-	                                               : 0;
-	struct error err = { -EINVAL,
-		             "a pid or tag is required, and SIGNAL_SIGKILL or SIGNAL_SIGTERM" };
-	const char *tag;
+	const struct call_target target = job_target(job, sandbox, &unary);
+	struct command_selector which;
+	struct error err;
+	int signal;
 
-	if (json_optional_string(selector, "tag", &tag, &err) < 0 || !signal ||
-	    (!tag && (pid <= 0 || pid > UINT32_MAX)) ||
-	    call_signal(&target, tag, (uint32_t)pid, signal, &err) < 0)
+	if (process_read_selector(body, &which, &err) < 0 ||
+	    process_read_signal(body, &signal, &err) < 0 ||
+	    call_signal(&target, which, signal, &err) < 0)
+		job_fail_with(job, &err);
+}
+
+static void resize_terminal(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
+{
+	const struct call_target target = job_target(job, sandbox, &unary);
+	struct command_selector which;
+	struct terminal_size size;
+	struct error err;
+
+	if (process_read_selector(body, &which, &err) < 0 ||
+	    process_read_size(body, &size, &err) < 0 || call_resize(&target, which, size, &err) < 0)
 		job_fail_with(job, &err);
 }
 
 static json_t *optional_text(const char *text)
 {
 	return text ? json_text(span_of(text)) : NULL;
+}
+
+static json_t *describe_env(const struct strv *env)
+{
+	json_t *object = json_object();
+
+	for (size_t i = 0; i < env->count; i++) {
+		struct span value = span_of(env->items[i]), name;
+
+		if (span_take_until(&value, '=', &name)) {
+			AUTO_JSON json_t *key = json_text(name);
+
+			json_object_set_new(object, json_string_value(key), json_text(value));
+		}
+	}
+	return object;
 }
 
 static void on_listed(void *owner, const struct process_entry *entry)
@@ -185,10 +192,11 @@ static void on_listed(void *owner, const struct process_entry *entry)
 		json_array_append_new(args, optional_text(entry->argv.items[i]));
 	json_array_append_new(
 		job->state,
-		json_pack("{s:i, s:o*, s:{s:o*, s:o, s:o*}}", "pid", (int)entry->pid, "tag",
+		json_pack("{s:i, s:o*, s:{s:o*, s:o, s:o, s:o*}}", "pid", (int)entry->pid, "tag",
 	                  optional_text(entry->tag), "config", "cmd",
 	                  optional_text(entry->argv.count ? entry->argv.items[0] : NULL), "args",
-	                  args, "cwd", optional_text(entry->cwd)));
+	                  args, "envs", describe_env(&entry->env), "cwd",
+	                  optional_text(entry->cwd)));
 }
 
 static void free_json(void *state)
@@ -210,6 +218,12 @@ static void list_processes(struct e2b_job *job, struct sandbox *sandbox, json_t 
 
 const struct route e2b_process_routes[] = {
 	{ ENVD, "POST", "/process.Process/Start", start_process, DIALECT_RPC_STREAM, 2 * MIB },
+	{ ENVD, "POST", "/process.Process/Connect", connect_to_process, DIALECT_RPC_STREAM, MIB },
+	{ ENVD, "POST", "/process.Process/SendInput", process_send_input, DIALECT_RPC,
+	  PROCESS_INPUT_MAX },
+	{ ENVD, "POST", "/process.Process/StreamInput", process_stream_input, DIALECT_RPC_STREAM },
+	{ ENVD, "POST", "/process.Process/CloseStdin", process_close_stdin, DIALECT_RPC, MIB },
+	{ ENVD, "POST", "/process.Process/Update", resize_terminal, DIALECT_RPC, MIB },
 	{ ENVD, "POST", "/process.Process/SendSignal", signal_process, DIALECT_RPC, MIB },
 	{ ENVD, "POST", "/process.Process/List", list_processes, DIALECT_RPC, MIB },
 	{ 0 },
