@@ -32,7 +32,7 @@ def test_the_two_streams_stay_apart(sandbox):
         ("exit 1", 1, "exit status 1"),
         ("exit 255", 255, "exit status 255"),
         ("no-such-program", 127, "exit status 127"),
-        ("kill -TERM $$", -1, "signal: Terminated"),
+        ("kill -TERM $$", -1, "signal: terminated"),
     ],
 )
 def test_a_failure_has_its_status_and_its_output(sandbox, script, code, error):

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "agent/children.h"
+#include "agent/clerk.h"
 #include "agent/launch.h"
 #include "agent/requests.h"
 #include "agent/sharing.h"
@@ -87,6 +88,8 @@ int main(int argc, char **argv)
 	bool listening = argc == 2 && strcmp(argv[1], "listen") == 0;
 	sigset_t harmless;
 
+	if (argc == 2 && strcmp(argv[1], "clerk") == 0)
+		return clerk_main();
 	/* Outside the walls, "end every process" would reach the host's. */
 	if (!sharing_begin(argc, argv) &&
 	    (getpid() != 1 || (!listening && (argc != 2 || strcmp(argv[1], "channel") != 0)))) {

@@ -7,7 +7,8 @@
 
 static void call_free(struct call *call)
 {
-	call->sandbox->call_count--;
+	if (call->sandbox)
+		call->sandbox->call_count--;
 	stream_close(call->stream);
 	timer_stop(&call->answer_due);
 	timer_stop(&call->timeout);
@@ -83,7 +84,7 @@ static int on_done(struct call *call, struct span fields)
 		error_format(
 			&end->error, -ETIMEDOUT, false,
 			"the command ran past its timeout, and was ended with all that it started");
-	} else if (end->error.code == -EFBIG ||
+	} else if ((call->sandbox && end->error.code == -EFBIG) ||
 	           (runs_code &&
 	            (end->status != 0 || end->failure == CALL_FAILED || call->raised))) {
 		/*
@@ -143,12 +144,17 @@ static void on_drained(void *owner)
 static void on_lost(void *owner)
 {
 	struct call *call = owner;
-	const struct error *failure = &call->sandbox->failure;
+	const struct sandbox *sandbox = call->sandbox;
 
 	call->stream = NULL;
-	call->end = (struct call_end){ .failure = CALL_SANDBOX_GONE };
-	error_format(&call->end.error, -ESHUTDOWN, false, "%s",
-	             failure->code ? failure->text : "it was killed, or reached its timeout");
+	call->end = (struct call_end){ .failure = sandbox ? CALL_SANDBOX_GONE : CALL_FAILED };
+	if (!sandbox)
+		error_format(&call->end.error, -EPIPE, false, "the volume's helper has ended");
+	else
+		error_format(&call->end.error, -ESHUTDOWN, false, "%s",
+		             sandbox->failure.code ? sandbox->failure.text
+		                                   : "the sandbox was killed or reached its end of "
+		                                     "life, or was paused");
 	conclude(call, LIMIT_COUNT);
 }
 
@@ -160,7 +166,8 @@ static void on_no_answer(struct timer *timer)
 
 void call_expect_answer(struct call *call)
 {
-	timer_start(&call->answer_due, ANSWER_WITHIN_MS, on_no_answer);
+	if (call->sandbox)
+		timer_start(&call->answer_due, ANSWER_WITHIN_MS, on_no_answer);
 }
 
 /* Older SDKs always name "user", so where there is none that means the template's own. */
@@ -180,27 +187,30 @@ int call_begin(const struct call_target *target, const struct call_kind *kind, s
 	static const struct stream_ops ops = { on_frame, on_drained, on_lost };
 	struct sandbox *sandbox = target->sandbox;
 
-	add_user(fields, sandbox->machine->defaults, target->user);
+	if (sandbox)
+		add_user(fields, sandbox->machine->defaults, target->user);
 	if (buf_len(fields) > FRAME_REQUEST_MAX)
 		return error_set(err, -E2BIG, "the command and its variables are larger than 4M");
 
 	AUTO_FREE struct call *call = NEW(struct call);
 	/* The calls that we make for ourselves have no owner, and get the streams that are left. */
-	if (sandbox->call_count < CALLS_MAX || !target->ops)
-		call->stream = stream_open(sandbox->channel, kind->request, buf_span(fields), NULL,
-		                           &ops, call);
+	if (!sandbox || sandbox->call_count < CALLS_MAX || !target->ops)
+		call->stream = stream_open(sandbox ? sandbox->channel : target->channel,
+		                           kind->request, buf_span(fields), NULL, &ops, call);
 	if (!call->stream)
 		return error_set(
 			err, -EBUSY,
 			"%d calls are under way in this sandbox, which is the most; wait for "
 			"some to end",
 			CALLS_MAX);
-	sandbox->call_count++;
+	if (sandbox) {
+		sandbox->call_count++;
+		call->usage_before = sandbox->usage;
+	}
 	call->sandbox = sandbox;
 	call->kind = kind;
 	call->ops = target->ops;
 	call->owner = target->owner;
-	call->usage_before = sandbox->usage;
 	if (!kind->may_stay_silent)
 		call_expect_answer(call);
 	*target->out = TAKE_PTR(call);

@@ -12,6 +12,7 @@
 #define CALLS_MAX 500 /* at once, in one sandbox */
 
 struct call;
+struct channel;
 
 enum call_stream {
 	CALL_STDOUT, /* or a file's contents */
@@ -60,6 +61,8 @@ struct call_target {
 	const struct call_ops *ops;
 	void *owner;
 	struct call **out;
+	/* If there is no sandbox: that of a volume's clerk, whose caller keeps the deadline. */
+	struct channel *channel;
 };
 
 /* While congested, the sender should wait for `drained`. */

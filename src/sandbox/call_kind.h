@@ -18,8 +18,8 @@ struct call_kind {
 };
 
 struct call {
-	struct sandbox *sandbox;
-	struct stream *stream; /* NULL once the agent has had its last word */
+	struct sandbox *sandbox; /* NULL for a call to a volume's clerk */
+	struct stream *stream;   /* NULL once the agent has had its last word */
 	const struct call_kind *kind;
 	const struct call_ops *ops; /* NULL for a call that the host makes for itself */
 	void *owner;

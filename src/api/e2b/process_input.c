@@ -133,14 +133,5 @@ static void on_body_end(void *owner)
 
 void process_stream_input(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
-	static const struct http_exchange_ops ops = { .body = on_piece,
-		                                      .body_end = on_body_end,
-		                                      .closed = job_free };
-
-	if (span_is_nocase(http_media_type(http_request(job->exchange)), CONNECT_STREAM_TYPE)) {
-		http_bind(job->exchange, &ops, job);
-		return;
-	}
-	job->dialect = DIALECT_REST;
-	job_fail(job, 415, "the Content-Type must be %s", CONNECT_STREAM_TYPE);
+	job_read_body(job, on_piece, on_body_end);
 }
