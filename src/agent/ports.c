@@ -1,4 +1,4 @@
-/* For --publish: connects to a port of the sandbox's loopback, and hands the socket to the host. */
+/* Connects to a port of the sandbox's loopback, and hands the socket to the host. */
 #include <netinet/in.h>
 #include <poll.h>
 
@@ -17,8 +17,13 @@ static int connect_to(const struct sockaddr *address, socklen_t size)
 	return poll(&state, 1, 10) > 0 && state.revents & POLLERR ? -ECONNREFUSED : TAKE_FD(fd);
 }
 
+static void on_lost(void *owner)
+{
+}
+
 void port_connect(struct stream *stream, struct frame *request)
 {
+	static const struct stream_ops ops = { refuse_frames, NULL, on_lost };
 	uint16_t port = htons((uint16_t)field_number(request->body, FIELD_PORT, 0));
 	const struct sockaddr_in v4 = { AF_INET, port, { htonl(INADDR_LOOPBACK) } };
 	const struct sockaddr_in6 v6 = { AF_INET6, port, .sin6_addr = IN6ADDR_LOOPBACK_INIT };
@@ -33,5 +38,6 @@ void port_connect(struct stream *stream, struct frame *request)
 		return;
 	}
 	stream_send_fd(stream, FRAME_STARTED, SPAN(""), fd);
-	stream_finish(stream, SPAN(""));
+	/* The stream lasts until the host leaves it, and so tells the host of a pause. */
+	stream_bind(stream, &ops, NULL);
 }

@@ -2,20 +2,18 @@
 
 #include "base/alloc.h"
 
-char *client_domain(const char *authority)
-{
-	return xformat("hutch.localhost%s", strrchr(authority, ':') ?: "");
-}
-
 /* Otherwise the key, and all that is run, would be sent to the company's proxy. */
-static void bypass_proxy(const char *authority, const struct strv *current, struct strv *out)
+static void bypass_proxy(struct span url, const struct strv *current, struct strv *out)
 {
-	static const char *const proxies[] = { "HTTP_PROXY", "http_proxy", "ALL_PROXY",
-		                               "all_proxy" };
+	bool is_secure = span_take_prefix(&url, "https://");
+	const char *const proxies[] = { is_secure ? "HTTPS_PROXY" : "HTTP_PROXY",
+		                        is_secure ? "https_proxy" : "http_proxy", "ALL_PROXY",
+		                        "all_proxy" };
 	const char *others = env_get(current, "no_proxy") ?: env_get(current, "NO_PROXY") ?: "";
-	struct span rest = span_of(authority), host = rest;
+	struct span host = SPAN("");
 
-	span_take_until(&rest, span_take_prefix(&rest, "[") ? ']' : ':', &host);
+	span_take_prefix(&url, "http://");
+	span_take_item(&url, span_take_prefix(&url, "[") ? ']' : ':', &host);
 	ARRAY_EACH(proxy, proxies) {
 		if (!env_get(current, *proxy) || strcmp(others, "*") == 0)
 			continue;
@@ -26,16 +24,17 @@ static void bypass_proxy(const char *authority, const struct strv *current, stru
 	}
 }
 
-void client_env_build(const char *authority, const char *api_key, const struct strv *current,
+void client_env_build(const char *whereabouts, const char *api_key, const struct strv *current,
                       struct strv *out)
 {
-	AUTO_FREE char *url = xformat("http://%s", authority);
-	AUTO_FREE char *domain = client_domain(authority);
+	struct span rest = span_of(whereabouts), first = SPAN("");
 
+	span_take_item(&rest, ' ', &first);
+	AUTO_FREE char *url = span_dup(first), *domain = span_dup(rest);
 	env_set(out, "E2B_API_KEY", api_key);
 	env_set(out, "E2B_API_URL", url);
 	env_set(out, "E2B_SANDBOX_URL", url);
 	env_set(out, "E2B_VOLUME_API_URL", url);
 	env_set(out, "E2B_DOMAIN", domain);
-	bypass_proxy(authority, current, out);
+	bypass_proxy(first, current, out);
 }

@@ -6,8 +6,9 @@
 /* Set to anything, it makes the SDKs skip the API altogether. */
 #define E2B_DEBUG_VARIABLE "E2B_DEBUG"
 
-/* The domain that a server at HOST:PORT gives its sandboxes. On the heap. */
-char *client_domain(const char *authority);
-/* `current` is the environment that the variables will be added to. */
-void client_env_build(const char *authority, const char *api_key, const struct strv *current,
+/*
+ * `whereabouts` is the API's URL, a space, and the domain of the server's sandboxes. `current` is
+ * the environment that the variables will be added to.
+ */
+void client_env_build(const char *whereabouts, const char *api_key, const struct strv *current,
                       struct strv *out);

@@ -22,13 +22,13 @@ static int print_variables(const struct invocation *invocation, struct error *er
 {
 
 	AUTO_STRV struct strv variables = { 0 };
-	AUTO_FREE char *authority = NULL;
+	AUTO_FREE char *whereabouts = NULL;
 	char key[API_KEY_SIZE];
-	int r = state_find_server(invocation->state, &authority, key, err);
+	int r = state_find_server(invocation->state, &whereabouts, key, err);
 
 	if (r < 0)
 		return r;
-	client_env_build(authority, key, &invocation->env, &variables);
+	client_env_build(whereabouts, key, &invocation->env, &variables);
 	for (size_t i = 0; i < variables.count; i++)
 		print_export(variables.items[i]);
 	printf("unset " E2B_DEBUG_VARIABLE "\n");

@@ -6,14 +6,14 @@
 
 #include "api/e2b/e2b.h"
 #include "base/alloc.h"
-#include "base/fd.h"
 #include "base/log.h"
 #include "base/loop.h"
 #include "base/path.h"
 #include "base/program.h"
 #include "cli/client_env.h"
 #include "cli/options.h"
-#include "http/listener.h"
+#include "http/site.h"
+#include "layers/unseen.h"
 #include "policy/quantity.h"
 
 #define DEFAULT_ADDRESS "127.0.0.1:7480"
@@ -21,12 +21,11 @@
 struct server {
 	struct invocation invocation;
 	struct rlimit open_files; /* as we were started with */
-	struct listener listener;
+	struct site site;
 	struct state state;
 	struct access access;
 	struct e2b_front front;
-	char *domain;
-	struct http_server *http;
+	char *whereabouts; /* as client_env_build() takes them */
 	struct watch signals;
 	pid_t command;
 	bool stopping;
@@ -64,7 +63,7 @@ static int start_command(struct server *server, struct error *err)
 	for (size_t i = 0; i < own->count; i++)
 		if (strncmp(own->items[i], E2B_DEBUG_VARIABLE "=", sizeof(E2B_DEBUG_VARIABLE)) != 0)
 			strv_add(&env, own->items[i]);
-	client_env_build(server->listener.authority, server->state.api_key, own, &added);
+	client_env_build(server->whereabouts, server->state.api_key, own, &added);
 	env_merge(&env, &added);
 
 	sigemptyset(&none);
@@ -118,7 +117,7 @@ static void say_if_host_stands_in(const struct server *server)
 static int announce(const struct server *server, struct error *err)
 {
 	const struct policy *policy = &server->invocation.policy;
-	int r = state_announce(&server->state, server->listener.authority, err);
+	int r = state_announce(&server->state, server->whereabouts, err);
 
 	if (r < 0)
 		return r;
@@ -128,34 +127,40 @@ static int announce(const struct server *server, struct error *err)
 	         : policy->allow_named       ? "can reach what --allow names"
 	                               : "can reach any public address; --allow narrows that");
 	say_if_host_stands_in(server);
-	log_line("listening on http://%s; point the SDKs here with: eval \"$(hutch env)\"",
-	         server->listener.authority);
+	log_line("listening on %s; point the SDKs here with: eval \"$(hutch env)\"",
+	         server->site.url);
 	return 0;
 }
 
-static int listen_on(struct server *server, const char *address, struct error *err)
+static int listen_on(struct server *server, const struct site_options *where, struct error *err)
 {
 	const struct policy *policy = &server->invocation.policy;
-	int r = listener_open(&server->listener, address, err);
+	int r = site_open(&server->site, where, err);
 
+	if (r == 0 && where->key_path) {
+		AUTO_FREE char *path = path_resolve(server->invocation.cwd, where->key_path);
+
+		r = unseen_set("the key of --tls-key", path, err);
+	}
 	if (r < 0)
 		return r;
-	if (!server->listener.on_loopback && (!policy->isolation_named || !policy->allow_named))
+	if (!server->site.listener.on_loopback &&
+	    (!policy->isolation_named || !policy->allow_named))
 		return error_set(
 			err, -EINVAL,
 			"the defaults are for one person on loopback; to listen on %s, give "
 			"--isolation and --allow",
-			address);
-	if (network_has_host_port(&policy->network, server->listener.port))
+			where->address);
+	if (network_has_host_port(&policy->network, server->site.listener.port))
 		return error_set(err, -EINVAL,
 		                 "--host-port %u would let sandboxes reach this server's own API",
-		                 server->listener.port);
-	server->domain = client_domain(server->listener.authority);
+		                 server->site.listener.port);
+	server->whereabouts = xformat("%s %s", server->site.url, server->site.domain);
 	server->front = (struct e2b_front){
 		.access = &server->access,
-		.domain = server->domain,
-		.on_loopback = server->listener.on_loopback,
-		.offers_host_template = server->listener.on_loopback ||
+		.domain = server->site.domain,
+		.on_loopback = server->site.listener.on_loopback,
+		.offers_host_template = server->site.listener.on_loopback ||
 		                        (policy->template_named && !policy->template),
 	};
 	server->access.operator=(struct tenant){
@@ -166,7 +171,7 @@ static int listen_on(struct server *server, const char *address, struct error *e
 	return 0;
 }
 
-static int start(struct server *server, const char *address, struct error *err)
+static int start(struct server *server, struct site_options *where, struct error *err)
 {
 	static const int signals[] = { SIGINT, SIGTERM, SIGHUP, SIGCHLD, 0 };
 	const struct invocation *invocation = &server->invocation;
@@ -184,23 +189,28 @@ static int start(struct server *server, const char *address, struct error *err)
 
 		server->invocation.policy.audit_path = path_make_real(path);
 	}
-	if (!address)
-		address = has_command ? "0" : DEFAULT_ADDRESS;
+	if (!where->address)
+		where->address = has_command ? "0" : DEFAULT_ADDRESS;
 	if ((r = state_open(&server->state, invocation->state, has_command, err)) < 0 ||
-	    (r = listen_on(server, address, err)) < 0 ||
+	    (r = listen_on(server, where, err)) < 0 ||
 	    (r = fleet_open(&invocation->policy, &server->state, &server->access.operator.fleet,
 	                    err)) < 0)
 		return r;
-	server->http = http_server_new(TAKE_FD(server->listener.fd), e2b_handle, &server->front);
+	site_serve(&server->site, e2b_handle, &server->front);
 	say_what_differs(server);
 	return has_command ? start_command(server, err) : announce(server, err);
 }
 
 int main(int argc, char **argv)
 {
-	static const char *address;
+	static struct site_options where;
 	static const struct own_option options[] = {
-		{ "listen", "ADDR", "[HOST:]PORT; by default " DEFAULT_ADDRESS, &address },
+		{ "listen", "ADDR", "[HOST:]PORT; by default " DEFAULT_ADDRESS, &where.address },
+		{ "domain", "NAME", "a sandbox's port is at PORT-ID.NAME, and the API at api.NAME",
+		  &where.domain },
+		{ "tls-cert", "FILE", "serve HTTPS, with this chain in PEM; renewals are picked up",
+		  &where.chain_path },
+		{ "tls-key", "FILE", "that certificate's private key", &where.key_path },
 		{ 0 },
 	};
 	static const struct syntax syntax = {
@@ -211,23 +221,22 @@ int main(int argc, char **argv)
 		"variables set, and stops when it does. The limits are those of each sandbox.",
 		options,
 	};
-	struct server server = { .listener.fd = -1 };
+	struct server server = { 0 };
 	struct error err;
 
 	process_prepare();
 	int r = invocation_parse(&server.invocation, &syntax, argv + 1, &err);
 	if (r == 0)
-		r = start(&server, address, &err);
+		r = start(&server, &where, &err);
 	if (r < 0)
 		log_line("%s", err.text);
 	while (r == 0 && !server.stopping)
 		loop_run_once();
 
 	fleet_close(server.access.operator.fleet);
-	http_server_free(server.http);
-	fd_close(&server.listener.fd);
+	site_done(&server.site);
 	state_done(&server.state);
-	free(server.domain);
+	free(server.whereabouts);
 	invocation_done(&server.invocation);
 	return r < 0 && server.exit_code == 0 ? EXIT_HUTCH_FAILED : server.exit_code;
 }

@@ -6,8 +6,8 @@
 
 #include "base/pump.h"
 #include "gateway/guest.h"
-#include "gateway/link.h"
 #include "gateway/sniff.h"
+#include "http/link.h"
 
 enum step {
 	STEP_WAIT,

@@ -1,20 +1,5 @@
 #include "gateway/outgoing.h"
 
-bool header_is_hop_by_hop(struct span name)
-{
-	const struct span names[] = {
-		SPAN("Connection"),          SPAN("Keep-Alive"), SPAN("Proxy-Connection"),
-		SPAN("Proxy-Authorization"), SPAN("TE"),         SPAN("Trailer"),
-		SPAN("Transfer-Encoding"),   SPAN("Upgrade"),    SPAN("HTTP2-Settings"),
-	};
-
-	ARRAY_EACH(known, names) {
-		if (name.len == known->len && span_is_nocase(name, known->data))
-			return true;
-	}
-	return false;
-}
-
 bool header_name_has(struct span name, const char *const *parts, bool wholly)
 {
 	char folded[128];
@@ -85,14 +70,6 @@ void outgoing_note_injection(struct outgoing *out, const char *secret_name)
 {
 	if (!strv_has(&out->injected, secret_name))
 		strv_add(&out->injected, secret_name);
-}
-
-void header_write(struct buf *bytes, struct span name, struct span value)
-{
-	buf_add(bytes, name);
-	buf_add(bytes, SPAN(": "));
-	buf_add(bytes, value);
-	buf_add(bytes, SPAN("\r\n"));
 }
 
 void outgoing_write(const struct outgoing *out, struct buf *bytes)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/strv.h"
-#include "http/request.h"
+#include "http/headers.h"
 
 /* Room for most heads, and still small enough for malloc's fast path. */
 #define HEAD_USUAL 1000
@@ -20,15 +20,13 @@ struct outgoing {
 	bool needs_signing;
 };
 
-/* Does this header speak of one connection, and not of the message? */
-bool header_is_hop_by_hop(struct span name);
 /*
  * Does it hold, or with `wholly` equal, one of these lower-case texts, which end with NULL? Case is
  * ignored, and so is the difference between "-" and "_", as many servers do.
  */
 bool header_name_has(struct span name, const char *const *parts, bool wholly);
 
-/* Copies all but those headers. */
+/* Copies all but the hop-by-hop headers. */
 void outgoing_init(struct outgoing *out, const struct http_request *request);
 void outgoing_done(struct outgoing *out);
 /* A copy that lasts as long as `out`. */
@@ -40,4 +38,3 @@ void outgoing_remove(struct outgoing *out, const char *name);
 void outgoing_set(struct outgoing *out, const char *name, struct span value);
 void outgoing_note_injection(struct outgoing *out, const char *secret_name);
 void outgoing_write(const struct outgoing *out, struct buf *bytes);
-void header_write(struct buf *bytes, struct span name, struct span value);

@@ -6,9 +6,6 @@
 
 #include "gateway/authority.h"
 
-#define READ_AHEAD (64 * KIB)
-
-static const unsigned char http_1_1[] = "\x08http/1.1";
 static struct span extra_roots;
 static SSL_CTX *guest_context, *host_context;
 
@@ -17,46 +14,9 @@ void tls_trust(struct span pem)
 	extra_roots = pem;
 }
 
-static SSL_CTX *context_new(const SSL_METHOD *method)
-{
-	SSL_CTX *context = SSL_CTX_new(method);
-
-	if (!context)
-		return NULL;
-	SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
-	/* HTTP's own framing tells a cut message from a whole one. */
-	SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_IGNORE_UNEXPECTED_EOF);
-	SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE |
-	                                  SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
-	                                  SSL_MODE_RELEASE_BUFFERS);
-	/* Sandboxes share this context, and must share no session. */
-	SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
-	SSL_CTX_set_options(context, SSL_OP_NO_TICKET);
-	SSL_CTX_set_num_tickets(context, 0);
-	SSL_CTX_set_read_ahead(context, 1);
-	SSL_CTX_set_default_read_buffer_len(context, READ_AHEAD);
-	return context;
-}
-
-static int choose_protocol(SSL *tls, const unsigned char **out, unsigned char *out_len,
-                           const unsigned char *offered, unsigned offered_len, void *unused)
-{
-	struct span list = { (const char *)offered, offered_len }, name;
-
-	while (span_take_counted(&list, 1, &name)) {
-		if (span_is(name, "http/1.1")) {
-			*out = (const unsigned char *)name.data;
-			*out_len = (unsigned char)name.len;
-			return SSL_TLSEXT_ERR_OK;
-		}
-	}
-	return SSL_TLSEXT_ERR_NOACK;
-}
-
 SSL *tls_towards_guest(const struct destination *host)
 {
-	if (!guest_context && (guest_context = context_new(TLS_server_method())))
-		SSL_CTX_set_alpn_select_cb(guest_context, choose_protocol, NULL);
+	guest_context = guest_context ?: tls_context_new(TLS_server_method());
 
 	SSL *tls = guest_context ? SSL_new(guest_context) : NULL;
 	if (tls && authority_certify(tls, host)) {
@@ -100,7 +60,7 @@ static bool expect_host(SSL *tls, const struct destination *host)
 SSL *tls_towards_host(const struct destination *host, enum tls_check check, const char *only_roots)
 {
 	/* Loading the roots is slow, and most gateways never need them. */
-	if (!host_context && (host_context = context_new(TLS_client_method()))) {
+	if (!host_context && (host_context = tls_context_new(TLS_client_method()))) {
 		SSL_CTX_set_default_verify_paths(host_context);
 		add_roots(SSL_CTX_get_cert_store(host_context), extra_roots);
 	}
@@ -114,9 +74,4 @@ SSL *tls_towards_host(const struct destination *host, enum tls_check check, cons
 	SSL_set_verify(tls, check == TLS_UNCHECKED ? SSL_VERIFY_NONE : SSL_VERIFY_PEER, NULL);
 	SSL_set_connect_state(tls);
 	return tls;
-}
-
-void tls_offer_http(SSL *tls)
-{
-	SSL_set_alpn_protos(tls, http_1_1, sizeof(http_1_1) - 1);
 }

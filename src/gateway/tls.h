@@ -1,8 +1,7 @@
 /* TLS towards guests, and towards the hosts that they reach. NULL means that OpenSSL failed. */
 #pragma once
 
-#include <openssl/ssl.h>
-
+#include "http/tls.h"
 #include "policy/address.h"
 
 enum tls_check {
@@ -16,5 +15,3 @@ void tls_trust(struct span pem);
 SSL *tls_towards_guest(const struct destination *host);
 /* `only_roots`, if not NULL, is PEM that replaces the usual roots. */
 SSL *tls_towards_host(const struct destination *host, enum tls_check check, const char *only_roots);
-/* For HTTP. We speak no other version. */
-void tls_offer_http(SSL *tls);

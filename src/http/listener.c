@@ -1,11 +1,12 @@
 #include "http/listener.h"
 
 #include <arpa/inet.h>
-#include <netinet/tcp.h>
 #include <stdio.h>
 
 #include "base/alloc.h"
 #include "base/fd.h"
+
+#define TRIES_MAX 16
 
 union address {
 	struct sockaddr any;
@@ -59,6 +60,22 @@ bool host_is_loopback(struct span host)
 	       (parse_ip(name, &address) && is_loopback(&address));
 }
 
+char *authority_host(const char *authority)
+{
+	struct span text = span_of(authority);
+
+	return span_dup(take_host(&text));
+}
+
+bool host_is_named(struct span host, const char *authority)
+{
+	AUTO_FREE char *wanted = authority_host(authority);
+	struct span name = take_host(&host);
+
+	return span_is_nocase(span_head(name, name.len - span_ends_with(name, ".")), wanted) &&
+	       (host.len == 0 || span_to_u64(host, &(uint64_t){ 0 }));
+}
+
 static void describe(struct listener *out, const union address *address)
 {
 	bool v4 = address->any.sa_family == AF_INET;
@@ -72,8 +89,43 @@ static void describe(struct listener *out, const union address *address)
 	/* Both kinds keep their port in the same place. */
 	snprintf(out->authority, sizeof(out->authority), v4 ? "%s:%u" : "[%s]:%u", ip,
 	         ntohs(address->v4.sin_port));
+	out->takes_localhost = strcmp(ip, v4 ? "127.0.0.1" : "::1") == 0;
 	out->on_loopback = is_loopback(address);
 	out->port = ntohs(address->v4.sin_port);
+}
+
+static int listen_at(union address *address)
+{
+	AUTO_CLOSE int fd =
+		socket(address->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	socklen_t size = sizeof(*address);
+
+	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) < 0 ||
+	    bind(fd, &address->any, size) < 0 || listen(fd, SOMAXCONN) < 0 ||
+	    getsockname(fd, &address->any, &size) < 0)
+		return last_errno();
+	return TAKE_FD(fd);
+}
+
+/* Whoever else had the twin's address would get the visitors of sandboxes, and their tokens. */
+static int listen_with_twin(struct listener *out, union address address)
+{
+	AUTO_CLOSE int fd = listen_at(&address);
+	union address twin = { .v6 = { AF_INET6, address.v4.sin_port,
+		                       .sin6_addr = IN6ADDR_LOOPBACK_INIT } };
+
+	if (fd < 0)
+		return fd;
+	describe(out, &address);
+
+	int twin_fd = out->takes_localhost && address.any.sa_family == AF_INET ? listen_at(&twin)
+	                                                                       : -ENOENT;
+	/* A host may have no IPv6. */
+	if (twin_fd == -EADDRINUSE)
+		return twin_fd;
+	out->twin_fd = MAX(twin_fd, -1);
+	out->fd = TAKE_FD(fd);
+	return 0;
 }
 
 int listener_open(struct listener *out, const char *text, struct error *err)
@@ -81,7 +133,6 @@ int listener_open(struct listener *out, const char *text, struct error *err)
 	struct span digits = span_of(text);
 	struct span host = span_has(digits, ':') ? take_host(&digits) : SPAN("localhost");
 	union address address;
-	socklen_t size = sizeof(address);
 	uint64_t port;
 
 	if (!parse_ip(host, &address) || !span_to_u64(digits, &port) || port > UINT16_MAX)
@@ -91,16 +142,10 @@ int listener_open(struct listener *out, const char *text, struct error *err)
 			text);
 	address.v4.sin_port = htons((uint16_t)port);
 
-	AUTO_CLOSE int fd =
-		socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-	/* Connections inherit TCP_NODELAY: each event of a stream should leave at once. */
-	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) < 0 ||
-	    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)) < 0 ||
-	    bind(fd, &address.any, size) < 0 || listen(fd, SOMAXCONN) < 0 ||
-	    getsockname(fd, &address.any, &size) < 0)
-		return error_errno(err, "choose another address with --listen; cannot listen on %s",
-		                   text);
-	describe(out, &address);
-	out->fd = TAKE_FD(fd);
-	return 0;
+	int r = listen_with_twin(out, address);
+	for (int tries = 1; r == -EADDRINUSE && port == 0 && tries < TRIES_MAX; tries++)
+		r = listen_with_twin(out, address);
+	return r < 0 ? error_sys(err, r,
+	                         "choose another address with --listen; cannot listen on %s", text)
+	             : 0;
 }

@@ -6,6 +6,8 @@
 
 struct listener {
 	int fd;
+	int twin_fd; /* on [::1], where *.localhost may lead first; or -1 */
+	bool takes_localhost;
 	bool on_loopback;
 	uint16_t port;
 	char authority[64]; /* HOST:PORT, for a client on this machine */
@@ -15,3 +17,7 @@ struct listener {
 int listener_open(struct listener *out, const char *address, struct error *err);
 /* Can a Host header only have been meant for this machine? A rebound name cannot pass. */
 bool host_is_loopback(struct span host);
+/* Do a Host header and HOST[:PORT] name the same host, whatever their ports? */
+bool host_is_named(struct span host, const char *authority);
+/* The HOST of HOST[:PORT], on the heap. */
+char *authority_host(const char *authority);

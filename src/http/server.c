@@ -4,6 +4,8 @@
  * only change state, and what they write in one turn of the loop leaves in one packet.
  * The socket is watched by edges, so advance() comes back by itself while there is more to read.
  */
+#include <sys/resource.h>
+
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/socket.h"
@@ -298,10 +300,20 @@ static void on_stirred(struct link *link)
 	advance(CONTAINER_OF(link, struct http_exchange, link));
 }
 
+size_t http_connections_max(void)
+{
+	struct rlimit files = { RLIM_INFINITY };
+
+	getrlimit(RLIMIT_NOFILE, &files);
+	return MIN(HTTP_CONNECTIONS_MAX, files.rlim_cur / 2);
+}
+
 static void welcome(struct http_server *server, int fd, SSL *tls)
 {
+	size_t most = http_connections_max();
+
 	/* A client must be ready to find that an idle connection has been closed. */
-	if (server->count >= HTTP_CONNECTIONS_MAX && !list_empty(&server->idle))
+	if (server->count >= most && !list_empty(&server->idle))
 		close_connection(
 			CONTAINER_OF(list_shift(&server->idle), struct http_exchange, idle_member));
 
@@ -314,11 +326,11 @@ static void welcome(struct http_server *server, int fd, SSL *tls)
 		link_start_tls(&exchange->link, tls);
 	/* The handshake must fit in this too. */
 	timer_start(&exchange->deadline, HEAD_WITHIN_MS, on_deadline);
-	if (++server->count <= HTTP_CONNECTIONS_MAX)
+	if (++server->count <= most)
 		return;
 	exchange->reading = READING_NO_MORE;
-	http_respond_error(exchange, 503, "the server has %d connections, which is the most",
-	                   HTTP_CONNECTIONS_MAX);
+	http_respond_error(exchange, 503, "the server has %zu connections, which is the most",
+	                   most);
 	timer_start(&exchange->deadline, ACCEPT_AGAIN_MS, on_deadline);
 }
 

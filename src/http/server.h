@@ -34,6 +34,8 @@ void http_server_listen_also(struct http_server *server, int fd);
 void http_server_use_tls(struct http_server *server, struct certificate *certificate);
 /* Accepts NULL. */
 void http_server_free(struct http_server *server);
+/* Fewer than HTTP_CONNECTIONS_MAX if they would take over half of the descriptors. */
+size_t http_connections_max(void);
 
 const struct http_request *http_request(const struct http_exchange *exchange);
 bool http_is_secure(const struct http_exchange *exchange);

@@ -1,8 +1,10 @@
 /* E2B's network object, to and from a sandbox's rules. */
 #include "api/e2b/handlers.h"
+#include "api/e2b/ingress.h"
 #include "base/alloc.h"
 
 #define EVERYTHING "0.0.0.0/0"
+#define RESOLVERS_MAX 10
 
 static int read_hosts(json_t *list, bool takes_names, json_t *out, struct error *err)
 {
@@ -32,7 +34,10 @@ static int read_hosts(json_t *list, bool takes_names, json_t *out, struct error 
 static int read_header(const char *name, json_t *value, json_t *out, struct error *err)
 {
 	if (span_find(json_span(value), SPAN("${e2b.identity.")) != SIZE_MAX)
-		return error_set(err, -EINVAL, "this version of hutch has no identity tokens");
+		return error_set(err, -EINVAL,
+		                 "hutch signs no identity tokens, since it is not an issuer that "
+		                 "any service trusts; put a credential in a stored secret, and use "
+		                 "${e2b.secrets.NAME}");
 	json_object_set(out, name, value);
 	return 0;
 }
@@ -63,23 +68,73 @@ static int read_host_rules(const char *host, json_t *list, json_t *out, struct e
 	return r ?: client_headers_check(headers, err);
 }
 
-static int read_field(const char *name, json_t *value, json_t *rules, struct error *err)
+static int read_allowed(json_t *value, json_t *rules, struct error *err)
+{
+	return read_hosts(value, true, json_object_get(rules, "allow"), err);
+}
+
+static int read_denied(json_t *value, json_t *rules, struct error *err)
+{
+	return read_hosts(value, false, json_object_get(rules, "deny"), err);
+}
+
+static int read_rules(json_t *value, json_t *rules, struct error *err)
 {
 	const char *host;
 	json_t *list;
 	int r = 0;
 
-	if (strcmp(name, "allowOut") == 0 || strcmp(name, "denyOut") == 0)
-		return read_hosts(value, name[0] == 'a',
-		                  json_object_get(rules, name[0] == 'a' ? "allow" : "deny"), err);
-	if (strcmp(name, "rules") != 0)
-		return error_set(err, -EINVAL,
-		                 "this version of hutch does not support it; leave it out");
 	if (!json_is_object(value))
 		return error_set(err, -EINVAL, "it must be an object, with a list for each host");
 	json_object_foreach(value, host, list)
 		r = r ?: read_host_rules(host, list, json_object_get(rules, "headers"), err);
 	return r;
+}
+
+/* The gateway answers a question to any address, as a public resolver would. */
+static int read_resolvers(json_t *value, json_t *rules, struct error *err)
+{
+	struct ip ip;
+	json_t *item;
+	size_t i;
+
+	if (!json_is_array(value) || json_array_size(value) > RESOLVERS_MAX)
+		return error_set(err, -EINVAL, "it must be a list of at most %d addresses",
+		                 RESOLVERS_MAX);
+	json_array_foreach(value, i, item) {
+		if (!ip_parse(json_span(item), &ip) || span_has(json_span(item), ':'))
+			return error_set(err, -EINVAL, "each must be an IPv4 address");
+		if (ip_special_kind(&ip))
+			return error_set(err, -EINVAL,
+			                 "%s is %s, and hutch answers every lookup itself, so that "
+			                 "server's names would not be found; the operator can add "
+			                 "names with `hutch serve --resolve`",
+			                 json_string_value(item), ip_special_kind(&ip));
+	}
+	json_object_set(rules, "dns", value);
+	return 0;
+}
+
+static int read_field(const char *name, json_t *value, json_t *rules, struct error *err)
+{
+	static const struct {
+		const char *name;
+		int (*read)(json_t *value, json_t *rules, struct error *err);
+	} fields[] = {
+		{ "allowOut", read_allowed },
+		{ "denyOut", read_denied },
+		{ "rules", read_rules },
+		{ "dnsServers", read_resolvers },
+		{ "allowPublicTraffic", ingress_read_public },
+		{ "maskRequestHost", ingress_read_mask },
+		{ "httpsPorts", ingress_read_https },
+	};
+
+	ARRAY_EACH(field, fields) {
+		if (strcmp(field->name, name) == 0)
+			return field->read(value, rules, err);
+	}
+	return error_set(err, -EINVAL, "this version of hutch does not support it; leave it out");
 }
 
 int e2b_read_network(json_t *network, json_t *internet_access, json_t **out, struct error *err)
@@ -133,15 +188,31 @@ void e2b_describe_network(const struct sandbox *sandbox, json_t *object)
 		json_object_set_new(by_host, json_get_string(rule, "host"),
 		                    json_pack("[{s:{s:O}}]", "transform", "headers",
 		                              json_object_get(rule, "headers")));
-	json_object_set_new(object, "network",
-	                    json_pack("{s:o, s:o, s:o}", "allowOut",
-	                              hosts_to_e2b(json_object_get(rules, "allow"), &allows_all),
-	                              "denyOut",
-	                              hosts_to_e2b(json_object_get(rules, "deny"), &denies_all),
-	                              "rules", by_host));
+	json_t *network =
+		json_pack("{s:o, s:o, s:o, s:O*}", "allowOut",
+	                  hosts_to_e2b(json_object_get(rules, "allow"), &allows_all), "denyOut",
+	                  hosts_to_e2b(json_object_get(rules, "deny"), &denies_all), "rules",
+	                  by_host, "dnsServers", json_object_get(rules, "dns"));
+	ingress_describe(rules, network);
+	json_object_set_new(object, "network", network);
 	json_object_set_new(object, "allowInternetAccess",
 	                    json_boolean(fleet_protections(sandbox_fleet(sandbox))->has_network &&
 	                                 (allows_all || !denies_all)));
+}
+
+static int read_update(json_t *body, json_t *former, json_t **out, struct error *err)
+{
+	json_t *ingress = json_object_get(former, "ingress");
+	int r = e2b_read_network(body, json_object_get(body, "allow_internet_access"), out, err);
+
+	if (r == 0 && json_object_get(*out, "ingress"))
+		return error_set(
+			err, -EINVAL,
+			"allowPublicTraffic, maskRequestHost and httpsPorts are set when a "
+			"sandbox is created, and cannot be changed");
+	if (r == 0 && ingress)
+		json_object_set(*out, "ingress", ingress);
+	return r;
 }
 
 static void update_network(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
@@ -149,8 +220,7 @@ static void update_network(struct e2b_job *job, struct sandbox *sandbox, json_t 
 	AUTO_JSON json_t *rules = NULL;
 	struct error err;
 
-	if (e2b_read_network(body, json_object_get(body, "allow_internet_access"), &rules, &err) <
-	            0 ||
+	if (read_update(body, sandbox_info(sandbox)->rules, &rules, &err) < 0 ||
 	    sandbox_set_rules(sandbox, rules, &err) < 0)
 		job_fail_with(job, &err);
 	else

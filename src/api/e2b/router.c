@@ -8,12 +8,9 @@
 
 #include "api/e2b/connect.h"
 #include "api/e2b/handlers.h"
+#include "api/e2b/ports.h"
 #include "base/alloc.h"
 #include "base/text.h"
-#include "http/listener.h"
-
-#define ENVD_PORT "49983"
-#define INTERPRETER_PORT "49999"
 
 static struct list jobs = LIST_INIT(jobs);
 
@@ -274,21 +271,19 @@ void e2b_handle(void *context, struct http_exchange *exchange)
 {
 	const struct e2b_front *front = context;
 	const struct http_request *request = http_request(exchange);
-	struct span id = http_header(request, "E2b-Sandbox-Id");
-	struct span port = http_header(request, "E2b-Sandbox-Port");
+	const struct e2b_addressee to = e2b_addressee(front, request);
 
 	/* A page in the operator's browser can reach loopback through a name that it rebinds. */
-	if (front->on_loopback && !host_is_loopback(http_header(request, "Host")))
+	if (!e2b_host_is_ours(front, request))
 		http_respond_error(exchange, 403,
-		                   "the Host header must be localhost or a loopback address");
+		                   "the Host header must be localhost or a loopback address, or be "
+		                   "under the server's --domain");
+	else if (to.id.data && to.port != ENVD_PORT && to.port != INTERPRETER_PORT)
+		e2b_proxy_port(front, exchange, &to);
 	else if (http_header(request, "Origin").data)
 		http_respond_error(exchange, 403, "requests from web pages are refused");
-	else if (!id.data)
-		start_job(front, exchange, CONTROL, id);
-	else if (!port.data || span_is(port, ENVD_PORT))
-		start_job(front, exchange, ENVD, id);
-	else if (span_is(port, INTERPRETER_PORT))
-		start_job(front, exchange, INTERPRETER, id);
+	else if (!to.id.data)
+		start_job(front, exchange, CONTROL, to.id);
 	else
-		http_respond_error(exchange, 501, "this version of hutch does not reach that port");
+		start_job(front, exchange, to.port == ENVD_PORT ? ENVD : INTERPRETER, to.id);
 }
