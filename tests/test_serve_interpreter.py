@@ -153,12 +153,13 @@ def test_cells_sent_at_once_run_one_at_a_time(sandbox):
 @pytest.mark.parametrize(
     "message",
     [
-        r"b'E\0\0\0\x09not json\n'",
-        r"""b'E\0\0\0\x11{"type":"error"}\n'""",
-        r"b'?\0\0\0\0'",
-        r"b'E\xff\xff\xff\xff' + bytes(1 << 20)",
+        r"b'{not json\n'",
+        r"""b'{"type":"error"}\n'""",
+        r"""b'{"type":"result","is_main_result":true,"json":NaN}\n'""",
+        r"b'\n'",
+        r"b'H\n'",
     ],
-    ids=["not-json", "fields-missing", "unknown-type", "oversized"],
+    ids=["not-json", "fields-missing", "not-a-number", "blank", "ready-again"],
 )
 def test_nonsense_from_a_kernel_fails_only_its_cell(server, message):
     with Sandbox.create() as sandbox:

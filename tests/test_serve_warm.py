@@ -86,7 +86,9 @@ def warm_process_of(server):
 
 
 def test_a_kernel_starts_with_pandas_imported_and_an_empty_namespace(sandbox):
-    assert value(sandbox, "[name for name in dir() if not name.startswith('_')]") == "[]"
+    ipythons = {"In", "Out", "exit", "quit", "get_ipython", "open"}
+    first = sandbox.run_code("[name for name in dir() if not name.startswith('_')]")
+    assert (set(first.results[0].json) - ipythons, first.execution_count) == (set(), 1)
     assert is_warm(sandbox)
     assert value(sandbox, "import pandas; float(pandas.Series([1, 2, 3]).std())") == "1.0"
 

@@ -10,12 +10,9 @@ import hutch_warm
 def main() -> None:
     # From here on the folder is the user's, as in `python3 -i`.
     del sys.path[0]
-    if sys.argv[1:2] == ["warm"]:
-        link, settings = hutch_warm.serve_forks(sys.argv[2:])
-    else:
-        link = hutch_link.Link()
-        settings = link.receive_settings()
-    hutch_cells.serve(link, settings)
+    kernel = hutch_cells.Kernel()
+    is_warm = sys.argv[1:2] == ["warm"]
+    kernel.serve(hutch_warm.serve_forks(kernel, sys.argv[2:]) if is_warm else hutch_link.Link())
 
 
 main()

@@ -1,64 +1,48 @@
-"""Runs cells, one after another, in one namespace."""
+"""Runs cells, one after another: by IPython if that is installed, and else by a plain shell."""
 
 from __future__ import annotations
 
-import ast
+import _thread
 import contextlib
-import json
-import linecache
+import importlib.machinery
+import io
 import os
 import signal
 import site
 import sys
-import traceback
-import types
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Protocol
 
-from hutch_link import Link, Settings
+import hutch_libraries
+import hutch_plain
+import hutch_results
+from hutch_link import Link
+from hutch_results import Event
 
-CELL_PREFIX = "<cell "
-KERNEL_FOLDER = os.path.dirname(__file__)
-
-
-def evaluate(code: str, name: str, namespace: dict[str, Any]) -> object:
-    """Runs the code, and returns the value of its last statement if that is an expression."""
-    linecache.cache[name] = (len(code), None, code.splitlines(keepends=True), name)
-    tree = compile(code, name, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
-    assert isinstance(tree, ast.Module)
-    last = tree.body[-1] if tree.body else None
-    # As in a notebook, a semicolon keeps the value from being shown.
-    if not isinstance(last, ast.Expr) or code.rstrip().endswith(";"):
-        exec(compile(tree, name, "exec", dont_inherit=True), namespace)
-        return None
-    del tree.body[-1]
-    exec(compile(tree, name, "exec", dont_inherit=True), namespace)
-    return eval(compile(ast.Expression(last.value), name, "eval", dont_inherit=True), namespace)
+UNBUFFERED = 2  # _IONBF
 
 
-def describe_value(value: object) -> dict[str, object]:
-    text = repr(value)
-    # E2B's clients expect a string without its quotes.
-    if type(value) is str:
-        text = text[1:-1]
-    return {"type": "result", "text": text, "is_main_result": True}
+class Shell(Protocol):
+    def execute(self, code: str) -> Event | None:
+        """Returns the cell's error, if it had one."""
+
+    def start_afresh(self) -> None:
+        """Forgets every cell so far."""
+
+    def enter_folder(self) -> None:
+        """Takes the current folder to be where it began."""
 
 
-def describe_error(error: BaseException) -> dict[str, object]:
-    report = traceback.TracebackException.from_exception(error)
-    report.stack[:] = [
-        frame for frame in report.stack if os.path.dirname(frame.filename) != KERNEL_FOLDER
-    ]
+def make_shell() -> Shell:
     try:
-        value = str(error)
-    except Exception:
-        value = "(it cannot be printed)"
-    return {
-        "type": "error",
-        "name": type(error).__name__,
-        "value": value,
-        "traceback": "".join(report.format()),
-    }
+        importlib.import_module("IPython")
+    except ImportError:
+        return hutch_plain.PlainShell()
+    try:
+        shell: Shell = importlib.import_module("hutch_ipython").make_shell()
+    except Exception as error:
+        return hutch_plain.PlainShell(f"IPython is not used, since it failed to start: {error!r}")
+    return shell
 
 
 @contextlib.contextmanager
@@ -75,48 +59,99 @@ def variables(extra: dict[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
+def open_output(fd: int, *, by_lines: bool) -> Any:
+    """The server puts the pieces of a line together, but cannot sort those of two processes."""
+    raw = io.FileIO(fd, "w", closefd=False)
+    return io.TextIOWrapper(
+        io.BufferedWriter(raw) if by_lines else raw,
+        encoding="utf-8",
+        errors="backslashreplace",
+        line_buffering=by_lines,
+        write_through=not by_lines,
+    )
+
+
+def buffer_lines_in_child() -> None:
+    if sys.stdout is sys.__stdout__:
+        sys.stdout = open_output(1, by_lines=True)
+
+
+def unbuffer_c_output() -> None:
+    with contextlib.suppress(ImportError, OSError, ValueError, AttributeError):
+        import ctypes
+
+        libc = ctypes.CDLL(None)
+        libc.setvbuf(ctypes.c_void_p.in_dll(libc, "stdout"), None, UNBUFFERED, 0)
+
+
+def add_user_site() -> None:
+    """Python uses it only if it exists at start, but a cell may install the first package."""
+    folder = site.getusersitepackages()
+    if site.ENABLE_USER_SITE and folder not in sys.path:
+        system = [at for at, entry in enumerate(sys.path) if entry.endswith("-packages")]
+        sys.path.insert(min(system, default=len(sys.path)), folder)
+    # Otherwise a missing folder would be remembered as such.
+    sys.path_importer_cache[folder] = importlib.machinery.FileFinder(
+        folder,
+        (importlib.machinery.ExtensionFileLoader, importlib.machinery.EXTENSION_SUFFIXES),
+        (importlib.machinery.SourceFileLoader, importlib.machinery.SOURCE_SUFFIXES),
+        (importlib.machinery.SourcelessFileLoader, importlib.machinery.BYTECODE_SUFFIXES),
+    )
+
+
 class Kernel:
-    def __init__(self, link: Link) -> None:
-        self.link = link
-        self.pid = os.getpid()
+    """All that can be done before a fork is done on construction."""
+
+    def __init__(self) -> None:
+        self.link: Link | None = None  # only while a cell runs
+        self.sending = _thread.allocate_lock()
+        self.pid = 0
         self.count = 0
         self.interruptible = False
-        # A real module, so that pickle and multiprocessing find what cells define.
+        # A shell puts a module of its own there, so that pickle finds what cells define.
         self.own_main = sys.modules["__main__"]
-        self.main = sys.modules["__main__"] = types.ModuleType("__main__")
+        for name, fd in ("stdout", 1), ("stderr", 2):
+            setattr(sys, name, open_output(fd, by_lines=False))
+            setattr(sys, f"__{name}__", getattr(sys, name))
+        unbuffer_c_output()
+        hutch_results.send = self.send
+        hutch_libraries.install_hooks()
+        self.shell = make_shell()
 
     def on_interrupt(self, number: int, frame: object) -> None:
-        if self.interruptible:
+        __tracebackhide__ = True
+        # Not in the middle of a line. The agent will ask again.
+        if self.interruptible and not self.sending.locked():
             raise KeyboardInterrupt
 
-    def emit(self, event: dict[str, object]) -> None:
-        line = json.dumps(event, ensure_ascii=False) + "\n"
-        self.link.send(b"E", line.encode(errors="replace"))
+    def send(self, line: str) -> None:
+        """Threads and forks that a cell has left behind may call this too."""
+        if os.getpid() == self.pid:
+            with self.sending:
+                if self.link:
+                    self.link.send(line)
 
-    def outcome(self, code: str) -> dict[str, object] | None:
+    def outcome(self, code: str) -> Event | None:
         try:
             try:
                 self.interruptible = True
-                value = evaluate(code, f"{CELL_PREFIX}{self.count}>", vars(self.main))
-                if value is None:
-                    return None
-                vars(self.main)["_"] = value
-                return describe_value(value)
+                error = self.shell.execute(code)
+                if os.getpid() == self.pid:
+                    hutch_libraries.show_figures()
+                return error
             finally:
                 self.interruptible = False
         except BaseException as error:
             if os.getpid() != self.pid:
                 raise
-            return describe_error(error)
+            return hutch_plain.describe_error(error)
 
-    def run(self, request: dict[str, Any]) -> None:
+    def run(self, link: Link, code: str, env: dict[str, str]) -> None:
         self.count += 1
-        # A folder that was missing is remembered as such, though it may have been made since.
-        if sys.path_importer_cache.get(site.getusersitepackages(), True) is None:
-            del sys.path_importer_cache[site.getusersitepackages()]
-        self.emit({"type": "number_of_executions", "execution_count": self.count})
-        with variables(request["env"] or {}):
-            event = self.outcome(request["code"])
+        self.link = link
+        hutch_results.emit({"type": "number_of_executions", "execution_count": self.count})
+        with variables(env):
+            error = self.outcome(code)
         signal.signal(signal.SIGINT, self.on_interrupt)
         for stream in sys.stdout, sys.stderr:
             with contextlib.suppress(Exception):
@@ -124,34 +159,20 @@ class Kernel:
         # A child that the cell forked must not go on as a second kernel.
         if os.getpid() != self.pid:
             os._exit(0)
-        if event:
-            self.emit(event)
-        self.link.send(b"D")
+        if error:
+            hutch_results.emit(error)
+        with self.sending:
+            self.link = None
+            link.send("D")
 
-
-def open_output(fd: int, source: int) -> Any:
-    os.dup2(source, fd)
-    os.close(source)
-    # By lines, so that what one print() writes arrives as one event.
-    return open(fd, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)
-
-
-def add_user_site() -> None:
-    """Python adds it only if it exists at start, but a cell may install the first package."""
-    folder = site.getusersitepackages()
-    if site.ENABLE_USER_SITE and folder not in sys.path:
-        system = [at for at, entry in enumerate(sys.path) if entry.endswith("-packages")]
-        sys.path.insert(min(system, default=len(sys.path)), folder)
-
-
-def serve(link: Link, settings: Settings) -> None:
-    sys.stdout = open_output(1, settings.stdout)
-    sys.stderr = open_output(2, settings.stderr)
-    sys.argv = [""]
-    sys.path.insert(0, "")
-    add_user_site()
-    kernel = Kernel(link)
-    signal.signal(signal.SIGINT, kernel.on_interrupt)
-    link.send(b"H")
-    while True:
-        kernel.run(json.loads(link.receive()))
+    def serve(self, link: Link) -> None:
+        self.pid = os.getpid()
+        sys.argv = [""]
+        sys.path.insert(0, "")
+        add_user_site()
+        self.shell.enter_folder()
+        os.register_at_fork(after_in_child=buffer_lines_in_child)
+        signal.signal(signal.SIGINT, self.on_interrupt)
+        link.send("H")
+        while True:
+            self.run(link, *link.receive_cell())

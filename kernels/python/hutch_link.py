@@ -5,12 +5,9 @@ from __future__ import annotations
 import array
 import os
 import socket
-import struct
 from typing import NamedTuple
 
 FD = 3
-HEADER = struct.Struct(">cI")
-PIECE_MAX = 64 * 1024
 
 
 class Settings(NamedTuple):
@@ -33,32 +30,35 @@ def receive_with_fds(sock: socket.socket, size: int, most: int) -> tuple[bytes, 
     return data, list(fds)
 
 
+def to_env(variables: list[bytes]) -> dict[str, str]:
+    pairs = (os.fsdecode(variable).partition("=") for variable in variables)
+    return {name: value for name, _, value in pairs}
+
+
 class Link:
     def __init__(self) -> None:
         self.socket = socket.socket(fileno=FD)
         self.socket.set_inheritable(False)
 
-    def _read(self, size: int) -> bytes:
-        data = bytearray()
-        while len(data) < size:
-            piece = self.socket.recv(size - len(data))
+    def receive(self, start: bytes = b"") -> list[bytes]:
+        """The strings of the next message. The agent sends no other until that is answered."""
+        data = bytearray(start)
+        while (header := data.find(b"\n")) < 0 or len(data) <= header + int(data[:header]):
+            piece = self.socket.recv(65536 if data else 4096)
             if not piece:
                 os._exit(0)
             data += piece
-        return bytes(data)
-
-    def receive(self, start: bytes = b"") -> bytes:
-        _, size = HEADER.unpack(start + self._read(HEADER.size - len(start)))
-        return self._read(size)
+        return bytes(data[header + 1 : -1]).split(b"\0")
 
     def receive_settings(self) -> Settings:
-        start, (stdout, stderr) = receive_with_fds(self.socket, HEADER.size, 2)
-        ids, cwd, *variables = (os.fsdecode(item) for item in self.receive(start).split(b"\0")[:-1])
+        start, (stdout, stderr) = receive_with_fds(self.socket, 1, 2)
+        ids, cwd, *variables = self.receive(start)
         uid, gid, *groups = (int(number) for number in ids.split())
-        env = {name: value for name, _, value in (item.partition("=") for item in variables)}
-        return Settings(uid, gid, groups, cwd, env, stdout, stderr)
+        return Settings(uid, gid, groups, os.fsdecode(cwd), to_env(variables), stdout, stderr)
 
-    def send(self, kind: bytes, body: bytes = b"") -> None:
-        for start in range(0, len(body) or 1, PIECE_MAX):
-            piece = body[start : start + PIECE_MAX]
-            self.socket.sendall(HEADER.pack(kind, len(piece)) + piece)
+    def receive_cell(self) -> tuple[str, dict[str, str]]:
+        *variables, _, code = self.receive()
+        return code.decode(), to_env(variables)
+
+    def send(self, line: str) -> None:
+        self.socket.sendall(line.encode() + b"\n")

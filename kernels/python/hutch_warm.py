@@ -16,35 +16,44 @@ import socket
 import sys
 from collections.abc import Callable
 
-import hutch_cells
 import hutch_link
+from hutch_cells import Kernel
+from hutch_libraries import KERNEL_FOLDER
 from hutch_link import Link, Settings
 
 # Code that is run once here is already loaded and specialised in every fork.
-REHEARSAL = """
-import numpy, pandas
-frame = pandas.DataFrame({"a": numpy.arange(8.0), "b": list("abcdabcd")})
-repr(frame.groupby("b").a.mean()), repr(frame.describe()), frame.a.std()
-"""
+REHEARSALS = {
+    "builtins": ["1 + 1", "{'a': [1.5]}", "def f(x):\n    return 1 / x\nf(0)"],
+    "pandas": [
+        "import numpy, pandas\n"
+        "frame = pandas.DataFrame({'a': numpy.arange(8.0), 'b': list('abcdabcd')})\n"
+        "frame.a.std()",
+        "frame.groupby('b').a.mean()",
+        "frame.describe()",
+    ],
+}
 JOIN_WITHIN_S = 20
-JOIN_LIBRARY = os.path.join(hutch_cells.KERNEL_FOLDER, "..", "..", "libhutch-join.so")
+JOIN_LIBRARY = os.path.join(KERNEL_FOLDER, "..", "..", "libhutch-join.so")
 # Variables that the loader, libc, Python or a preloaded library reads only as it starts.
 START_UP_PREFIXES = (
     *("PYTHON", "LD_", "GLIBC_", "MALLOC_", "LANG", "LC_", "TZ", "HOME", "OPENSSL_"),
     *("OMP_", "OPENBLAS_", "GOTO_", "MKL_", "NUMEXPR_", "NPY_", "NUMPY_", "PANDAS_"),
+    "MPL",
 )
 # Set here only so that this process stays without threads.
 THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
 
 
-def preload(modules: list[str]) -> None:
+def preload(kernel: Kernel, modules: list[str]) -> None:
     # numpy 2 loads its generators only when they are first used.
     for name in modules + ["numpy.random"] * ("numpy" in modules):
         with contextlib.suppress(Exception):
             importlib.import_module(name)
-    if "pandas" in sys.modules:
-        with contextlib.suppress(Exception):
-            hutch_cells.evaluate(REHEARSAL, "<rehearsal>", {})
+    for module, cells in REHEARSALS.items():
+        for code in cells if module in sys.modules else []:
+            with contextlib.suppress(Exception):
+                kernel.shell.execute(code)
+    kernel.shell.start_afresh()
     for name in THREAD_VARIABLES:
         os.environ.pop(name, None)
 
@@ -113,9 +122,7 @@ def reseed() -> None:
         modules["multiprocessing.process"].current_process().authkey = os.urandom(32)
 
 
-def become_kernel(
-    join: Callable[[int], int], ticket: int, snapshot: Snapshot
-) -> tuple[Link, Settings]:
+def become_kernel(join: Callable[[int], int], ticket: int, snapshot: Snapshot) -> Link:
     """Exiting at any point is safe: the agent then starts a kernel cold."""
     # Until it has forked it is outside the pid namespace, and would outlive the sandbox.
     signal.alarm(JOIN_WITHIN_S)
@@ -134,16 +141,19 @@ def become_kernel(
     os.chdir(settings.cwd)
     os.environ.clear()
     os.environ.update(settings.env)
+    for fd, source in (1, settings.stdout), (2, settings.stderr):
+        os.dup2(source, fd)
+        os.close(source)
     reseed()
-    return link, settings
+    return link
 
 
-def serve_forks(modules: list[str]) -> tuple[Link, Settings]:
+def serve_forks(kernel: Kernel, modules: list[str]) -> Link:
     """Returns only in a fork, which is then a process of a sandbox."""
     import ctypes  # only here: a Python without it can still start cold
 
     join = ctypes.PyDLL(JOIN_LIBRARY).hutch_join
-    preload(modules)
+    preload(kernel, modules)
     snapshot = Snapshot()
     requests = socket.socket(fileno=hutch_link.FD)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

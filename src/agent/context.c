@@ -1,11 +1,12 @@
 /* The table of contexts. Each runs its cells one at a time, in a kernel started on first use. */
+#include <sys/stat.h>
+
 #include "agent/kernel.h"
 #include "agent/requests.h"
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/list.h"
-
-#define REQUEST_MAX (32 * MIB)
+#include "channel/cells.h"
 
 enum context_state {
 	CONTEXT_EMPTY,
@@ -18,6 +19,7 @@ enum context_state {
 struct context {
 	struct list link;
 	char *id;
+	char *cwd; /* NULL for that of the default contexts */
 	enum context_state state;
 	struct kernel *kernel;
 	struct list cells;     /* waiting, oldest first */
@@ -35,6 +37,7 @@ struct cell {
 };
 
 static struct list contexts = LIST_INIT(contexts);
+static size_t context_count;
 
 static void advance(struct context *context);
 
@@ -110,6 +113,8 @@ static int start_kernel(struct context *context, struct cell *cell, struct error
 	AUTO_LAUNCH struct launch launch;
 	int warm_fd = -1, r = launch_parse(&launch, fields, err);
 
+	if (r == 0 && context->cwd)
+		free(TAKE(launch.cwd, xstrdup(context->cwd)));
 	if (r == 0)
 		r = kernel_new(&launch, warm ? &warm_fd : NULL, &ops, context, &context->kernel,
 		               err);
@@ -153,7 +158,7 @@ static int on_frame(void *owner, struct frame *frame)
 {
 	struct cell *cell = owner;
 
-	if (cell->complete || buf_len(&cell->request) > REQUEST_MAX)
+	if (cell->complete || buf_len(&cell->request) > CELL_REQUEST_MAX)
 		return -EPROTO;
 	if (frame->type == FRAME_DATA) {
 		buf_add(&cell->request, frame->body);
@@ -185,37 +190,195 @@ static void on_lost(void *owner)
 	advance(context);
 }
 
-static struct context *find_or_add(struct span id)
+static struct context *add(struct span id, const char *cwd)
 {
+	struct context *context = NEW(struct context);
+
+	context->id = span_dup(id);
+	context->cwd = cwd ? xstrdup(cwd) : NULL;
+	list_init(&context->cells);
+	list_append(&contexts, &context->link);
+	context_count++;
+	return context;
+}
+
+/* E2B's clients expect these two from the start. */
+static void add_first_contexts(void)
+{
+	static bool added;
+
+	if (TAKE(added, true))
+		return;
+	add(SPAN("python"), NULL);
+	add(SPAN("javascript"), NULL);
+}
+
+static struct context *find(struct span fields, struct span *id)
+{
+	*id = SPAN("");
+	field_find(fields, FIELD_ID, id);
+	add_first_contexts();
 	LIST_EACH(link, &contexts) {
 		struct context *context = CONTAINER_OF(link, struct context, link);
 
-		if (span_is(id, context->id))
+		if (span_is(*id, context->id))
 			return context;
 	}
-	struct context *context = NEW(struct context);
-	context->id = span_dup(id);
-	list_init(&context->cells);
-	list_append(&contexts, &context->link);
+	return NULL;
+}
+
+static struct context *find_or_fail(struct stream *stream, struct span fields)
+{
+	struct span id;
+	struct context *context = find(fields, &id);
+	struct error err;
+
+	if (!context) {
+		error_format(&err, -ENOENT, false, "context '%.*s' not found", SPAN_SHOWN(id));
+		stream_fail(stream, &err);
+	}
 	return context;
 }
 
 static void context_execute(struct stream *stream, struct frame *request)
 {
 	static const struct stream_ops ops = { on_frame, on_drained, on_lost };
-	struct cell *cell = NEW(struct cell);
-	struct span id = SPAN("");
+	bool must_exist = field_number(request->body, FIELD_CONTEXT_MUST_EXIST, false);
+	struct span id;
+	struct context *context = must_exist ? find_or_fail(stream, request->body)
+	                                     : find(request->body, &id) ?: add(id, NULL);
 
-	field_find(request->body, FIELD_ID, &id);
-	cell->context = find_or_add(id);
+	if (!context)
+		return;
+	if (must_exist)
+		stream_send(stream, FRAME_STARTED, SPAN(""));
+
+	struct cell *cell = NEW(struct cell);
+	cell->context = context;
 	cell->stream = stream;
 	buf_add(&cell->fields, request->body);
-	list_append(&cell->context->cells, &cell->link);
+	list_append(&context->cells, &cell->link);
 	stream_bind(stream, &ops, cell);
-	advance(cell->context);
+	advance(context);
+}
+
+/* The request's user, and the folder that a default context would start in. */
+static int parse_defaults(struct launch *launch, struct span given, struct error *err)
+{
+	AUTO_BUF struct buf fields = { 0 };
+
+	buf_add(&fields, given);
+	field_add_text(&fields, FIELD_ARG, "unused");
+	return launch_parse(launch, buf_span(&fields), err);
+}
+
+static int create(struct span fields, struct buf *reply, struct error *err)
+{
+	AUTO_FREE char *given = field_text(fields, FIELD_PATH);
+	AUTO_LAUNCH struct launch launch;
+	int r = parse_defaults(&launch, fields, err);
+	struct span id;
+	struct stat st;
+
+	if (r < 0)
+		return r;
+	if (find(fields, &id))
+		return error_set(err, -EEXIST, "context '%.*s' exists already", SPAN_SHOWN(id));
+	if (context_count >= CONTEXTS_MAX)
+		return error_set(err, -EBUSY,
+		                 "this sandbox has %d contexts, which is the most; remove one",
+		                 CONTEXTS_MAX);
+
+	AUTO_FREE char *cwd = user_resolve_path(&launch.user, given ?: launch.cwd);
+	if (stat(cwd, &st) < 0 || !S_ISDIR(st.st_mode))
+		return error_set(err, -EINVAL,
+		                 "cwd '%.200s' is not a folder in the sandbox; make it first", cwd);
+	add(id, cwd);
+	field_add_text(reply, FIELD_PATH, cwd);
+	return 0;
+}
+
+static void context_create(struct stream *stream, struct frame *request)
+{
+	AUTO_BUF struct buf reply = { 0 };
+	struct error err;
+
+	if (create(request->body, &reply, &err) < 0)
+		stream_fail(stream, &err);
+	else
+		stream_finish(stream, buf_span(&reply));
+}
+
+static void context_list(struct stream *stream, struct frame *request)
+{
+	AUTO_LAUNCH struct launch launch;
+	struct error err;
+
+	if (parse_defaults(&launch, request->body, &err) < 0) {
+		stream_fail(stream, &err);
+		return;
+	}
+	add_first_contexts();
+	LIST_EACH(link, &contexts) {
+		struct context *context = CONTAINER_OF(link, struct context, link);
+		AUTO_BUF struct buf entry = { 0 };
+
+		field_add_text(&entry, FIELD_ID, context->id);
+		field_add_text(&entry, FIELD_PATH, context->cwd ?: launch.cwd);
+		stream_send(stream, FRAME_ENTRY, buf_span(&entry));
+	}
+	stream_finish(stream, SPAN(""));
+}
+
+static void cell_cancel(struct cell *cell, const char *what)
+{
+	AUTO_BUF struct buf fields = { 0 };
+	struct error err;
+
+	error_format(&err, -CELL_CONTEXT_RESET, false, "the cell's context was %s", what);
+	field_add_error(&fields, &err);
+	cell_finish(cell, buf_span(&fields));
+}
+
+static void end_kernel(struct context *context, const char *why)
+{
+	if (context->running)
+		cell_cancel(context->running, why);
+	kernel_free(TAKE_PTR(context->kernel));
+	context->state = CONTEXT_EMPTY;
+	context->warm_was_refused = context->lost_state_unsaid = false;
+}
+
+static void context_restart(struct stream *stream, struct frame *request)
+{
+	struct context *context = find_or_fail(stream, request->body);
+
+	if (!context)
+		return;
+	end_kernel(context, "restarted");
+	advance(context);
+	stream_finish(stream, SPAN(""));
+}
+
+static void context_remove(struct stream *stream, struct frame *request)
+{
+	struct context *context = find_or_fail(stream, request->body);
+
+	if (!context)
+		return;
+	end_kernel(context, "removed");
+	for (struct cell *cell; (cell = first_waiting(context));)
+		cell_cancel(cell, "removed");
+	list_remove(&context->link);
+	context_count--;
+	free(context->id);
+	free(context->cwd);
+	free(context);
+	stream_finish(stream, SPAN(""));
 }
 
 const struct request_route context_requests[] = {
-	{ FRAME_EXECUTE, context_execute },
-	{ 0 },
+	{ FRAME_EXECUTE, context_execute },       { FRAME_CONTEXT_CREATE, context_create },
+	{ FRAME_CONTEXT_LIST, context_list },     { FRAME_CONTEXT_RESTART, context_restart },
+	{ FRAME_CONTEXT_REMOVE, context_remove }, { 0 },
 };

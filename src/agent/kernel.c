@@ -7,8 +7,8 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/loop.h"
+#include "channel/cells.h"
 
-#define MESSAGE_MAX (FRAME_BODY_MAX + 5)
 #define WARM_WAIT_MS 20000
 #define EXIT_WAIT_MS 1000
 #define LAST_READS_MAX 8
@@ -18,13 +18,14 @@ struct kernel {
 	const struct kernel_ops *ops;
 	void *owner;
 	struct watch socket;
-	struct buf in, out;
+	struct buf out;
 	struct fds out_fds;
 	struct output *output;
 	struct stream *stream;
 	struct child_watch child;
 	struct timer deadline, interrupt;
-	pid_t pid; /* 0 until it is known, and once it has been reaped */
+	pid_t pid;      /* 0 until it is known, and once it has been reaped */
+	char line_kind; /* the first byte of a line that has not ended yet, or 0 */
 	bool ready, busy, begun;
 };
 
@@ -49,7 +50,7 @@ static void send_pending(struct kernel *kernel)
 	update_interest(kernel);
 }
 
-static bool receive(struct kernel *kernel);
+static ssize_t receive(struct kernel *kernel);
 
 static void report_death(struct kernel *kernel, int status)
 {
@@ -61,10 +62,10 @@ static void on_exited(struct child_watch *watch, int status, const struct rusage
 {
 	struct kernel *kernel = CONTAINER_OF(watch, struct kernel, child);
 
-	kernel->pid = 0;
+	kill(-TAKE(kernel->pid, 0), SIGKILL);
 	/* Its last words may still be in the socket. */
 	for (int i = 0; i < LAST_READS_MAX && watch_active(&kernel->socket) && kernel->busy; i++)
-		if (!receive(kernel))
+		if (receive(kernel) <= 0)
 			break;
 	report_death(kernel, status);
 }
@@ -87,59 +88,77 @@ static void give_up(struct kernel *kernel)
 	timer_start(&kernel->deadline, kernel->pid ? EXIT_WAIT_MS : 0, on_deadline);
 }
 
-/* The owner may start the next cell from here, but frees a kernel only once it has died. */
-static bool handle_message(struct kernel *kernel, uint8_t type, struct span body, pid_t sender)
+static bool on_ready(struct kernel *kernel, pid_t sender)
 {
-	if (type == 'H' && !kernel->ready && sender > 1) {
-		if (!kernel->pid)
-			adopt(kernel, sender);
-		kernel->ready = true;
-		timer_stop(&kernel->deadline);
-		kernel->ops->ready(kernel->owner);
-		return true;
-	}
-	if ((type != 'E' && type != 'D') || !kernel->busy)
+	if (kernel->ready || sender <= 1)
 		return false;
-	/* What it printed before this message is in the pipes by now, and goes first. */
-	output_flush(kernel->output);
-	if (type == 'E') {
-		kernel->begun = true;
-		if (kernel->stream)
-			stream_send(kernel->stream, FRAME_EVENT, body);
-		return true;
-	}
-	kernel->busy = false;
-	timer_stop(&kernel->interrupt);
-	kernel->ops->cell_done(kernel->owner);
+	if (!kernel->pid)
+		adopt(kernel, sender);
+	kernel->ready = true;
+	timer_stop(&kernel->deadline);
+	kernel->ops->ready(kernel->owner);
 	return true;
 }
 
-static bool receive(struct kernel *kernel)
+/* The owner may start the next cell from here, but frees a kernel only once it has died. */
+static bool handle_piece(struct kernel *kernel, struct span piece, pid_t sender)
 {
+	bool ends_line = span_ends_with(piece, "\n");
+	char kind = kernel->line_kind ?: piece.data[0];
+
+	if (kind != 'H' && (!kernel->busy || (kind != '{' && kind != 'D')))
+		return false;
+	/* What it printed before this line is in the pipes by now, and goes first. */
+	if (!kernel->line_kind)
+		output_flush(kernel->output);
+	kernel->line_kind = ends_line ? '\0' : kind;
+	if (kind == '{') {
+		kernel->begun = true;
+		if (kernel->stream)
+			stream_send(kernel->stream, FRAME_EVENT, piece);
+	} else if (ends_line && kind == 'H') {
+		return on_ready(kernel, sender);
+	} else if (ends_line) {
+		kernel->busy = false;
+		timer_stop(&kernel->interrupt);
+		kernel->ops->cell_done(kernel->owner);
+	}
+	return true;
+}
+
+/* Returns how many bytes it has dealt with, or a negative errno. */
+static ssize_t receive(struct kernel *kernel)
+{
+	static char bytes[FRAME_BODY_MAX];
 	pid_t sender = 0;
-	ssize_t len = socket_receive(kernel->socket.fd, buf_reserve(&kernel->in, MESSAGE_MAX),
-	                             MESSAGE_MAX, NULL, &sender, MSG_DONTWAIT);
-	struct span rest, body;
-	uint8_t type;
+	ssize_t len = socket_receive(kernel->socket.fd, bytes, sizeof(bytes), NULL, &sender,
+	                             MSG_DONTWAIT);
 
 	if (len <= 0)
-		return len == -EAGAIN;
-	buf_commit(&kernel->in, (size_t)len);
-	for (rest = buf_span(&kernel->in); field_take(&rest, &type, &body);)
-		if (!handle_message(kernel, type, body, sender))
-			return false;
-	buf_consume(&kernel->in, buf_len(&kernel->in) - rest.len);
-	return buf_len(&kernel->in) < MESSAGE_MAX;
+		return len == -EAGAIN ? 0 : -EPIPE;
+	for (struct span rest = { bytes, (size_t)len }, piece; rest.len > 0;) {
+		span_take(&rest, MIN(span_find(rest, SPAN("\n")), rest.len - 1) + 1, &piece);
+		if (!handle_piece(kernel, piece, sender))
+			return -EPROTO;
+	}
+	return len;
 }
 
 static void on_socket(struct watch *watch, uint32_t events)
 {
 	struct kernel *kernel = CONTAINER_OF(watch, struct kernel, socket);
 
-	if (events & ~(uint32_t)EPOLLOUT && !receive(kernel))
+	if (events & ~(uint32_t)EPOLLOUT && receive(kernel) < 0)
 		give_up(kernel);
 	else
 		send_pending(kernel);
+}
+
+static void queue_message(struct kernel *kernel, struct span message)
+{
+	buf_format(&kernel->out, "%zu\n", message.len);
+	buf_add(&kernel->out, message);
+	send_pending(kernel);
 }
 
 static void queue_settings(struct kernel *kernel, const struct launch *launch)
@@ -153,7 +172,7 @@ static void queue_settings(struct kernel *kernel, const struct launch *launch)
 	buf_format(&settings, "%c%s%c", '\0', launch->cwd, '\0');
 	for (size_t i = 0; i < launch->env.count; i++)
 		buf_format(&settings, "%s%c", launch->env.items[i], '\0');
-	field_add(&kernel->out, 'S', buf_span(&settings));
+	queue_message(kernel, buf_span(&settings));
 }
 
 static int connect_kernel(struct kernel *kernel, struct launch *launch, int *theirs)
@@ -189,16 +208,19 @@ int kernel_new(struct launch *launch, int *warm_fd, const struct kernel_ops *ops
 	}
 	if (result.code < 0) {
 		kernel_free(kernel);
-		return launch_explain(launch, result, err);
+		launch_explain(launch, result, err);
+		if (result.stage == STAGE_EXEC && result.code == -ENOENT)
+			err->code = -CELL_LANGUAGE_MISSING;
+		return result.code;
 	}
 	if (warm_fd) {
 		*warm_fd = TAKE_FD(theirs);
 		timer_start(&kernel->deadline, WARM_WAIT_MS, on_deadline);
+		queue_settings(kernel, launch);
 	} else {
+		fds_done(&kernel->out_fds);
 		adopt(kernel, result.pid);
 	}
-	queue_settings(kernel, launch);
-	send_pending(kernel);
 	*out = kernel;
 	return 0;
 }
@@ -207,15 +229,16 @@ void kernel_free(struct kernel *kernel)
 {
 	if (!kernel)
 		return;
-	if (kernel->pid)
-		kill(kernel->pid, SIGKILL);
+	if (kernel->pid) {
+		kill(-kernel->pid, SIGKILL);
+		kill(kernel->pid, SIGKILL); /* it may have left its group */
+	}
 	child_watch_stop(&kernel->child);
 	timer_stop(&kernel->deadline);
 	timer_stop(&kernel->interrupt);
 	watch_close(&kernel->socket);
 	output_release(kernel->output);
 	fds_done(&kernel->out_fds);
-	buf_done(&kernel->in);
 	buf_done(&kernel->out);
 	free(kernel);
 }
@@ -231,8 +254,7 @@ void kernel_run(struct kernel *kernel, struct span request)
 {
 	kernel->busy = true;
 	kernel->begun = false;
-	field_add(&kernel->out, 'R', request);
-	send_pending(kernel);
+	queue_message(kernel, request);
 }
 
 bool kernel_has_begun(const struct kernel *kernel)

@@ -1,12 +1,15 @@
 /*
- * One interpreter process, and the socket to it. The agent does not know its language, and passes
- * its messages on unread. Each is a field, as in channel/frame.h:
+ * One interpreter process, and the socket to it, which is its descriptor 3. The agent does not know
+ * its language, and passes its events on unread. The messages are simple enough for a shell.
  *
- *   to the kernel    'S'  its identity, folder and environment, ended by NULs; carries two pipes
- *                    'R'  a request to run a cell
- *   from the kernel  'H'  it is ready; the socket tells its pid
- *                    'E'  a piece of the cell's events
- *                    'D'  the cell is done
+ * To the kernel: a length in decimal, a newline, and that many bytes of strings that end in NULs.
+ *   for a cell            NAME=VALUE for each of its variables, an empty string, and the code
+ *   first, if it is warm  its ids, its folder, and its environment; this carries two pipes
+ *
+ * From the kernel: lines.
+ *   H      it is ready; the socket tells its pid
+ *   {...}  one of the cell's events, as api/e2b/event.c lists them; the first precedes its code
+ *   D      the cell is done
  */
 #pragma once
 
@@ -24,11 +27,11 @@ struct kernel_ops {
 
 /*
  * With `warm_fd`, starts nothing and returns there the socket for a warm fork to report on.
- * Otherwise it runs the launch's program.
+ * Otherwise it runs the launch's program; -CELL_LANGUAGE_MISSING if there is none.
  */
 int kernel_new(struct launch *launch, int *warm_fd, const struct kernel_ops *ops, void *owner,
                struct kernel **out, struct error *err);
-/* Kills the process, if it lives. Accepts NULL. */
+/* Kills its process group. Accepts NULL. */
 void kernel_free(struct kernel *kernel);
 
 /* Where its output and events go; with NULL they are dropped. Call again once it has drained. */

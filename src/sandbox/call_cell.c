@@ -1,10 +1,10 @@
 #include "sandbox/call_cell.h"
 
-#include "base/alloc.h"
-#include "base/fd.h"
-#include "sandbox/call_kind.h"
+#include <stdio.h>
 
-#define DEFAULT_CONTEXT "python"
+#include "base/text.h"
+#include "channel/cells.h"
+#include "sandbox/call_kind.h"
 
 static int on_kernel_wanted(struct call *call, struct frame *frame)
 {
@@ -28,31 +28,138 @@ static int on_cell_frame(struct call *call, struct frame *frame)
 	return 0;
 }
 
+/* The pid stands for "it has started". */
+static int on_named_cell_frame(struct call *call, struct frame *frame)
+{
+	if (TAKE(call->pid, 1))
+		return on_cell_frame(call, frame);
+	if (frame->type != FRAME_STARTED)
+		return -EPROTO;
+	if (call->ops)
+		call->ops->started(call->owner, 0);
+	return 0;
+}
+
+static int on_named_cell_done(struct call *call, struct span fields)
+{
+	return call->pid || call->end.failure ? 0 : -EPROTO;
+}
+
+static int on_list_frame(struct call *call, struct frame *frame)
+{
+	struct context_entry entry;
+
+	if (frame->type != FRAME_ENTRY || !field_find(frame->body, FIELD_ID, &entry.id) ||
+	    !field_find(frame->body, FIELD_PATH, &entry.cwd))
+		return -EPROTO;
+	entry.language = language_of_context(entry.id);
+	if (call_count_entry(call, frame->body) && entry.language && call->ops)
+		call->ops->context(call->owner, &entry);
+	return 0;
+}
+
 static const struct call_kind executing = { FRAME_EXECUTE, .runs_code = true,
 	                                    .may_stay_silent = true, .frame = on_cell_frame };
+static const struct call_kind executing_in = { FRAME_EXECUTE, .runs_code = true,
+	                                       .frame = on_named_cell_frame,
+	                                       .done = on_named_cell_done };
+static const struct call_kind creating = { FRAME_CONTEXT_CREATE };
+static const struct call_kind listing = { FRAME_CONTEXT_LIST, .frame = on_list_frame };
+static const struct call_kind restarting = { FRAME_CONTEXT_RESTART };
+static const struct call_kind removing = { FRAME_CONTEXT_REMOVE };
 
-int call_python(const struct call_target *target, struct span request, struct error *err)
+/* Takes over `given`. */
+static int begin(const struct call_target *target, const struct call_kind *kind, const char *id,
+                 struct buf given, struct error *err)
 {
-	const struct isolation *isolation = target->sandbox->fleet->isolation;
 	const struct guest_defaults *defaults = target->sandbox->machine->defaults;
-	const struct strv *argv = defaults ? &defaults->python_argv : &isolation->python_argv;
-	AUTO_BUF struct buf fields = { 0 };
+	AUTO_BUF struct buf fields = given;
 
-	if (argv->count == 0)
-		return error_set(
-			err, -ENOENT,
-			"the host has no /usr/bin/python3; install python3, and restart the "
-			"server");
-	field_add_text(&fields, FIELD_ID, DEFAULT_CONTEXT);
-	field_add_list(&fields, FIELD_ARG, argv);
+	field_add_text(&fields, FIELD_ID, id);
 	field_add_text(&fields, FIELD_CWD, defaults ? defaults->workdir : NULL);
-	field_add_list(&fields, FIELD_ENV, &target->sandbox->env);
-	field_add_number(&fields, FIELD_FLAGS, isolation->ops->fork_kernel ? SPAWN_WARM : 0);
+	return call_begin(target, kind, &fields, err);
+}
 
-	int r = call_begin(target, &executing, &fields, err);
+static void add_kernel(struct buf *fields, const struct sandbox *sandbox,
+                       const struct language *language)
+{
+	const struct isolation *isolation = sandbox->machine->isolation;
+	const struct guest_defaults *defaults = sandbox->machine->defaults;
+	const struct strv *python = defaults ? &defaults->python_argv : &isolation->python_argv;
+
+	field_add_list(fields, FIELD_ENV, &sandbox->env);
+	if (!language->argv && python->count > 0) {
+		field_add_list(fields, FIELD_ARG, python);
+		field_add_number(fields, FIELD_FLAGS, isolation->ops->fork_kernel ? SPAWN_WARM : 0);
+		return;
+	}
+	for (const char *const *word = language->argv ?: language_python_on_path; *word; word++)
+		field_add_text(fields, FIELD_ARG, *word);
+}
+
+static int execute(const struct call_target *target, const struct call_kind *kind, const char *id,
+                   struct span request, struct error *err)
+{
+	const struct language *language = language_of_context(span_of(id));
+	struct buf fields = { 0 };
+
+	if (!language)
+		return error_set(err, -ENOENT, "context '%.200s' not found", id);
+	add_kernel(&fields, target->sandbox, language);
+	field_add_number(&fields, FIELD_CONTEXT_MUST_EXIST, kind == &executing_in);
+
+	int r = begin(target, kind, id, fields, err);
 	if (r == 0) {
 		call_send(*target->out, request);
 		call_send_end(*target->out);
 	}
 	return r;
+}
+
+void cell_request_add(struct buf *out, const struct strv *env, struct span code)
+{
+	for (size_t i = 0; i < env->count; i++)
+		buf_format(out, "%s%c", env->items[i], '\0');
+	buf_add_u8(out, '\0');
+	buf_add(out, code);
+	buf_add_u8(out, '\0');
+}
+
+int call_cell(const struct call_target *target, const struct language *language,
+              struct span request, struct error *err)
+{
+	return execute(target, &executing, language->name, request, err);
+}
+
+int call_cell_in(const struct call_target *target, const char *context, struct span request,
+                 struct error *err)
+{
+	return execute(target, &executing_in, context, request, err);
+}
+
+int call_create_context(const struct call_target *target, const struct language *language,
+                        const char *cwd, char id[CONTEXT_ID_SIZE], struct error *err)
+{
+	struct buf fields = { 0 };
+	char unique[21];
+
+	text_random(unique, sizeof(unique), ALPHABET_ID);
+	snprintf(id, CONTEXT_ID_SIZE, "%s-%s", language->name, unique);
+	field_add_text(&fields, FIELD_PATH, cwd);
+	return begin(target, &creating, id, fields, err);
+}
+
+int call_list_contexts(const struct call_target *target, struct error *err)
+{
+	return begin(target, &listing, NULL, (struct buf){ 0 }, err);
+}
+
+int call_restart_context(const struct call_target *target, const char *id, struct error *err)
+{
+	return begin(target, &restarting, id, (struct buf){ 0 }, err);
+}
+
+int call_remove_context(const struct call_target *target, const char *id, struct error *err)
+{
+	return begin(target, &removing, id, (struct buf){ 0 }, err);
 }

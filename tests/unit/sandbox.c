@@ -228,7 +228,7 @@ static void begin_timed(uint8_t request, uint64_t timeout_ms)
 	if (request == FRAME_SPAWN) {
 		r = call_command(&target, &command, &err);
 	} else if (request == FRAME_EXECUTE) {
-		r = call_python(&target, SPAN("{}"), &err);
+		r = call_cell(&target, language_of_context(SPAN("python")), SPAN("{}"), &err);
 	} else if (request == FRAME_READ_FILE) {
 		r = call_read_file(&target, "/a", &err);
 	} else if (request == FRAME_LIST) {

@@ -1,19 +1,29 @@
 /* The code interpreter's /execute. Its answer is one JSON object a line. */
 #include <sys/wait.h>
 
+#include "api/e2b/contexts.h"
+#include "api/e2b/event.h"
 #include "api/e2b/handlers.h"
 #include "base/alloc.h"
 #include "base/text.h"
+#include "channel/cells.h"
 #include "sandbox/call_cell.h"
 
 #define LINES "application/x-ndjson"
 #define EVENT_MAX (32 * MIB)
 #define KEEPALIVE_MS 5000
+/* Clients expect one print as one event, though it may take several writes. */
+#define REST_OF_LINE_WITHIN_MS 250
+#define UNFINISHED_LINE_MAX (32 * KIB)
 
 struct cell {
+	struct e2b_job *job;
+	const struct language *language;
 	/* For each stream, what cannot be sent yet: half a character, or half a line. */
 	struct buf pending[CALL_EVENTS + 1];
-	json_t *error; /* held until it is known whether a limit caused it */
+	struct timer line_overdue;
+	struct buf error; /* held until it is known whether a limit caused it */
+	bool begun;
 };
 
 static void cell_free(void *state)
@@ -22,197 +32,236 @@ static void cell_free(void *state)
 
 	ARRAY_EACH(pending, cell->pending)
 		buf_done(pending);
-	json_decref(cell->error);
+	timer_stop(&cell->line_overdue);
+	buf_done(&cell->error);
 	free(cell);
 }
 
+static void send_line(struct cell *cell, struct buf *line)
+{
+	buf_add_u8(line, '\n');
+	job_stream(cell->job, LINES, buf_span(line));
+}
+
 /* Takes over `event`. Only ASCII is sent, since Python's client also ends lines at U+2028. */
-static void send_event(struct e2b_job *job, json_t *event)
+static void send_event(struct cell *cell, json_t *event)
 {
 	AUTO_BUF struct buf line = { 0 };
 
 	json_add_ascii(&line, event);
-	buf_add_u8(&line, '\n');
-	job_stream(job, LINES, buf_span(&line));
+	send_line(cell, &line);
 	json_decref(event);
 }
 
-static void send_text(struct e2b_job *job, enum call_stream stream, bool is_last)
+static void send_text(struct cell *cell, enum call_stream stream, bool is_last)
 {
-	struct buf *pending = &((struct cell *)job->state)->pending[stream];
+	struct buf *pending = &cell->pending[stream];
 	struct span text = buf_span(pending);
 
 	text.len -= is_last ? 0 : text_unfinished_tail(text);
 	if (text.len == 0)
 		return;
-	send_event(job,
+	send_event(cell,
 	           json_pack("{s:s, s:o, s:I}", "type", stream == CALL_STDERR ? "stderr" : "stdout",
 	                     "text", json_text(text), "timestamp", (json_int_t)clock_unix_ns()));
 	buf_consume(pending, text.len);
 }
 
-static void finish(struct e2b_job *job, const char *error_name, const char *error_text)
+static void send_all_text(struct cell *cell, bool is_last)
 {
-	send_text(job, CALL_STDOUT, true);
-	send_text(job, CALL_STDERR, true);
+	send_text(cell, CALL_STDOUT, is_last);
+	send_text(cell, CALL_STDERR, is_last);
+}
+
+static void on_line_overdue(struct timer *timer)
+{
+	send_all_text(CONTAINER_OF(timer, struct cell, line_overdue), false);
+}
+
+static void on_text(struct cell *cell, enum call_stream stream, struct span bytes)
+{
+	buf_add(&cell->pending[stream], bytes);
+	if (span_ends_with(bytes, "\n") || buf_len(&cell->pending[stream]) > UNFINISHED_LINE_MAX)
+		send_text(cell, stream, false);
+	if (buf_len(&cell->pending[CALL_STDOUT]) + buf_len(&cell->pending[CALL_STDERR]) == 0)
+		timer_stop(&cell->line_overdue);
+	else if (!timer_active(&cell->line_overdue))
+		timer_start(&cell->line_overdue, REST_OF_LINE_WITHIN_MS, on_line_overdue);
+}
+
+static void finish(struct cell *cell, const char *error_name, const char *error_text)
+{
+	send_all_text(cell, true);
 	if (error_name)
-		send_event(job,
+		send_event(cell,
 		           json_pack("{s:s, s:s, s:o, s:s}", "type", "error", "name", error_name,
 		                     "value", json_text(span_of(error_text)), "traceback", ""));
-	send_event(job, json_pack("{s:s}", "type", "end_of_execution"));
-	job_end_stream(job);
+	job_stream(cell->job, LINES, SPAN("{\"type\":\"end_of_execution\"}\n"));
+	job_end_stream(cell->job);
 }
 
-/* The kernel runs the guest's code, so an event is rebuilt from the fields that we know. */
-static json_t *rebuild_event(struct span line)
+static bool pass_event(struct cell *cell, struct span line)
 {
-	const char *type = "", *name, *value, *traceback, *text;
-	size_t value_len, traceback_len, text_len;
-	AUTO_JSON json_t *event = NULL;
-	struct error err;
-	json_int_t count;
-	int is_main;
+	AUTO_BUF struct buf checked = { 0 };
+	enum event_type type = event_copy(line, NULL, &checked);
 
-	if (json_parse_object(line, JSON_ALLOW_NUL, &event, &err) < 0 ||
-	    json_unpack(event, "{s:s}", "type", &type) < 0)
-		return NULL;
-	if (strcmp(type, "number_of_executions") == 0 &&
-	    json_unpack(event, "{s:I}", "execution_count", &count) == 0)
-		return json_pack("{s:s, s:I}", "type", type, "execution_count", count);
-	if (strcmp(type, "result") == 0 && json_unpack(event, "{s:s%, s:b}", "text", &text,
-	                                               &text_len, "is_main_result", &is_main) == 0)
-		return json_pack("{s:s, s:s%, s:b}", "type", type, "text", text, text_len,
-		                 "is_main_result", is_main);
-	if (strcmp(type, "error") == 0 &&
-	    json_unpack(event, "{s:s, s:s%, s:s%}", "name", &name, "value", &value, &value_len,
-	                "traceback", &traceback, &traceback_len) == 0)
-		return json_pack("{s:s, s:s, s:s%, s:s%}", "type", type, "name", name, "value",
-		                 value, value_len, "traceback", traceback, traceback_len);
-	return NULL;
+	cell->begun = true;
+	if (type == EVENT_ERROR) {
+		buf_done(&cell->error);
+		cell->error = TAKE(checked, (struct buf){ 0 });
+		call_note_failure(cell->job->call);
+	} else if (type != EVENT_MALFORMED) {
+		send_all_text(cell, false);
+		send_line(cell, &checked);
+	}
+	return type != EVENT_MALFORMED;
 }
 
-static void on_events(struct e2b_job *job, struct buf *line, struct span bytes)
+static void on_events(struct cell *cell, struct span bytes)
 {
+	struct buf *line = &cell->pending[CALL_EVENTS];
 	struct span end;
 
 	while (span_take_until(&bytes, '\n', &end)) {
 		buf_add(line, end);
-		json_t *event = rebuild_event(buf_span(line));
-		if (!event) {
-			finish(job, "KernelError", "the kernel sent a malformed event");
+		if (!pass_event(cell, buf_span(line))) {
+			finish(cell, "KernelError", "the kernel sent a malformed event");
 			return;
 		}
 		buf_done(line);
-		if (!span_is(json_span(json_object_get(event, "type")), "error")) {
-			send_event(job, event);
-			continue;
-		}
-		json_decref(TAKE(((struct cell *)job->state)->error, event));
-		call_note_failure(job->call);
 	}
 	buf_add(line, bytes);
 	if (buf_len(line) > EVENT_MAX)
-		finish(job, "KernelError",
+		finish(cell, "KernelError",
 		       "a result is larger than 32M; write it to a file instead");
 }
 
 static void on_output(void *owner, enum call_stream stream, struct span bytes)
 {
-	struct e2b_job *job = owner;
-	struct buf *pending = &((struct cell *)job->state)->pending[stream];
+	struct cell *cell = ((struct e2b_job *)owner)->state;
 
-	if (stream == CALL_EVENTS) {
-		on_events(job, pending, bytes);
-		return;
-	}
-	buf_add(pending, bytes);
-	send_text(job, stream, false);
+	if (stream == CALL_EVENTS)
+		on_events(cell, bytes);
+	else
+		on_text(cell, stream, bytes);
 }
 
-static void send_raised_error(struct e2b_job *job, const char *limit_hit)
+static void send_raised_error(struct cell *cell, const char *limit_hit)
 {
-	json_t *error = TAKE_PTR(((struct cell *)job->state)->error);
-	AUTO_BUF struct buf value = { 0 };
+	AUTO_FREE char *note = limit_hit ? xformat(" (%s)", limit_hit) : NULL;
+	AUTO_BUF struct buf line = { 0 };
 
-	if (error && limit_hit) {
-		buf_add(&value, json_span(json_object_get(error, "value")));
-		buf_format(&value, " (%s)", limit_hit);
-		json_object_set_new(error, "value", json_text(buf_span(&value)));
-	}
-	if (error)
-		send_event(job, error);
+	send_all_text(cell, true);
+	if (event_copy(buf_span(&cell->error), note, &line) == EVENT_ERROR)
+		send_line(cell, &line);
+}
+
+static void explain_death(struct cell *cell, const struct call_end *end)
+{
+	AUTO_BUF struct buf text = { 0 };
+
+	if (end->failure)
+		buf_add(&text, span_of(end->error.text));
+	else if (WIFEXITED(end->status))
+		buf_format(&text, "the kernel exited with status %d", WEXITSTATUS(end->status));
+	else
+		buf_format(&text, "the kernel died (%s)", strsignal(WTERMSIG(end->status)));
+	if (end->limit_hit)
+		buf_format(&text, ": %s", end->limit_hit);
+	else if (!cell->begun && !end->failure)
+		buf_format(&text, " as it started; it needs %s", cell->language->needs);
+	buf_add(&text, SPAN(". The next cell starts a fresh one."));
+	finish(cell, "KernelDied", buf_string(&text));
+}
+
+static void explain_missing_language(struct cell *cell, const struct call_end *end)
+{
+	AUTO_FREE char *text = xformat("%s. To run %s, install %s.", end->error.text,
+	                               cell->language->name, cell->language->needs);
+
+	finish(cell, "LanguageNotInstalled", text);
 }
 
 static void on_ended(void *owner, const struct call_end *end)
 {
 	struct e2b_job *job = owner;
+	struct cell *cell = job->state;
 
 	job->call = NULL;
-	if (end->failure == CALL_SANDBOX_GONE) {
+	if (end->failure == CALL_SANDBOX_GONE || !job->streaming) {
 		job_fail_call(job, end);
-		return;
+	} else if (end->error.code == -CELL_LANGUAGE_MISSING) {
+		explain_missing_language(cell, end);
+	} else if (end->error.code == -CELL_CONTEXT_RESET) {
+		finish(cell, "ContextReset", end->error.text);
+	} else if (end->failure || end->has_status) {
+		explain_death(cell, end);
+	} else {
+		send_raised_error(cell, end->limit_hit);
+		finish(cell, NULL, NULL);
 	}
-	if (!end->failure && !end->has_status) {
-		send_raised_error(job, end->limit_hit);
-		finish(job, NULL, NULL);
-		return;
-	}
-	AUTO_FREE char *what =
-		end->failure ? xstrdup(end->error.text)
-		: WIFEXITED(end->status)
-			? xformat("the kernel exited with status %d", WEXITSTATUS(end->status))
-			: xformat("the kernel died (%s)", strsignal(WTERMSIG(end->status)));
-	AUTO_FREE char *text = xformat("%s%s%s. The next cell starts a fresh one.", what,
-	                               end->limit_hit ? ": " : "", end->limit_hit ?: "");
-	finish(job, "KernelDied", text);
 }
 
-static int read_request(json_t *body, struct buf *out, struct error *err)
+static void begin_answer(void *job, uint32_t pid)
 {
-	json_t *code = json_object_get(body, "code"),
-	       *variables = json_object_get(body, "env_vars");
+	job_keep_alive(job, KEEPALIVE_MS, SPAN("{\"type\":\"keepalive\"}\n"));
+	job_stream(job, LINES, SPAN(""));
+}
+
+static int begin_call(struct cell *cell, const struct call_target *target, json_t *body,
+                      struct error *err)
+{
+	json_t *code = json_object_get(body, "code");
+	AUTO_STRV struct strv env = { 0 };
+	AUTO_BUF struct buf request = { 0 };
 	const char *language, *context;
-	AUTO_STRV struct strv checked = { 0 };
 	int r;
 
-	if (!json_is_string(code))
-		return error_set(err, -EINVAL, "code must be a string");
+	if (!json_is_string(code) || span_has(json_span(code), '\0'))
+		return error_set(err, -EINVAL, "code must be a string without NUL");
 	if ((r = json_optional_string(body, "language", &language, err)) < 0 ||
 	    (r = json_optional_string(body, "context_id", &context, err)) < 0 ||
-	    (r = json_to_env(variables, "env_vars", &checked, err)) < 0)
+	    (r = json_to_env(json_object_get(body, "env_vars"), "env_vars", &env, err)) < 0)
 		return r;
-	if (context)
-		return error_set(err, -ENOENT, "context '%s' not found", context);
-	if (language && strcmp(language, "python") != 0)
-		return error_set(err, -EINVAL,
-		                 "this version of hutch runs python cells only, not '%s'",
-		                 language);
-
-	AUTO_JSON json_t *request = json_pack("{s:O, s:O?}", "code", code, "env", variables);
-	json_add(out, request);
+	if (context && language)
+		return error_set(err, -EINVAL, "give either context_id or language, not both");
+	cell_request_add(&request, &env, json_span(code));
+	if (context) {
+		cell->language = language_of_context(span_of(context));
+		return call_cell_in(target, context, buf_span(&request), err);
+	}
+	if ((r = language_find(language, &cell->language, err)) < 0 ||
+	    (r = call_cell(target, cell->language, buf_span(&request), err)) < 0)
+		return r;
+	begin_answer(cell->job, 0);
 	return 0;
 }
 
 static void execute(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
-	static const struct call_ops ops = { .output = on_output, .ended = on_ended };
+	static const struct call_ops ops = { .started = begin_answer,
+		                             .output = on_output,
+		                             .ended = on_ended };
 	struct call_target target = job_target(job, sandbox, &ops);
-	AUTO_BUF struct buf request = { 0 };
+	struct cell *cell = job->state = NEW(struct cell);
 	struct error err;
 
 	target.user = NULL;
-	job->state = NEW(struct cell);
+	cell->job = job;
 	job->free_state = cell_free;
-	if (read_request(body, &request, &err) < 0 ||
-	    call_python(&target, buf_span(&request), &err) < 0) {
+	if (begin_call(cell, &target, body, &err) < 0)
 		job_fail_with(job, &err);
-		return;
-	}
-	job_keep_alive(job, KEEPALIVE_MS, SPAN("{\"type\":\"keepalive\"}\n"));
-	job_stream(job, LINES, SPAN(""));
 }
 
+/* The SDKs send no access token to /contexts. */
 const struct route e2b_interpreter_routes[] = {
 	{ INTERPRETER, "POST", "/execute", execute, DIALECT_REST, 16 * MIB },
+	{ INTERPRETER, "POST", "/contexts", contexts_create, DIALECT_REST, MIB,
+	  ROUTE_TRAFFIC_TOKEN },
+	{ INTERPRETER, "GET", "/contexts", contexts_list, DIALECT_REST, 0, ROUTE_TRAFFIC_TOKEN },
+	{ INTERPRETER, "POST", "/contexts/?/restart", contexts_restart, DIALECT_REST, 0,
+	  ROUTE_TRAFFIC_TOKEN },
+	{ INTERPRETER, "DELETE", "/contexts/?", contexts_remove, DIALECT_REST, 0,
+	  ROUTE_TRAFFIC_TOKEN },
 	{ 0 },
 };

@@ -1,0 +1,22 @@
+/* A kernel runs the guest's code, so each of its events is checked before a client sees it. */
+#pragma once
+
+#include "base/buf.h"
+
+/* Python's parser, for one, fails beyond some depth, and on an integer of more digits. */
+#define EVENT_DEPTH_MAX 100
+#define EVENT_NUMBER_MAX 4300
+
+enum event_type {
+	EVENT_MALFORMED,
+	EVENT_COUNT,
+	EVENT_RESULT,
+	EVENT_ERROR,
+};
+
+/*
+ * The line must be a JSON object in compact ASCII, with "type" first and only the members of that
+ * type. If so, adds it to `out` without a newline, and with the `note`, if any, after an error's
+ * value. If not, `out` is of no use.
+ */
+enum event_type event_copy(struct span line, const char *note, struct buf *out);
