@@ -1,4 +1,4 @@
-"""IPython's own shell, with its results sent to the client. It writes no file, and has no thread."""
+"""IPython's own shell, with its results sent to the client. It has no file or thread."""
 
 from __future__ import annotations
 
