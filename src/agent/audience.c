@@ -35,7 +35,7 @@ struct audience {
 	struct timer look_again;
 	void (*deserted)(void *owner);
 	void *owner;
-	bool has_ended;
+	bool is_hurried, has_ended;
 	struct buf outcome;
 };
 
@@ -94,6 +94,11 @@ static struct reader *trim(struct audience *audience)
 	return hindmost;
 }
 
+static bool has_room(const struct audience *audience)
+{
+	return buf_len(&audience->backlog) < BACKLOG_MAX && all_backlogs < ALL_BACKLOGS_MAX;
+}
+
 /* False if the backlog is full, and stays so for now. */
 static bool make_room(struct audience *audience)
 {
@@ -102,9 +107,7 @@ static bool make_room(struct audience *audience)
 			"its output stops here; the command goes on, and you can connect again"
 	};
 
-	for (struct reader *hindmost; (hindmost = trim(audience));) {
-		if (hindmost->behind < BACKLOG_MAX && all_backlogs < ALL_BACKLOGS_MAX)
-			break;
+	for (struct reader *hindmost; (hindmost = trim(audience)) && !has_room(audience);) {
 		if (clock_monotonic_ms() - hindmost->moved_ms < STALLED_AFTER_MS)
 			return false;
 		stream_fail(hindmost->stream, &left_behind);
@@ -125,6 +128,7 @@ static void set_pace(struct audience *audience)
 	LIST_EACH(link, &audience->readers)
 		is_wanted |= is_ready(reader_at(link));
 	trim(audience);
+	is_wanted |= audience->is_hurried && has_room(audience);
 	if (is_wanted && !make_room(audience)) {
 		timer_start(&audience->look_again, LOOK_AGAIN_MS, on_look_again);
 		is_wanted = false;
@@ -235,6 +239,17 @@ void audience_notify(struct audience *audience, uint8_t frame_type, struct span 
 	LIST_EACH(link, &audience->readers)
 		if (is_ready(reader_at(link)))
 			stream_send(reader_at(link)->stream, frame_type, fields);
+}
+
+bool audience_hurry(struct audience *audience)
+{
+	bool lags = false;
+
+	LIST_EACH(link, &audience->readers)
+		lags |= !is_ready(reader_at(link));
+	audience->is_hurried = true;
+	settle(audience);
+	return lags;
 }
 
 void audience_end(struct audience *audience, struct span outcome)

@@ -17,5 +17,7 @@ bool audience_is_full(const struct audience *audience);
 void audience_admit(struct audience *audience, struct stream *stream);
 /* For news that may be dropped: readers that lag do not get it. */
 void audience_notify(struct audience *audience, uint8_t frame_type, struct span fields);
+/* Stops pacing the output, as far as the backlog allows. Returns whether any reader lags. */
+bool audience_hurry(struct audience *audience);
 /* Readers get the rest of the output, and then DONE. The audience frees itself after the last. */
 void audience_end(struct audience *audience, struct span outcome);

@@ -15,6 +15,8 @@
 
 /* How long the end of a command waits for others that hold its pipes, as `> >(tee log)` does. */
 #define STRAGGLER_WAIT_MS 50
+/* And if a slow reader has kept them from writing until then. */
+#define HELD_STRAGGLER_WAIT_MS 1000
 /* A timeout is counted in steps, since the clock runs on in a frozen sandbox. A pause costs one. */
 #define TIMEOUT_STEP_MS 500
 
@@ -90,7 +92,10 @@ static void on_exited(struct child_watch *watch, int status, const struct rusage
 	if (!output || output_await_end(output, conclude, command))
 		conclude(command);
 	else
-		timer_start(&command->straggler_wait, STRAGGLER_WAIT_MS, on_stragglers_late);
+		timer_start(&command->straggler_wait,
+		            audience_hurry(command->audience) ? HELD_STRAGGLER_WAIT_MS
+		                                              : STRAGGLER_WAIT_MS,
+		            on_stragglers_late);
 }
 
 static void end_tree(struct command *command)

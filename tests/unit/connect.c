@@ -30,6 +30,29 @@ static void test_a_body_is_exactly_one_plain_frame(void **state)
 	}
 }
 
+static void test_messages_are_taken_whole_or_not_at_all(void **state)
+{
+	const struct {
+		struct span in;
+		int result;
+		size_t left;
+	} cases[] = {
+		{ SPAN("\0\0\0\0\2{}"), 0, 0 },    { SPAN("\0\0\0\0\2{}\0\0"), 0, 2 },
+		{ SPAN("\0\0\0\0"), -EAGAIN, 4 },  { SPAN("\0\0\0\0\2{"), -EAGAIN, 6 },
+		{ SPAN("\0\0\0\0\3"), -E2BIG, 5 }, { SPAN("\2\0\0\0\2{}"), -EBADMSG, 7 },
+	};
+
+	ARRAY_EACH(row, cases) {
+		struct span in = row->in, message;
+		struct error err;
+
+		assert_int_equal(connect_take(&in, 2, &message, &err), row->result);
+		assert_int_equal(in.len, row->left);
+		if (row->result == 0)
+			expect_span(message, SPAN("{}"));
+	}
+}
+
 static void test_a_stream_is_messages_and_an_end(void **state)
 {
 	AUTO_BUF struct buf good = { 0 }, failed = { 0 };
@@ -65,6 +88,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_a_body_is_exactly_one_plain_frame),
+		cmocka_unit_test(test_messages_are_taken_whole_or_not_at_all),
 		cmocka_unit_test(test_a_stream_is_messages_and_an_end),
 		cmocka_unit_test(test_statuses_become_the_codes_that_clients_know),
 	};
