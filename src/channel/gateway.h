@@ -19,10 +19,12 @@
 #define GATEWAY_CONTROL_FD 3
 #define GATEWAY_MESSAGE_MAX (192 * KIB)
 #define GATEWAY_ROOTS_MAX (8 * MIB)
+#define GATEWAY_ALIASES_BYTES (2 * MIB)
 #define AUDIT_FORMAT 1
 
 enum guest_kind {
 	GUEST_CAPTURED = 'G', /* a DNS socket, and a listener if it has a network */
+	GUEST_LASTING = 'L',  /* the same, after a file that keeps its aliases */
 	GUEST_PROXIED = 'P',  /* a listener for the requests of an HTTP proxy's clients */
 };
 

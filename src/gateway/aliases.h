@@ -8,12 +8,12 @@
 
 /* A zeroed one is empty. It remembers the last 4,096 names. */
 struct aliases {
-	struct alias *ring;
-	size_t count;
-	uint32_t first; /* the number that the ring started at */
-	size_t issued;
+	struct alias_table *table;
+	bool is_shared;
 };
 
+/* For an empty one: uses a file of GATEWAY_ALIASES_BYTES, in which a later gateway finds them. */
+void aliases_keep_in(struct aliases *aliases, int fd);
 uint32_t aliases_issue(struct aliases *aliases, const struct hostname *name);
 bool ip_is_alias(const struct ip *ip);
 /* False for one that was never issued, or is forgotten. */

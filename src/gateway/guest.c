@@ -186,16 +186,21 @@ static void on_question(struct watch *watch, uint32_t events)
 		guest_on_question(watch, events);
 }
 
-void guest_start(struct fds *sockets, bool is_proxied)
+void guest_start(struct fds *sockets, enum guest_kind kind)
 {
 	struct guest *guest = NEW(struct guest);
 
-	guest->is_proxied = is_proxied;
+	guest->is_proxied = kind == GUEST_PROXIED;
 	list_init(&guest->flows);
 	list_init(&guest->questions);
 	lookups_init(&guest->lookups);
 	watch_start(&guest->control, fds_shift(sockets), EPOLLIN, on_control);
-	if (!is_proxied)
+	if (kind == GUEST_LASTING) {
+		AUTO_CLOSE int fd = fds_shift(sockets);
+
+		aliases_keep_in(&guest->aliases, fd);
+	}
+	if (!guest->is_proxied)
 		watch_start(&guest->dns, fds_shift(sockets), EPOLLIN, on_question);
 	if (sockets->count > 0)
 		watch_start(&guest->listener, fds_shift(sockets), EPOLLIN, on_connection);

@@ -4,6 +4,7 @@
 
 #include "base/loop.h"
 #include "base/socket.h"
+#include "channel/gateway.h"
 #include "gateway/aliases.h"
 #include "gateway/credentials.h"
 #include "gateway/lookup.h"
@@ -38,7 +39,7 @@ struct guest {
 };
 
 /* Takes the sockets that channel/gateway.h lists. It frees itself. */
-void guest_start(struct fds *sockets, bool is_proxied);
+void guest_start(struct fds *sockets, enum guest_kind kind);
 /* The secret that is a login to this database, if any is. */
 const struct credential *guest_database_at(const struct guest *guest, const struct destination *to);
 

@@ -94,7 +94,7 @@ static void on_control(struct watch *watch, uint32_t events)
 	ssize_t len = socket_receive(watch->fd, &kind, 1, &sockets, NULL, MSG_DONTWAIT);
 
 	if (len > 0 && sockets.count >= 2)
-		guest_start(&sockets, kind == GUEST_PROXIED);
+		guest_start(&sockets, (enum guest_kind)kind);
 	else if (len <= 0 && len != -EAGAIN && len != -EMSGSIZE)
 		_exit(0);
 }

@@ -4,6 +4,7 @@
 #include "sandbox/internal.h"
 #include "sandbox/store.h"
 #include "sandbox/vault.h"
+#include "sandbox/volumes.h"
 
 #define TRIAL_LIFETIME_MS 1000
 
@@ -64,6 +65,12 @@ int fleet_open(const struct policy *policy, const struct state *state, struct fl
 	if (r == 0)
 		r = vault_open(state, fleet->store, fleet_on_secret_changed, fleet, &fleet->vault,
 		               err);
+	AUTO_FREE char *volumes = xformat("%s/volumes", state->store_path);
+	if (r == 0)
+		r = volumes_open(&(struct volumes_spec){ state->fd, volumes,
+		                                         policy->limits.of[LIMIT_DISK],
+		                                         state->private },
+		                 &fleet->volumes, err);
 	if (r == 0)
 		r = isolation_open_for_server(policy, state->fd, layers, &fleet->isolation, err);
 	if (r == 0)
@@ -86,6 +93,7 @@ void fleet_close(struct fleet *fleet)
 	while (fleet->count > 0)
 		loop_run_once();
 	isolation_close(fleet->isolation);
+	volumes_close(fleet->volumes);
 	store_close(fleet->store);
 	vault_close(fleet->vault);
 	template_store_done(&fleet->templates);
@@ -110,4 +118,9 @@ struct vault *fleet_vault(const struct fleet *fleet)
 void fleet_leave(struct fleet *fleet)
 {
 	fleet_close(fleet);
+}
+
+struct volumes *fleet_volumes(const struct fleet *fleet)
+{
+	return fleet->volumes;
 }

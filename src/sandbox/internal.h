@@ -21,6 +21,7 @@ struct fleet {
 	struct isolation *isolation;
 	struct store *store;
 	struct vault *vault;
+	struct volumes *volumes;
 	struct template_store templates; /* zeroed until there is one */
 	struct list all, buckets[FLEET_BUCKETS];
 	size_t count;

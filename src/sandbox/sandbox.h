@@ -64,6 +64,7 @@ const struct protections *fleet_protections(const struct fleet *fleet);
 /* The default for each limit, and the most that a client may ask for. */
 const struct limits *fleet_ceiling(const struct fleet *fleet);
 struct vault *fleet_vault(const struct fleet *fleet);
+struct volumes *fleet_volumes(const struct fleet *fleet);
 /* Leaves `out` zeroed if the name means `host`. -ENOENT if it means nothing. */
 int fleet_open_template(struct fleet *fleet, const char *name, struct template_handle *out,
                         struct error *err);

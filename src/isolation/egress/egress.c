@@ -96,7 +96,7 @@ static int receive_trust(struct egress *egress, int fd, struct error *err)
 	    !json_get_string(reply, "authority") ||
 	    fd_read_all(files.items[0], &egress->trust.keystore, GATEWAY_ROOTS_MAX) < 0)
 		return error_set(err, -EIO, "the gateway did not start");
-	egress->authority = xstrdup(json_get_string(reply, "authority"));
+	free(TAKE(egress->authority, xstrdup(json_get_string(reply, "authority"))));
 	buf_add(&egress->trust.bundle, json_span(json_object_get(reply, "certificate")));
 	return 0;
 }
@@ -146,7 +146,7 @@ static bool needs_trust(const struct egress *egress)
 	       network_narrows_any(&policy->setup.network);
 }
 
-static int prepare(struct egress *egress, struct error *err)
+static int prepare(struct egress *egress, json_t *placeholders, struct error *err)
 {
 	const struct policy *policy = egress->policy;
 	bool is_default =
@@ -154,7 +154,8 @@ static int prepare(struct egress *egress, struct error *err)
 	int r = audit_file_init(&egress->audit, policy->audit_path, !is_default, err);
 
 	if (r == 0)
-		r = secret_values_new(policy, egress_refresh_links, egress, &egress->secrets, err);
+		r = secret_values_new(policy, placeholders, egress_refresh_links, egress,
+		                      &egress->secrets, err);
 	if (r < 0 || (!policy_has_network(policy) && network_is_closed(&policy->setup.network)))
 		return r;
 	if ((r = egress_check_size(egress, err)) < 0 ||
@@ -166,21 +167,34 @@ static int prepare(struct egress *egress, struct error *err)
 	return start_gateway(egress, true, err);
 }
 
-int egress_new(const struct policy *policy, struct egress **out, struct error *err)
+int egress_new_lasting(const struct policy *policy, json_t *remembered, struct egress **out,
+                       struct error *err)
 {
+	const char *authority = json_get_string(remembered, "authority");
 	struct egress *egress = NEW(struct egress);
 
 	egress->policy = policy;
 	egress->blocked = json_array();
 	text_random(egress->proxy_token, sizeof(egress->proxy_token), ALPHABET_HEX);
 	list_init(&egress->links);
+	egress->authority = authority ? xstrdup(authority) : NULL;
+	if (remembered && !json_object_get(remembered, "placeholders"))
+		json_object_set_new(remembered, "placeholders", json_object());
 
-	int r = prepare(egress, err);
-	if (r < 0)
+	int r = prepare(egress, json_object_get(remembered, "placeholders"), err);
+	if (r < 0) {
 		egress_free(egress);
-	else
-		*out = egress;
-	return r;
+		return r;
+	}
+	if (remembered && egress->authority)
+		json_object_set_new(remembered, "authority", json_string(egress->authority));
+	*out = egress;
+	return 0;
+}
+
+int egress_new(const struct policy *policy, struct egress **out, struct error *err)
+{
+	return egress_new_lasting(policy, NULL, out, err);
 }
 
 void egress_settle(struct egress *egress)

@@ -16,6 +16,12 @@ struct egress_link;
 
 /* The event loop must exist. The policy must outlive the result. */
 int egress_new(const struct policy *policy, struct egress **out, struct error *err);
+/*
+ * For sandboxes that outlive this process. What they have been given (the gateway's certificate,
+ * the placeholders) is taken from the object `remembered`, and noted there. It is secret.
+ */
+int egress_new_lasting(const struct policy *policy, json_t *remembered, struct egress **out,
+                       struct error *err);
 /* Runs the loop until the gateway has said all about the sandboxes that have ended. */
 void egress_settle(struct egress *egress);
 /* Accepts NULL. */
@@ -45,6 +51,10 @@ int egress_write_trust(struct egress *egress, const char *folder, struct error *
  */
 struct egress_link *egress_attach(struct egress *egress, const char *id, bool is_setup,
                                   json_t *client_rules, int dns_fd, int tcp_fd);
+/* A file in memory for the addresses that a sandbox has been told, which its guests may cache. */
+int egress_new_aliases(void);
+/* Just after attaching. Any later gateway then knows them too. It is borrowed until detached. */
+void egress_keep_aliases_in(struct egress_link *link, int fd);
 /* The password that such a proxy wants, with any user name. It needs no escaping in a URL. */
 const char *egress_proxy_token(const struct egress *egress);
 /* They apply to every connection made after this returns, and to those that are open. */

@@ -3,6 +3,8 @@
  * them: the first lookup or connection then makes us hand them over.
  */
 #include <poll.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/fd.h"
@@ -23,6 +25,7 @@ struct egress_link {
 	bool is_setup, detached;
 	json_t *client_rules;
 	struct watch dns, listener, gateway;
+	int aliases_fd; /* borrowed, or -1 */
 	struct timer timer;
 	unsigned logged;
 };
@@ -172,14 +175,17 @@ static void turn_away(struct egress_link *link)
 static int introduce(struct egress_link *link, int socket_fd, struct error *err)
 {
 	struct fds sockets = { { socket_fd }, 1 }; /* borrowed */
+	enum guest_kind kind = !watch_active(&link->dns) ? GUEST_PROXIED
+	                       : link->aliases_fd < 0    ? GUEST_CAPTURED
+	                                                 : GUEST_LASTING;
 
+	if (kind == GUEST_LASTING)
+		fds_push(&sockets, link->aliases_fd);
 	if (watch_active(&link->dns))
 		fds_push(&sockets, link->dns.fd);
 	if (watch_active(&link->listener))
 		fds_push(&sockets, link->listener.fd);
-	return egress_introduce(link->egress,
-	                        watch_active(&link->dns) ? GUEST_CAPTURED : GUEST_PROXIED, &sockets,
-	                        err);
+	return egress_introduce(link->egress, kind, &sockets, err);
 }
 
 static void hand_over(struct egress_link *link)
@@ -217,6 +223,7 @@ struct egress_link *egress_attach(struct egress *egress, const char *id, bool is
 	link->egress = egress;
 	link->id = xstrdup(id);
 	link->is_setup = is_setup;
+	link->aliases_fd = -1;
 	link->client_rules = json_incref(client_rules);
 	list_append(&egress->links, &link->link);
 	if (dns_fd >= 0)
@@ -224,6 +231,21 @@ struct egress_link *egress_attach(struct egress *egress, const char *id, bool is
 	if (tcp_fd >= 0)
 		watch_start(&link->listener, tcp_fd, EPOLLIN, on_first_connection);
 	return link;
+}
+
+int egress_new_aliases(void)
+{
+	AUTO_CLOSE int fd = memfd_create("aliases", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+
+	if (fd < 0 || ftruncate(fd, GATEWAY_ALIASES_BYTES) < 0 ||
+	    fcntl(fd, F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) < 0)
+		return last_errno();
+	return TAKE_FD(fd);
+}
+
+void egress_keep_aliases_in(struct egress_link *link, int fd)
+{
+	link->aliases_fd = fd;
 }
 
 static void refresh(struct egress_link *link)

@@ -156,10 +156,11 @@ static int describe_database(struct value *value, struct error *err)
 	return r;
 }
 
-static int value_init(struct value *value, struct error *err)
+static int value_init(struct value *value, json_t *placeholders, struct error *err)
 {
 	struct secret_values *all = value->all;
 	const struct strv *passed = &all->policy->env;
+	const char *earlier = json_get_string(placeholders, value->secret->name);
 	char digits[33];
 	int r = read_value(value, &value->text, err);
 
@@ -173,6 +174,11 @@ static int value_init(struct value *value, struct error *err)
 			                 value->secret->name);
 	text_random(digits, sizeof(digits), ALPHABET_HEX);
 	snprintf(value->placeholder, sizeof(value->placeholder), "hutch_%s", digits);
+	if (earlier)
+		snprintf(value->placeholder, sizeof(value->placeholder), "%s", earlier);
+	else if (placeholders)
+		json_object_set_new(placeholders, value->secret->name,
+		                    json_string(value->placeholder));
 	if (*value->secret->placeholder)
 		memcpy(value->placeholder, value->secret->placeholder, PLACEHOLDER_SIZE);
 	if (value->secret->refresh_ms != UNLIMITED) {
@@ -186,8 +192,9 @@ static int value_init(struct value *value, struct error *err)
 	return value->secret->host_count == 0 ? describe_database(value, err) : 0;
 }
 
-int secret_values_new(const struct policy *policy, void (*changed)(void *owner), void *owner,
-                      struct secret_values **out, struct error *err)
+int secret_values_new(const struct policy *policy, json_t *placeholders,
+                      void (*changed)(void *owner), void *owner, struct secret_values **out,
+                      struct error *err)
 {
 	struct secret_values *all = NEW(struct secret_values);
 	int r = 0;
@@ -200,7 +207,7 @@ int secret_values_new(const struct policy *policy, void (*changed)(void *owner),
 		                       owner };
 	for (size_t i = 0; r == 0 && i < all->count; i++) {
 		all->items[i] = (struct value){ all, &policy->secrets.items[i] };
-		r = value_init(&all->items[i], err);
+		r = value_init(&all->items[i], placeholders, err);
 	}
 	if (r < 0)
 		secret_values_free(all);

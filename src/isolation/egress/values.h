@@ -5,9 +5,13 @@
 
 struct secret_values;
 
-/* `changed` is called from the loop after a value has. */
-int secret_values_new(const struct policy *policy, void (*changed)(void *owner), void *owner,
-                      struct secret_values **out, struct error *err);
+/*
+ * `changed` is called from the loop after a value has. `placeholders`, if set, maps names to those
+ * that are in use, and gains the new ones.
+ */
+int secret_values_new(const struct policy *policy, json_t *placeholders,
+                      void (*changed)(void *owner), void *owner, struct secret_values **out,
+                      struct error *err);
 /* Accepts NULL. */
 void secret_values_free(struct secret_values *values);
 /* For the gateway. */
