@@ -104,8 +104,10 @@ class Screen:
         self.unseen = self.unseen[found.end() :]
 
 
-def resident(pid):
-    return int(serving.status_of(pid)["RssAnon"].split()[0]) * 1024
+def holds_less(pid, size):
+    """ASan keeps freed memory in quarantine, so under it the figure says nothing."""
+    sanitized = "libasan" in Path(f"/proc/{pid}/maps").read_text()
+    return sanitized or int(serving.status_of(pid)["RssAnon"].split()[0]) * 1024 < size
 
 
 def agent_of(name):
@@ -334,8 +336,8 @@ def test_a_sandbox_holds_only_so_much_unread_input(envd):
 
 @as_caller
 def test_a_stalled_reader_gets_an_error_and_no_gap_and_the_live_one_gets_all(sandbox, envd):
-    size = 24 * MIB
-    stalled = envd.start(f"{AWAIT_GO}; {print_noise(size)}; sleep 60")
+    name, size = unique_name(), 24 * MIB
+    stalled = envd.start(f"{AWAIT_GO}; {print_noise(size)}; exec -a {name} sleep 60")
     live = envd.connect(pid=stalled.pid())
     pid = live.pid()
     sandbox.files.write("go", "")
@@ -348,6 +350,8 @@ def test_a_stalled_reader_gets_an_error_and_no_gap_and_the_live_one_gets_all(san
     assert expected.startswith(serving.stdout_of(messages))
     assert messages[-1]["error"]["code"] == "resource_exhausted"
     assert "connect again" in messages[-1]["error"]["message"]
+    agent = agent_of(name)
+    wait_until(lambda: holds_less(agent, MIB // 3), "the agent has given the backlog's memory back")
     assert sandbox.commands.kill(pid)
 
 
@@ -378,7 +382,7 @@ def test_a_lone_reader_paces_its_command_however_long_it_stalls(sandbox, envd):
     time.sleep(2.5)
     assert named(name)
     assert output(sandbox, "echo served") == "served"
-    assert resident(agent) < 16 * MIB
+    assert holds_less(agent, MIB)
     assert len(serving.stdout_of(reader.messages)) == size
 
 
@@ -391,10 +395,10 @@ while select.select([], [1], [], 0.3)[1]:
 open("total", "w").write(str(total))
 """
     sandbox.files.write("fill.py", fill)
-    reader = envd.start("exec python3 fill.py > >(cat)")
-    pid = reader.pid()
-    wait_until(lambda: pid not in [listed.pid for listed in sandbox.commands.list()], "it exits")
-    time.sleep(0.2)
+    name = unique_name()
+    reader = envd.start(f"exec python3 fill.py > >(exec -a {name} cat)")
+    wait_until(lambda: output(sandbox, "ls") == "fill.py\ntotal", "it has filled every buffer")
+    wait_until(lambda: not named(name), "the filter ends")
     assert len(serving.stdout_of(reader.messages)) == int(sandbox.files.read("total"))
 
 

@@ -3,6 +3,7 @@
  * guest, and does what the host asks over its channels. For a sandbox with no namespaces, see
  * sharing.h.
  */
+#include <malloc.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -18,6 +19,7 @@
 #include "base/loop.h"
 
 #define SESSIONS_MAX 16
+#define TRIM_AFTER_MS 1000
 
 struct session {
 	struct channel *channel;
@@ -83,6 +85,25 @@ static void on_connection(struct watch *watch, uint32_t events)
 		session_start(TAKE_FD(fd));
 }
 
+static void on_trim_due(struct timer *timer)
+{
+	malloc_trim(0);
+}
+
+/* Our memory counts against the sandbox, and libc would keep what a burst has freed. */
+static _Noreturn void serve(void)
+{
+	static struct timer trim;
+
+	for (;;) {
+		bool was_due = timer_active(&trim);
+
+		loop_run_once();
+		if (!was_due)
+			timer_start(&trim, TRIM_AFTER_MS, on_trim_due);
+	}
+}
+
 int main(int argc, char **argv)
 {
 	bool listening = argc == 2 && strcmp(argv[1], "listen") == 0;
@@ -110,6 +131,5 @@ int main(int argc, char **argv)
 		watch_start(&listener, AGENT_FD, EPOLLIN, on_connection);
 	else
 		session_start(AGENT_FD);
-	for (;;)
-		loop_run_once();
+	serve();
 }
