@@ -7,6 +7,7 @@ int allow_main(char **args);
 int publish_main(char **args);
 int names_main(char **args);
 int template_main(char **args);
+int key_main(char **args);
 int env_main(char **args);
 int doctor_main(char **args);
 int policy_main(char **args);

@@ -41,6 +41,7 @@ static const struct subcommand {
 	{ "discard", "Drop those changes", discard_main },
 	{ "serve", "Serve sandboxes through the E2B API", serve_main },
 	{ "env", "Print the variables that point E2B's SDKs at a running server", env_main },
+	{ "key", "Create, list or revoke the API keys of a server's tenants", key_main },
 	{ "template", "Import, build, list or remove root file systems", template_main },
 	{ "policy", "Check a policy, or explain what it does with a connection", policy_main },
 	{ "doctor", "Show which protections this host allows, and how to get the rest",

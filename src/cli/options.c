@@ -15,8 +15,9 @@
 #include "base/text.h"
 #include "cli/profiles.h"
 #include "cli/sources.h"
+#include "policy/document.h"
 #include "policy/profile.h"
-#include "state/state.h"
+#include "state/keys.h"
 
 void process_prepare(void)
 {
@@ -97,7 +98,9 @@ static int take_flag(const struct syntax *syntax, char ***args, struct settings 
 	return 0;
 }
 
-int invocation_init(struct invocation *out, enum policy_user user, struct error *err)
+/* `cwd` is NULL for the current folder. */
+static int init_in(struct invocation *out, enum policy_user user, const char *cwd,
+                   struct error *err)
 {
 	const char *home = getenv("HOME");
 	struct sysinfo host = { 0 };
@@ -110,7 +113,7 @@ int invocation_init(struct invocation *out, enum policy_user user, struct error 
 	if (!home || home[0] != '/')
 		home = account_find_id(geteuid(), &account) == 0 ? account.home : "/";
 	out->home = path_resolve("/", home);
-	out->cwd = getcwd(NULL, 0);
+	out->cwd = cwd ? xstrdup(cwd) : getcwd(NULL, 0);
 	if (!out->cwd || out->cwd[0] != '/')
 		return error_errno(err,
 		                   "cannot find the current folder; change to one that exists");
@@ -128,6 +131,11 @@ int invocation_init(struct invocation *out, enum policy_user user, struct error 
 	};
 	policy_init(&out->policy, &out->context);
 	return 0;
+}
+
+int invocation_init(struct invocation *out, enum policy_user user, struct error *err)
+{
+	return init_in(out, user, NULL, err);
 }
 
 static int check_stays_within(const struct invocation *invocation, const char *path,
@@ -219,6 +227,25 @@ static int resolve_host_paths(struct invocation *invocation, struct error *err)
 	    (r = invocation_resolve_host_path(invocation, audit, &real, err)) == 0)
 		free(TAKE(policy->audit_path, real));
 	return r;
+}
+
+int invocation_for_tenant(struct invocation *out, const struct invocation *server,
+                          const struct tenant_record *tenant, struct error *err)
+{
+	AUTO_DOCUMENT struct document document = { 0 };
+	int r = init_in(out, POLICY_FOR_SERVE, tenant->policy_folder ?: "/", err);
+
+	if (r < 0)
+		return r;
+	/* A relative HUTCH_HOME starts from where the server did. */
+	free(out->state);
+	out->context.state = out->state = xstrdup(server->state);
+	if (tenant->policy)
+		r = document_parse(&document, tenant->policy_path, span_of(tenant->policy), err);
+	if (r == 0)
+		r = policy_apply_for_tenant(&out->policy, &server->policy,
+		                            tenant->policy ? &document : NULL, err);
+	return r < 0 ? r : resolve_host_paths(out, err);
 }
 
 void invocation_warn_of_credentials(const struct invocation *invocation)

@@ -34,6 +34,11 @@ int invocation_init(struct invocation *out, enum policy_user user, struct error 
  */
 int invocation_parse(struct invocation *out, const struct syntax *syntax, char **args,
                      struct error *err);
+/* A tenant's policy, from its record and the server's. Even on failure, invocation_done() is due.
+ */
+struct tenant_record;
+int invocation_for_tenant(struct invocation *out, const struct invocation *server,
+                          const struct tenant_record *tenant, struct error *err);
 void invocation_done(struct invocation *invocation);
 #define AUTO_INVOCATION CLEANUP(invocation_done)
 

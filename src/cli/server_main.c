@@ -15,20 +15,24 @@
 #include "http/site.h"
 #include "layers/unseen.h"
 #include "policy/quantity.h"
+#include "sandbox/admission.h"
 
 #define DEFAULT_ADDRESS "127.0.0.1:7480"
+
+struct room_flags {
+	const char *memory, *disk, *starting;
+};
 
 struct server {
 	struct invocation invocation;
 	struct rlimit open_files; /* as we were started with */
 	struct site site;
 	struct state state;
-	struct access access;
 	struct e2b_front front;
 	char *whereabouts; /* as client_env_build() takes them */
 	struct watch signals;
 	pid_t command;
-	bool stopping;
+	bool stopping, ends_sandboxes;
 	int exit_code;
 };
 
@@ -45,6 +49,7 @@ static void on_signal(struct watch *watch, uint32_t events)
 		}
 	} else if (signal && !server->command) {
 		server->stopping = true;
+		server->ends_sandboxes = signal == SIGINT;
 	} else if (signal && (signal != SIGINT || tcgetpgrp(STDIN_FILENO) != getpgrp())) {
 		/* It may still need us as it cleans up. Ctrl-C has reached it by itself. */
 		kill(server->command, signal);
@@ -86,7 +91,8 @@ static int start_command(struct server *server, struct error *err)
 /* Whatever is weaker than it would be on another host is said, not left to be found out. */
 static void say_what_differs(const struct server *server)
 {
-	const struct protections *protections = fleet_protections(server->access.operator.fleet);
+	const struct protections *protections =
+		fleet_protections(access_operator(server->front.access)->fleet);
 	AUTO_BUF struct buf soft = { 0 };
 
 	if (!protections->multiuser)
@@ -105,11 +111,11 @@ static void say_what_differs(const struct server *server)
 static void say_if_host_stands_in(const struct server *server)
 {
 	AUTO_TEMPLATE struct template_handle base = { 0 };
+	const struct tenant *tenant = access_operator(server->front.access);
 	struct error err;
 
-	if (server->front.offers_host_template &&
-	    fleet_open_template(server->access.operator.fleet, "base", &base, &err) == 0 &&
-	    !base.name)
+	if (tenant->offers_host_template &&
+	    fleet_open_template(tenant->fleet, "base", &base, &err) == 0 && !base.name)
 		log_line("`host` stands in for E2B's stock templates; `templates/build base`, in "
 		         "hutch's source, builds the first");
 }
@@ -132,6 +138,16 @@ static int announce(const struct server *server, struct error *err)
 	return 0;
 }
 
+static int check_host_ports(const struct server *server, const struct policy *policy,
+                            struct error *err)
+{
+	if (!network_has_host_port(&policy->network, server->site.listener.port))
+		return 0;
+	return error_set(err, -EINVAL,
+	                 "--host-port %u would let sandboxes reach this server's own API",
+	                 server->site.listener.port);
+}
+
 static int listen_on(struct server *server, const struct site_options *where, struct error *err)
 {
 	const struct policy *policy = &server->invocation.policy;
@@ -151,24 +167,44 @@ static int listen_on(struct server *server, const struct site_options *where, st
 			"the defaults are for one person on loopback; to listen on %s, give "
 			"--isolation and --allow",
 			where->address);
-	if (network_has_host_port(&policy->network, server->site.listener.port))
-		return error_set(err, -EINVAL,
-		                 "--host-port %u would let sandboxes reach this server's own API",
-		                 server->site.listener.port);
 	server->whereabouts = xformat("%s %s", server->site.url, server->site.domain);
 	server->front = (struct e2b_front){
-		.access = &server->access,
 		.domain = server->site.domain,
 		.on_loopback = server->site.listener.on_loopback,
-		.offers_host_template = server->site.listener.on_loopback ||
-		                        (policy->template_named && !policy->template),
 	};
-	server->access.operator=(struct tenant){
-		"operator",         true,           server->front.offers_host_template,
-		quotas_unlimited(), &server->state, policy
-	};
-	tenants_add(&server->access.operator);
-	return 0;
+	return check_host_ports(server, policy, err);
+}
+
+static void free_policy(struct policy *policy)
+{
+	struct invocation *invocation = CONTAINER_OF(policy, struct invocation, policy);
+
+	invocation_done(invocation);
+	free(invocation);
+}
+
+static int make_policy(void *owner, const struct tenant_record *record, struct policy **out,
+                       struct error *err)
+{
+	const struct server *server = owner;
+	struct invocation *invocation = NEW(struct invocation);
+	int r = invocation_for_tenant(invocation, &server->invocation, record, err);
+
+	if (r < 0 || (r = check_host_ports(server, &invocation->policy, err)) < 0)
+		free_policy(&invocation->policy);
+	else
+		*out = &invocation->policy;
+	return r;
+}
+
+static int open_tenants(struct server *server, struct error *err)
+{
+	const struct access_hooks hooks = { server, make_policy, free_policy, e2b_evict,
+		                            e2b_drop_revoked };
+
+	server->invocation.policy.tenant = OPERATOR;
+	return access_open(&hooks, &server->state, &server->invocation.policy,
+	                   server->site.listener.on_loopback, &server->front.access, err);
 }
 
 static int start(struct server *server, struct site_options *where, struct error *err)
@@ -192,17 +228,31 @@ static int start(struct server *server, struct site_options *where, struct error
 	if (!where->address)
 		where->address = has_command ? "0" : DEFAULT_ADDRESS;
 	if ((r = state_open(&server->state, invocation->state, has_command, err)) < 0 ||
-	    (r = listen_on(server, where, err)) < 0 ||
-	    (r = fleet_open(&invocation->policy, &server->state, &server->access.operator.fleet,
-	                    err)) < 0)
+	    (r = listen_on(server, where, err)) < 0 || (r = open_tenants(server, err)) < 0)
 		return r;
 	site_serve(&server->site, e2b_handle, &server->front);
 	say_what_differs(server);
 	return has_command ? start_command(server, err) : announce(server, err);
 }
 
+static int configure_admission(const struct room_flags *flags, struct error *err)
+{
+	struct reserves reserves = { UNLIMITED, UNLIMITED };
+	uint64_t starting = DEFAULT_STARTS_MAX;
+
+	if (flags->memory && size_parse(span_of(flags->memory), &reserves.memory, err) < 0)
+		return error_set(err, -EINVAL, "--reserve-memory must be a size, such as 1G");
+	if (flags->disk && size_parse(span_of(flags->disk), &reserves.disk, err) < 0)
+		return error_set(err, -EINVAL, "--reserve-disk must be a size, such as 10G");
+	if (flags->starting && (!span_to_u64(span_of(flags->starting), &starting) || starting == 0))
+		return error_set(err, -EINVAL, "--max-starting must be a whole number, from 1");
+	admission_configure(&reserves, starting);
+	return 0;
+}
+
 int main(int argc, char **argv)
 {
+	static struct room_flags room;
 	static struct site_options where;
 	static const struct own_option options[] = {
 		{ "listen", "ADDR", "[HOST:]PORT; by default " DEFAULT_ADDRESS, &where.address },
@@ -211,6 +261,13 @@ int main(int argc, char **argv)
 		{ "tls-cert", "FILE", "serve HTTPS, with this chain in PEM; renewals are picked up",
 		  &where.chain_path },
 		{ "tls-key", "FILE", "that certificate's private key", &where.key_path },
+		{ "reserve-memory", "SIZE",
+		  "Refuse sandboxes while less is available; by default 256M", &room.memory },
+		{ "reserve-disk", "SIZE", "The same for the state folder's disk; by default 512M",
+		  &room.disk },
+		{ "max-starting", "N",
+		  "The sandboxes that a tenant may be starting at once; by default 256",
+		  &room.starting },
 		{ 0 },
 	};
 	static const struct syntax syntax = {
@@ -226,15 +283,19 @@ int main(int argc, char **argv)
 
 	process_prepare();
 	int r = invocation_parse(&server.invocation, &syntax, argv + 1, &err);
-	if (r == 0)
+	if (r == 0 && (r = configure_admission(&room, &err)) == 0)
 		r = start(&server, &where, &err);
 	if (r < 0)
 		log_line("%s", err.text);
-	while (r == 0 && !server.stopping)
+	while (r == 0 && !server.stopping) {
 		loop_run_once();
+		access_tend(server.front.access);
+	}
 
-	fleet_close(server.access.operator.fleet);
+	access_close(server.front.access,
+	             server.ends_sandboxes || server.state.private ? fleet_close : fleet_leave);
 	site_done(&server.site);
+	e2b_done();
 	state_done(&server.state);
 	free(server.whereabouts);
 	invocation_done(&server.invocation);

@@ -209,7 +209,7 @@ bool policy_needs_layer(const struct policy *policy)
 
 static int finish_secret(struct policy *policy, const struct secret *secret, struct error *err)
 {
-	AUTO_FREE char *origin = xformat("secret %s", secret->name);
+	AUTO_FREE char *origin = xformat(SECRET_ORIGIN "%s", secret->name);
 	int r = 0;
 
 	if (!secret->declared)

@@ -10,6 +10,8 @@
 #include "policy/secret.h"
 
 #define POLICY_MOUNTS_MAX 256
+/* With a secret's name, the origin of the rules that let its hosts be reached. */
+#define SECRET_ORIGIN "secret "
 /* Where hutch's own programs are inside a sandbox. */
 #define GUEST_PROGRAMS "/.hutch"
 /* And where it keeps what stands in for a project's hidden and protected files. */
@@ -94,7 +96,8 @@ struct policy {
 	struct secrets secrets;
 	struct published_port published[HOST_PORTS_MAX];
 	size_t published_count;
-	char *audit_path; /* may be NULL */
+	char *audit_path;   /* may be NULL */
+	const char *tenant; /* borrowed, for audit lines; NULL outside a server */
 	struct setup_phase setup;
 	bool strict;
 	bool learns;                /* the destinations that are used are to be reported */
@@ -152,6 +155,14 @@ int policy_set(struct policy *policy, const struct policy_field *field, const ch
                struct error *err);
 /* Applies the text of a policy file. */
 int policy_apply_json(struct policy *policy, struct span text, struct error *err);
+/*
+ * Applies a tenant's file, which may be NULL, to a new policy. What the file does not say of level,
+ * template, limits, network and audit is the server's. Mounts, variables, secrets and host ports
+ * never are.
+ */
+struct document;
+int policy_apply_for_tenant(struct policy *policy, const struct policy *server,
+                            const struct document *document, struct error *err);
 /* Once every field is set: checks them against each other, and adds what they imply. */
 int policy_finish(struct policy *policy, struct error *err);
 

@@ -2,11 +2,20 @@
 #pragma once
 
 #include "sandbox/tenants.h"
+#include "state/keys.h"
 
-#define KEY_ID_SIZE 13
+struct access;
 
-struct access {
-	struct tenant operator;
+/* What the server's main does for this module. Each is given `owner`. */
+struct access_hooks {
+	void *owner;
+	int (*make_policy)(void *owner, const struct tenant_record *record, struct policy **out,
+	                   struct error *err);
+	void (*free_policy)(struct policy *policy);
+	/* Ends the fleet's requests: it is about to close, or its tenant has been locked out. */
+	void (*evict)(const struct fleet *fleet);
+	/* Ends those of keys that access_has_key() no longer knows. */
+	void (*drop_revoked)(struct access *access);
 };
 
 /* Lives inside whoever waits. To stop waiting, remove the link. */
@@ -16,5 +25,22 @@ struct access_waiter {
 	void (*done)(struct access_waiter *waiter, struct fleet *fleet, const struct error *err);
 };
 
+/*
+ * Opens the operator's fleet, and those of the tenants that have left something here. Runs the loop
+ * meanwhile. Afterwards, even on failure, access_close() is due.
+ */
+int access_open(const struct access_hooks *hooks, struct state *state, const struct policy *policy,
+                bool on_loopback, struct access **out, struct error *err);
+/* `close` is fleet_close() or fleet_leave(). Accepts NULL. */
+void access_close(struct access *access, void (*close)(struct fleet *fleet));
+/* Opens and reopens fleets, so it runs the loop: call it between turns, never from a callback. */
+void access_tend(struct access *access);
+const struct tenant *access_operator(const struct access *access);
+
+/* Takes in any change to the keys. It costs two stat() calls if there is none. */
+void access_refresh(struct access *access);
 /* NULL if the key is not a valid one. */
-struct tenant *access_check(struct access *access, struct span key, char id[KEY_ID_SIZE]);
+struct tenant *access_check(struct access *access, struct span key, struct key_id *id);
+bool access_has_key(const struct access *access, const struct key_id *id);
+/* The waiter hears, at once if it can, that the tenant's fleet is open or cannot be. */
+void access_await_fleet(struct tenant *tenant, struct access_waiter *waiter);

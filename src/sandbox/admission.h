@@ -1,14 +1,17 @@
-/* Is there room: within a tenant's quotas, and on the host? */
+/* Is there room: within a tenant's quotas, and on the host? Else -EAGAIN, or HOST_IS_FULL. */
 #pragma once
 
+#include "sandbox/host_room.h"
 #include "sandbox/tenants.h"
 
-/* What these give when the host is full. A quota that is used up gives -EAGAIN. */
-#define HOST_IS_FULL (-ENOBUFS)
+#define DEFAULT_STARTS_MAX 256
+
+/* Until this is called, the host is never full. `starts_max` is for each tenant. */
+void admission_configure(const struct reserves *reserves, uint64_t starts_max);
 
 /* May the tenant have one more of something of which it has `in_use`? */
 int admit_one_more(const struct fleet *fleet, enum quota quota, uint64_t in_use, struct error *err);
-/* Before a create or a fork adds a sandbox with these limits to the fleet. */
+/* Before a create or a fork adds a sandbox to the fleet. -ERANGE if it alone exceeds a quota. */
 int admit_create(struct fleet *fleet, const struct limits *limits, struct error *err);
 /* While the sandbox is still paused. */
 int admit_resume(struct sandbox *sandbox, struct error *err);

@@ -3,6 +3,7 @@
 #include <openssl/evp.h>
 #include <openssl/rand.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
@@ -76,12 +77,32 @@ static char *unseal(const struct vault *vault, const struct secret_record *recor
 	               : NULL;
 }
 
+static void load_key(struct vault *vault)
+{
+	const struct state *state = vault->state;
+	AUTO_BUF struct buf key = { 0 };
+
+	vault->has_key = !state->private && file_read(state->fd, KEY_FILE, &key, KIB) == 0 &&
+	                 buf_len(&key) == sizeof(vault->key) &&
+	                 buf_span(&key).data[0] == SEAL_FORMAT;
+	if (vault->has_key)
+		memcpy(vault->key, buf_span(&key).data, sizeof(vault->key));
+}
+
 static int seal(struct vault *vault, struct secret_record *record, struct span value,
                 struct error *err)
 {
 	AUTO_BUF struct buf hidden = { 0 };
 	char nonce[NONCE_BYTES], tag[TAG_BYTES];
 
+	/* Another tenant's vault may have made it since this one was opened. */
+	if (!vault->has_key)
+		load_key(vault);
+	/* Replacing one that merely cannot be read just now would lose the others' secrets. */
+	if (!vault->has_key && !vault->state->private &&
+	    faccessat(vault->state->fd, KEY_FILE, F_OK, 0) == 0)
+		return error_set(err, -EIO,
+		                 "the server cannot read its key for secrets, " KEY_FILE);
 	if (!vault->has_key) {
 		vault->key[0] = SEAL_FORMAT;
 		int r = RAND_bytes(vault->key + 1, KEY_BYTES) == 1 ? 0 : -EIO;
@@ -107,15 +128,10 @@ int vault_open(const struct state *state, struct store *store, void (*changed)(v
                void *owner, struct vault **out, struct error *err)
 {
 	struct vault *vault = NEW(struct vault);
-	AUTO_BUF struct buf key = { 0 };
 
 	*vault = (struct vault){ state, store, .changed = changed, .owner = owner };
 	list_init(&vault->pending);
-	vault->has_key = !state->private && file_read(state->fd, KEY_FILE, &key, KIB) == 0 &&
-	                 buf_len(&key) == sizeof(vault->key) &&
-	                 buf_span(&key).data[0] == SEAL_FORMAT;
-	if (vault->has_key)
-		memcpy(vault->key, buf_span(&key).data, sizeof(vault->key));
+	load_key(vault);
 
 	int r = store_load_secrets(store, &vault->records, &vault->count, err);
 	for (size_t i = 0; r == 0 && i < vault->count; i++) {

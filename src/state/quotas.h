@@ -1,6 +1,7 @@
 /* How much one tenant may have at once. */
 #pragma once
 
+#include "base/json.h"
 #include "base/limits.h"
 
 enum quota {
@@ -22,8 +23,12 @@ struct quotas {
 struct quota_kind {
 	const char *name; /* its flag, and its key in a tenant's record */
 	const char *what;
+	uint64_t for_new_tenant;
 };
 
 extern const struct quota_kind quota_kinds[QUOTA_COUNT];
 
 struct quotas quotas_unlimited(void);
+/* Under their names; null is no limit. */
+json_t *quotas_to_json(const struct quotas *quotas);
+bool quotas_from_json(struct quotas *quotas, const json_t *object);

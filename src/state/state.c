@@ -17,9 +17,10 @@
 #define STORES "stores"
 #define MAIN_STORE "main"
 #define PRIVATE_PREFIX "private-"
+#define TENANT_PREFIX "tenant-"
+#define FOR_ONE "for-one"
 #define LAYERS "sandboxes"
 #define ADDRESS "address"
-#define KEY_FILE "api-key"
 
 char *state_locate(const struct strv *env, const char *cwd, const char *home)
 {
@@ -113,7 +114,7 @@ int state_open_part(const char *path, const char *part, bool create, struct erro
 	return r < 0 ? error_sys(err, r, "cannot open %s", part_path) : r;
 }
 
-static void make_key(char key[API_KEY_SIZE])
+void state_make_key(char key[API_KEY_SIZE])
 {
 	char digits[API_KEY_SIZE - 4];
 
@@ -121,32 +122,42 @@ static void make_key(char key[API_KEY_SIZE])
 	snprintf(key, API_KEY_SIZE, "e2b_%s", digits);
 }
 
-static int read_key(int fd, const char *path, char key[API_KEY_SIZE], struct error *err)
+int state_read_key(int fd, const char *path, char key[API_KEY_SIZE], struct error *err)
 {
 	AUTO_BUF struct buf text = { 0 };
-	int r = file_read(fd, KEY_FILE, &text, KIB);
+	int r = file_read(fd, API_KEY_FILE, &text, KIB);
 
 	if (r < 0)
-		return error_sys(err, r, "cannot read %s/" KEY_FILE, path);
+		return error_sys(err, r, "cannot read %s/" API_KEY_FILE, path);
 	const char *line = buf_string(&text);
 	if (strncmp(line, "e2b_", 4) != 0 || strspn(line + 4, ALPHABET_HEX) != API_KEY_SIZE - 5)
-		return error_set(
-			err, -EINVAL,
-			"%s/" KEY_FILE " is damaged; remove it, and a new key will be made", path);
+		return error_set(err, -EINVAL,
+		                 "%s/" API_KEY_FILE
+		                 " is damaged; remove it, and a new key will be made",
+		                 path);
 	snprintf(key, API_KEY_SIZE, "%.*s", (int)API_KEY_SIZE - 1, line);
 	return 0;
 }
 
+int state_replace_key(int fd, const char *path, char key[API_KEY_SIZE], struct error *err)
+{
+	state_make_key(key);
+	AUTO_FREE char *line = xformat("%s\n", key);
+	int r = file_replace(fd, API_KEY_FILE, span_of(line));
+
+	if (r == 0 && fsync(fd) < 0)
+		r = last_errno();
+	return r < 0 ? error_sys(err, r, "cannot save the API key in %s", path) : 0;
+}
+
 static int establish_key(struct state *state, struct error *err)
 {
-	int r = state->private ? -ENOENT : read_key(state->fd, state->path, state->api_key, err);
-
-	if (r != -ENOENT)
-		return r;
-	make_key(state->api_key);
-	AUTO_FREE char *line = xformat("%s\n", state->api_key);
-	r = state->private ? 0 : file_replace(state->fd, KEY_FILE, span_of(line));
-	return r < 0 ? error_sys(err, r, "cannot save the API key in %s", state->path) : 0;
+	if (state->private) {
+		state_make_key(state->api_key);
+		return 0;
+	}
+	int r = state_read_key(state->fd, state->path, state->api_key, err);
+	return r == -ENOENT ? state_replace_key(state->fd, state->path, state->api_key, err) : r;
 }
 
 static int lock_store(int stores_fd, const char *name)
@@ -158,30 +169,36 @@ static int lock_store(int stores_fd, const char *name)
 	return flock(fd, LOCK_EX | LOCK_NB) < 0 ? last_errno() : TAKE_FD(fd);
 }
 
-/* Their sandboxes' files are not ours to remove, but the isolation level's. */
-static void inherit_abandoned(const struct state *state, int stores_fd)
+/* Guests' files are not ours to remove, but the isolation level's. */
+static void inherit_store(const struct state *state, int stores_fd, const char *name)
 {
-	AUTO_DIR DIR *stores = dir_open(stores_fd, ".");
+	AUTO_CLOSE int fd = lock_store(stores_fd, name);
+	AUTO_FREE char *heir = xformat(LAYERS "/%s", name);
 
-	for (struct dirent *entry; (entry = dir_next(stores));) {
-		if (strncmp(entry->d_name, PRIVATE_PREFIX, strlen(PRIVATE_PREFIX)) != 0)
-			continue;
-		AUTO_CLOSE int fd = lock_store(stores_fd, entry->d_name);
-		AUTO_FREE char *heir = xformat(LAYERS "/%s", entry->d_name);
+	if (fd < 0 || (renameat(fd, LAYERS, state->store_fd, heir) < 0 && errno != ENOENT) ||
+	    tree_remove(stores_fd, name) == 0)
+		return;
+	AUTO_DIR DIR *rest = dir_open(fd, ".");
+	for (struct dirent *entry; (entry = dir_next(rest));) {
+		AUTO_FREE char *other_heir = xformat("%s-%s", heir, entry->d_name);
 
-		if (fd >= 0 &&
-		    (renameat(fd, LAYERS, state->store_fd, heir) == 0 || errno == ENOENT))
-			tree_remove(stores_fd, entry->d_name);
+		if (tree_remove(fd, entry->d_name) < 0)
+			renameat(fd, entry->d_name, state->store_fd, other_heir);
 	}
+	unlinkat(stores_fd, name, AT_REMOVEDIR);
 }
 
-static int open_store(struct state *state, struct error *err)
+static void inherit_abandoned(const struct state *state)
 {
-	char unique[13];
+	AUTO_DIR DIR *stores = dir_open(state->fd, STORES);
 
-	text_random(unique, sizeof(unique), ALPHABET_ID);
-	AUTO_FREE char *name =
-		state->private ? xformat(PRIVATE_PREFIX "%s", unique) : xstrdup(MAIN_STORE);
+	for (struct dirent *entry; (entry = dir_next(stores));)
+		if (strncmp(entry->d_name, PRIVATE_PREFIX, strlen(PRIVATE_PREFIX)) == 0)
+			inherit_store(state, dirfd(stores), entry->d_name);
+}
+
+static int open_store(struct state *state, const char *name, struct error *err)
+{
 	state->store_path = xformat("%s/" STORES "/%s", state->path, name);
 
 	int r = path_make_folders(state->store_path, 0700);
@@ -195,11 +212,64 @@ static int open_store(struct state *state, struct error *err)
 		                 state->path);
 	if (r >= 0 && mkdirat(state->store_fd, LAYERS, 0700) < 0 && errno != EEXIST)
 		r = last_errno();
+	return r < 0 ? error_sys(err, r, "cannot use %s", state->store_path) : 0;
+}
+
+static int open_own_store(struct state *state, struct error *err)
+{
+	char unique[13];
+
+	text_random(unique, sizeof(unique), ALPHABET_ID);
+	AUTO_FREE char *name =
+		state->private ? xformat(PRIVATE_PREFIX "%s", unique) : xstrdup(MAIN_STORE);
+	int r = open_store(state, name, err);
+
 	if (r < 0)
-		return error_sys(err, r, "cannot use %s", state->store_path);
+		return r;
 	unlinkat(state->store_fd, ADDRESS, 0);
-	inherit_abandoned(state, stores_fd);
+	unlinkat(state->store_fd, FOR_ONE, 0);
+	inherit_abandoned(state);
 	return 0;
+}
+
+int state_open_tenant(struct state *state, const struct state *server, const char *tenant,
+                      struct error *err)
+{
+	AUTO_FREE char *name = xformat(TENANT_PREFIX "%s", tenant);
+
+	*state = (struct state){ .path = xstrdup(server->path), .store_fd = -1 };
+	state_make_key(state->api_key);
+	state->fd = fd_open(server->fd, ".", O_RDONLY | O_DIRECTORY, 0);
+	return state->fd < 0 ? error_sys(err, state->fd, "cannot use %s", state->path)
+	                     : open_store(state, name, err);
+}
+
+enum tenant_store state_inspect_tenant(const struct state *server, const char *tenant)
+{
+	AUTO_FREE char *path = xformat(STORES "/" TENANT_PREFIX "%s/" LAYERS, tenant);
+	AUTO_DIR DIR *layers = dir_open(server->fd, path);
+
+	if (layers)
+		return dir_next(layers) ? STORE_HAS_SANDBOXES : STORE_HAS_NO_SANDBOX;
+	return faccessat(server->fd, path, F_OK, 0) < 0 ? STORE_IS_ABSENT : STORE_HAS_SANDBOXES;
+}
+
+int state_mark_for_one(const struct state *state, struct error *err)
+{
+	AUTO_CLOSE int fd = fd_open(state->store_fd, FOR_ONE, O_WRONLY | O_CREAT, 0600);
+
+	return fd < 0 ? error_sys(err, fd, "cannot write to %s", state->store_path) : 0;
+}
+
+bool state_server_is_for_one(const char *path)
+{
+	AUTO_CLOSE int fd = fd_open(AT_FDCWD, path, O_RDONLY | O_DIRECTORY, 0);
+
+	/* Our probe takes the store's lock for a moment, which a starting server must not see. */
+	flock(fd, LOCK_EX);
+	AUTO_CLOSE int probe_fd = lock_store(fd, STORES "/" MAIN_STORE);
+	return probe_fd == -EWOULDBLOCK &&
+	       faccessat(fd, STORES "/" MAIN_STORE "/" FOR_ONE, F_OK, 0) == 0;
 }
 
 int state_open(struct state *state, const char *path, bool private, struct error *err)
@@ -215,7 +285,7 @@ int state_open(struct state *state, const char *path, bool private, struct error
 	flock(state->fd, LOCK_EX);
 	r = check_format(state->fd, path, true, err);
 	if (r == 0)
-		r = open_store(state, err);
+		r = open_own_store(state, err);
 	if (r == 0)
 		r = establish_key(state, err);
 	flock(state->fd, LOCK_UN);
@@ -228,6 +298,7 @@ void state_done(struct state *state)
 		return;
 	if (state->store_fd >= 0) {
 		unlinkat(state->store_fd, ADDRESS, 0);
+		unlinkat(state->store_fd, FOR_ONE, 0);
 		/* If a sandbox's files are still there, the next server inherits them. */
 		if (state->private && unlinkat(state->store_fd, LAYERS, AT_REMOVEDIR) == 0)
 			tree_remove(AT_FDCWD, state->store_path);
@@ -266,7 +337,7 @@ int state_find_server(const char *path, char **authority, char key[API_KEY_SIZE]
 		                 "`hutch serve`",
 		                 path);
 	int r = check_format(fd, path, false, err);
-	if (r == 0 && (r = read_key(fd, path, key, err)) == 0)
+	if (r == 0 && (r = state_read_key(fd, path, key, err)) == 0)
 		*authority = span_dup(buf_span(&address));
 	return r;
 }

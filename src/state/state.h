@@ -5,6 +5,8 @@
 #include "base/strv.h"
 
 #define API_KEY_SIZE (sizeof("e2b_") + 40)
+/* It holds the operator's first key, which alone can be read back. */
+#define API_KEY_FILE "api-key"
 
 struct state {
 	char *path;
@@ -31,6 +33,24 @@ int state_open(struct state *state, const char *path, bool private, struct error
 void state_done(struct state *state);
 /* The folder for the sandboxes' files, which now also holds those that killed servers left. */
 char *state_layers_path(const struct state *state);
+
+/* The same as state_open(), for another tenant's store. Its `api_key` is one that nobody knows. */
+int state_open_tenant(struct state *state, const struct state *server, const char *tenant,
+                      struct error *err);
+enum tenant_store {
+	STORE_IS_ABSENT,
+	STORE_HAS_NO_SANDBOX,
+	STORE_HAS_SANDBOXES, /* or may have */
+};
+enum tenant_store state_inspect_tenant(const struct state *server, const char *tenant);
+/* Tells `hutch key` that the server runs on defaults which are not fit for a second tenant. */
+int state_mark_for_one(const struct state *state, struct error *err);
+bool state_server_is_for_one(const char *path);
+
+void state_make_key(char key[API_KEY_SIZE]);
+/* The first key. `fd` and `path` are the state folder's. */
+int state_read_key(int fd, const char *path, char key[API_KEY_SIZE], struct error *err);
+int state_replace_key(int fd, const char *path, char key[API_KEY_SIZE], struct error *err);
 
 /* Tells `hutch env` where the server listens. */
 int state_announce(const struct state *state, const char *authority, struct error *err);

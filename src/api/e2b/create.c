@@ -24,11 +24,11 @@ static int read_template(struct order *order, json_t *value, struct error *err)
 	if (!name || span_has(json_span(value), '\0'))
 		return error_set(err, -EINVAL, "it must be the name of a template");
 	int r = fleet_open_template(order->fleet, name, &order->template, err);
-	if (r == 0 && !order->template.name && !order->front->offers_host_template)
-		return error_set(
-			err, -ENOENT,
-			"a server that listens beyond loopback offers its host's files only "
-			"if started with --template host");
+	if (r == 0 && !order->template.name && !fleet_tenant(order->fleet)->offers_host_template)
+		return error_set(err, -ENOENT,
+		                 "a server with a second tenant, or that listens beyond loopback, "
+		                 "offers its host's files only "
+		                 "if started with --template host");
 	order->request.template_name = name;
 	return r;
 }

@@ -8,8 +8,12 @@ struct e2b_front {
 	struct access *access;
 	const char *domain; /* a sandbox's port is at PORT-ID.DOMAIN; it may end in ":PORT" */
 	bool on_loopback;
-	bool offers_host_template;
 };
 
 /* An http_handler, whose context is a struct e2b_front. */
 void e2b_handle(void *context, struct http_exchange *exchange);
+/* For struct access_hooks. */
+void e2b_evict(const struct fleet *fleet);
+void e2b_drop_revoked(struct access *access);
+/* Once no job is left. */
+void e2b_done(void);

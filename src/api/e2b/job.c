@@ -4,12 +4,26 @@
 #include <stdio.h>
 
 #include "api/e2b/connect.h"
+#include "api/e2b/replay.h"
 #include "base/alloc.h"
 #include "base/log.h"
 #include "sandbox/admission.h"
 
 #define VARIABLES_MAX 2048
 #define WARNINGS_MAX 100
+
+static struct list jobs = LIST_INIT(jobs);
+
+struct e2b_job *job_new(const struct e2b_front *front, struct http_exchange *exchange)
+{
+	struct e2b_job *job = NEW(struct e2b_job);
+
+	list_append(&jobs, &job->link);
+	job->front = front;
+	job->exchange = exchange;
+	job_read_body(job, NULL, NULL);
+	return job;
+}
 
 void job_free(void *owner)
 {
@@ -21,6 +35,7 @@ void job_free(void *owner)
 	if (job->free_state)
 		job->free_state(job->state);
 	buf_done(&job->body);
+	replay_forget(job->replay);
 	list_remove(&job->link);
 	list_remove(&job->access.link);
 	ARRAY_EACH(part, job->parts)
@@ -35,10 +50,21 @@ void job_aim_at(struct e2b_job *job, const struct sandbox *sandbox)
 	snprintf(job->sandbox_id, sizeof(job->sandbox_id), "%s", sandbox_info(sandbox)->id);
 }
 
+/* A client that has given up waiting will ask again, and must then hear how the first try went. */
+static void on_client_gone(void *owner)
+{
+	struct e2b_job *job = owner;
+
+	if (job->replay)
+		job->exchange = NULL;
+	else
+		job_free(job);
+}
+
 void job_read_body(struct e2b_job *job, void (*piece)(void *job, struct span bytes),
                    void (*end)(void *job))
 {
-	job->ops = (struct http_exchange_ops){ piece, end, job_on_drained, job_free };
+	job->ops = (struct http_exchange_ops){ piece, end, job_on_drained, on_client_gone };
 	http_bind(job->exchange, &job->ops, job);
 }
 
@@ -48,15 +74,24 @@ struct call_target job_target(struct e2b_job *job, struct sandbox *sandbox,
 	return (struct call_target){ sandbox, job->user, ops, job, &job->call };
 }
 
+void job_reply_text(struct e2b_job *job, int status, struct span json)
+{
+	replay_record(TAKE_PTR(job->replay), status, json);
+	if (job->exchange && (status == 429 || status == 503))
+		http_add_header(job->exchange, "Retry-After", status == 429 ? "1" : "2");
+	if (job->exchange)
+		http_respond(job->exchange, status, json.len > 0 ? "application/json" : NULL, json);
+	job_free(job);
+}
+
 void job_reply(struct e2b_job *job, int status, json_t *body)
 {
 	AUTO_BUF struct buf text = { 0 };
 
 	if (body)
 		json_add(&text, body);
-	http_respond(job->exchange, status, body ? "application/json" : NULL, buf_span(&text));
 	json_decref(body);
-	job_free(job);
+	job_reply_text(job, status, buf_span(&text));
 }
 
 void job_end_stream(struct e2b_job *job)
@@ -74,21 +109,72 @@ void job_fail(struct e2b_job *job, int status, const char *format, ...)
 	va_start(args, format);
 	vsnprintf(message, sizeof(message), format, args);
 	va_end(args);
-	if ((status == 429 || status == 503) && !job->streaming)
-		http_add_header(job->exchange, "Retry-After", status == 429 ? "1" : "2");
 	if (job->dialect == DIALECT_RPC) {
 		job_reply(job, status, connect_error(status, message));
 	} else if (job->dialect == DIALECT_RPC_STREAM) {
 		connect_add_end(&last_frame, connect_error(status, message));
 		job_stream(job, CONNECT_STREAM_TYPE, buf_span(&last_frame));
 		job_end_stream(job);
-	} else {
-		if (job->streaming)
-			http_abort(job->exchange);
-		else
-			http_respond_error(job->exchange, status, "%s", message);
+	} else if (job->streaming) {
+		http_abort(job->exchange);
 		job_free(job);
+	} else {
+		job_reply(job, status,
+		          json_pack("{s:i, s:o}", "code", status, "message",
+		                    json_text(span_of(message))));
 	}
+}
+
+/* Ending one job may end others, so they are first set apart. */
+static void fail_all(struct list *doomed, int status, const char *message)
+{
+	while (!list_empty(doomed)) {
+		struct e2b_job *job = CONTAINER_OF(list_shift(doomed), struct e2b_job, link);
+
+		/* What it began may yet happen, so its key must not begin that again. */
+		if (job->replay)
+			replay_record(
+				TAKE_PTR(job->replay), 422,
+				SPAN("{\"code\":422,\"error_code\":\"idempotency_outcome_unknown\","
+			             "\"message\":\"the first request was cut short\"}"));
+		job_fail(job, status, "%s", message);
+	}
+}
+
+void e2b_evict(const struct fleet *fleet)
+{
+	struct list doomed = LIST_INIT(doomed);
+
+	LIST_EACH(link, &jobs) {
+		if (CONTAINER_OF(link, struct e2b_job, link)->fleet == fleet) {
+			list_remove(link);
+			list_append(&doomed, link);
+		}
+	}
+	if (fleet_tenant(fleet)->locked_out)
+		fail_all(&doomed, 401, "the tenant's last API key has been revoked");
+	else
+		fail_all(&doomed, 503, "the server is stopping, or taking up a new policy");
+}
+
+void e2b_drop_revoked(struct access *access)
+{
+	struct list doomed = LIST_INIT(doomed);
+
+	LIST_EACH(link, &jobs) {
+		const struct key_id *id = &CONTAINER_OF(link, struct e2b_job, link)->key_id;
+
+		if (id->text[0] && !access_has_key(access, id)) {
+			list_remove(link);
+			list_append(&doomed, link);
+		}
+	}
+	fail_all(&doomed, 401, "the API key has been revoked");
+}
+
+void e2b_done(void)
+{
+	replay_forget_all();
 }
 
 static int status_of(int code)

@@ -39,7 +39,8 @@ struct e2b_job {
 	/* The router's own. */
 	struct list link;
 	struct access_waiter access;
-	char key_id[KEY_ID_SIZE]; /* empty unless an API key let it in */
+	struct key_id key_id; /* empty unless an API key let it in */
+	/* With one, the job outlives a client that leaves, and `exchange` is then NULL. */
 	struct replay *replay;
 	struct http_exchange_ops ops;
 };
@@ -47,6 +48,7 @@ struct e2b_job {
 /* A handler is given the parsed body, if its route has one, and the sandbox, if it names one. */
 typedef void job_handler(struct e2b_job *job, struct sandbox *sandbox, json_t *body);
 
+struct e2b_job *job_new(const struct e2b_front *front, struct http_exchange *exchange);
 /* For when the exchange is gone or has been answered. */
 void job_free(void *job);
 /* For a route's guard: the request is about this sandbox, and its tenant is the caller. */
@@ -58,9 +60,10 @@ void job_read_body(struct e2b_job *job, void (*piece)(void *job, struct span byt
 struct call_target job_target(struct e2b_job *job, struct sandbox *sandbox,
                               const struct call_ops *ops);
 
-/* These end the job. The first takes over `body`, which may be NULL. */
+/* These end the job. The first takes over `body`, which may be NULL. A 429 or a 503 gets a
+ * Retry-After. */
 void job_reply(struct e2b_job *job, int status, json_t *body);
-/* A 429 or a 503 is given its Retry-After here. */
+void job_reply_text(struct e2b_job *job, int status, struct span json);
 void job_fail(struct e2b_job *job, int status, const char *format, ...) PRINTF(3);
 /* With the status that fits the error's code, or the call's failure. */
 void job_fail_with(struct e2b_job *job, const struct error *err);

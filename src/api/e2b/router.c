@@ -7,12 +7,13 @@
 #include <stdio.h>
 
 #include "api/e2b/connect.h"
+#include "api/e2b/cors.h"
 #include "api/e2b/handlers.h"
 #include "api/e2b/ports.h"
+#include "api/e2b/replay.h"
 #include "base/alloc.h"
 #include "base/text.h"
-
-static struct list jobs = LIST_INIT(jobs);
+#include "sandbox/admission.h"
 
 /* A control route whose path names a sandbox takes it paused too, and does not wake it. */
 static bool manages_sandbox(const struct route *route)
@@ -64,7 +65,8 @@ static void on_json_end(void *owner)
 		return;
 	}
 	buf_done(&job->body);
-	dispatch(job, body);
+	if (!(job->route->flags & ROUTE_IDEMPOTENT) || replay_begin(job, body))
+		dispatch(job, body);
 }
 
 static void proceed(struct e2b_job *job)
@@ -95,7 +97,7 @@ static void on_woken(struct sandbox_waiter *waiter, struct sandbox *sandbox,
 
 	if (!err)
 		proceed(job);
-	else if (err->code == -EAGAIN || err->code == -ENOBUFS)
+	else if (err->code == -EAGAIN || err->code == HOST_IS_FULL)
 		job_fail_with(job, err);
 	else
 		job_fail(job, 502, "The sandbox was not found: it could not be resumed: %s",
@@ -157,13 +159,15 @@ static void reach(struct e2b_job *job, bool may_wake)
 		job_fail_sandbox_gone(job);
 }
 
-static void enter_control_plane(struct e2b_job *job, struct fleet *fleet)
+static void on_fleet(struct access_waiter *waiter, struct fleet *fleet, const struct error *err)
 {
+	struct e2b_job *job = CONTAINER_OF(waiter, struct e2b_job, access);
+
 	job->fleet = fleet;
-	if (job->route)
+	if (fleet)
 		proceed(job);
 	else
-		refuse_unknown_route(job, CONTROL);
+		job_fail_with(job, err);
 }
 
 static void admit_to_control_plane(struct e2b_job *job, const struct http_request *request)
@@ -174,11 +178,30 @@ static void admit_to_control_plane(struct e2b_job *job, const struct http_reques
 		return;
 	}
 	struct tenant *tenant =
-		access_check(job->front->access, http_header(request, "X-API-Key"), job->key_id);
-	if (!tenant)
-		job_fail(job, 401, "the API key is missing or wrong; `hutch env` prints it");
-	else
-		enter_control_plane(job, tenant->fleet);
+		access_check(job->front->access, http_header(request, "X-API-Key"), &job->key_id);
+	if (!tenant) {
+		job_fail(job, 401,
+		         "the API key is missing, wrong or revoked; on the server, `hutch env` "
+		         "prints "
+		         "the operator's, and `hutch key create` makes another");
+	} else if (!job->route) {
+		refuse_unknown_route(job, CONTROL);
+	} else {
+		job->access.done = on_fleet;
+		http_pause_body(job->exchange, true);
+		access_await_fleet(tenant, &job->access);
+	}
+}
+
+/* The SDKs send no key to a sandbox. A caller who does send one sees that tenant's alone. */
+static struct sandbox *find_sandbox(const struct e2b_job *job, const struct http_request *request)
+{
+	struct sandbox *sandbox = tenants_find_sandbox(job->sandbox_id);
+	struct span key = http_header(request, "X-API-Key");
+	struct key_id id;
+	const struct tenant *tenant = key.data ? access_check(job->front->access, key, &id) : NULL;
+
+	return sandbox && (!tenant || tenant->fleet == sandbox_fleet(sandbox)) ? sandbox : NULL;
 }
 
 static bool has_token(const struct e2b_job *job, const struct http_request *request,
@@ -193,7 +216,7 @@ static bool has_token(const struct e2b_job *job, const struct http_request *requ
 static void admit_to_sandbox(struct e2b_job *job, const struct http_request *request,
                              enum plane plane)
 {
-	struct sandbox *sandbox = tenants_find_sandbox(job->sandbox_id);
+	struct sandbox *sandbox = find_sandbox(job, request);
 	const struct route *route = job->route;
 
 	if (!sandbox) {
@@ -206,7 +229,7 @@ static void admit_to_sandbox(struct e2b_job *job, const struct http_request *req
 	} else if (has_token(job, request, sandbox_info(sandbox))) {
 		/* Asking whether it runs must not change the answer. */
 		reach(job, !(route->flags & ROUTE_OPEN));
-	} else if (route->flags & ROUTE_OPEN) {
+	} else if (route->flags & ROUTE_OPEN && !http_header(request, "Origin").data) {
 		reach(job, false);
 	} else if (!route->guard) {
 		job->dialect = MIN(job->dialect, DIALECT_RPC);
@@ -247,18 +270,16 @@ static void start_job(const struct e2b_front *front, struct http_exchange *excha
                       enum plane plane, struct span id)
 {
 	const struct http_request *request = http_request(exchange);
-	struct e2b_job *job = NEW(struct e2b_job);
+	struct e2b_job *job = job_new(front, exchange);
 	struct route_match match = { 0 };
 
-	list_append(&jobs, &job->link);
-	job->front = front;
-	job->exchange = exchange;
 	job->route = routes_find(plane, request->method, request->path, &match);
 	job->dialect = job->route ? job->route->dialect : guess_dialect(request);
 	if (plane != CONTROL || match.id.data)
 		copy_id(job->sandbox_id, plane == CONTROL ? match.id : id);
-	job_read_body(job, NULL, NULL);
 
+	if (!cors_admit(job, plane))
+		return;
 	if (!read_parts(job, &match))
 		job_fail(job, 400, "the path has a malformed escape");
 	else if (plane == CONTROL)
@@ -273,6 +294,7 @@ void e2b_handle(void *context, struct http_exchange *exchange)
 	const struct http_request *request = http_request(exchange);
 	const struct e2b_addressee to = e2b_addressee(front, request);
 
+	access_refresh(front->access);
 	/* A page in the operator's browser can reach loopback through a name that it rebinds. */
 	if (!e2b_host_is_ours(front, request))
 		http_respond_error(exchange, 403,
@@ -280,8 +302,6 @@ void e2b_handle(void *context, struct http_exchange *exchange)
 		                   "under the server's --domain");
 	else if (to.id.data && to.port != ENVD_PORT && to.port != INTERPRETER_PORT)
 		e2b_proxy_port(front, exchange, &to);
-	else if (http_header(request, "Origin").data)
-		http_respond_error(exchange, 403, "requests from web pages are refused");
 	else if (!to.id.data)
 		start_job(front, exchange, CONTROL, to.id);
 	else

@@ -4,6 +4,8 @@
 extern const struct route e2b_process_routes[];
 extern const struct route e2b_file_routes[];
 extern const struct route e2b_interpreter_routes[];
+extern const struct route e2b_list_routes[];
+extern const struct route e2b_team_routes[];
 extern const struct route e2b_sandbox_routes[];
 extern const struct route e2b_network_routes[];
 extern const struct route e2b_secret_routes[];
@@ -24,6 +26,8 @@ static const struct route *const areas[] = {
 	e2b_file_routes,
 	e2b_interpreter_routes,
 	health_routes,
+	e2b_list_routes,
+	e2b_team_routes,
 	e2b_sandbox_routes,
 	e2b_network_routes,
 	e2b_secret_routes,

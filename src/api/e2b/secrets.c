@@ -8,6 +8,7 @@
 #include "sandbox/vault.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789_-"
+#define ID_PREFIX "sec_"
 #define NAME_MAX_LEN 128
 #define METADATA_KEYS_MAX 32
 #define METADATA_MAX (16 * KIB)
@@ -82,6 +83,33 @@ static int read_contents(json_t *body, struct span *value, struct buf *metadata,
 	return 0;
 }
 
+static int check_fields(json_t *body, bool creates, struct error *err)
+{
+	const char *key;
+	json_t *value;
+
+	json_object_foreach(body, key, value) {
+		if (json_is_null(value) || strcmp(key, "value") == 0 ||
+		    strcmp(key, "metadata") == 0 || (creates && strcmp(key, "name") == 0))
+			continue;
+		if (!creates || strcmp(key, "randomizedPlaceholder") != 0)
+			return error_set(err, -EINVAL, "`%.100s` cannot be set here; leave it out",
+			                 key);
+		if (!json_is_boolean(value))
+			return error_set(err, -EINVAL, "%s must be true or false", key);
+	}
+	return 0;
+}
+
+static int check_name(const char *name, size_t len, struct error *err)
+{
+	if (len == 0 || len > NAME_MAX_LEN || strspn(name, NAME_CHARACTERS) != len)
+		return error_set(err, -EINVAL, "name must be 1 to 128 letters, digits, _ or -");
+	if (strncmp(name, ID_PREFIX, strlen(ID_PREFIX)) == 0)
+		return error_set(err, -EINVAL, "name must not start with " ID_PREFIX ", as ids do");
+	return 0;
+}
+
 static void create_secret(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
 	struct span given = json_span(json_object_get(body, "name")), value;
@@ -91,10 +119,9 @@ static void create_secret(struct e2b_job *job, struct sandbox *sandbox, json_t *
 
 	for (char *at = name; *at; at++)
 		*at = (char)tolower((unsigned char)*at);
-	int r = given.len == 0 || given.len > NAME_MAX_LEN ||
-	                        strspn(name, NAME_CHARACTERS) != given.len
-	                ? error_set(&err, -EINVAL, "name must be 1 to 128 letters, digits, _ or -")
-	                : read_contents(body, &value, &metadata, &err);
+	int r = check_fields(body, true, &err) ?: check_name(name, given.len, &err);
+	if (r == 0)
+		r = read_contents(body, &value, &metadata, &err);
 	if (r == 0)
 		r = vault_create(vault_of(job), name,
 		                 json_is_true(json_object_get(body, "randomizedPlaceholder")),
@@ -106,8 +133,7 @@ static void create_secret(struct e2b_job *job, struct sandbox *sandbox, json_t *
 /* The one that the path ends in. If there is none, the job has ended. */
 static const struct secret_record *find_named(struct e2b_job *job)
 {
-	AUTO_FREE char *name =
-		span_dup(span_after(http_request(job->exchange)->path, strlen("/secrets/")));
+	const char *name = job->parts[0];
 	const struct secret_record *secret = vault_find(vault_of(job), name);
 
 	if (!secret)
@@ -132,7 +158,7 @@ static void update_secret(struct e2b_job *job, struct sandbox *sandbox, json_t *
 
 	if (!secret)
 		return;
-	int r = read_contents(body, &value, &metadata, &err);
+	int r = check_fields(body, false, &err) ?: read_contents(body, &value, &metadata, &err);
 	if (r == 0)
 		r = vault_update(vault_of(job), secret, value,
 		                 buf_len(&metadata) ? buf_string(&metadata) : NULL, on_written, job,
@@ -204,7 +230,7 @@ static void list_secrets(struct e2b_job *job, struct sandbox *sandbox, json_t *b
 }
 
 const struct route e2b_secret_routes[] = {
-	{ CONTROL, "POST", "/secrets", create_secret, DIALECT_REST, MIB },
+	{ CONTROL, "POST", "/secrets", create_secret, DIALECT_REST, MIB, ROUTE_IDEMPOTENT },
 	{ CONTROL, "GET", "/secrets", list_secrets, DIALECT_REST, 0 },
 	{ CONTROL, "GET", "/secrets/?", get_secret, DIALECT_REST, 0 },
 	{ CONTROL, "POST", "/secrets/?", update_secret, DIALECT_REST, MIB },

@@ -56,8 +56,24 @@ static int make_room(struct audit_file *file, size_t needed)
 	return reopen(file) < 0 ? file->fd : 0;
 }
 
+static void name_tenant(const char *tenant, struct span lines, struct buf *out)
+{
+	for (struct span line; span_take_item(&lines, '\n', &line);) {
+		if (!span_ends_with(line, "}"))
+			continue;
+		buf_add(out, span_head(line, line.len - 1));
+		buf_format(out, ",\"tenant\":\"%s\"}\n", tenant);
+	}
+}
+
 void audit_file_add(struct audit_file *file, struct span lines)
 {
+	AUTO_BUF struct buf named = { 0 };
+
+	if (file->tenant) {
+		name_tenant(file->tenant, lines, &named);
+		lines = buf_span(&named);
+	}
 	int r = file->path ? make_room(file, lines.len) : 0;
 
 	if (file->path && r == 0)

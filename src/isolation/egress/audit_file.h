@@ -5,7 +5,8 @@
 #include "base/span.h"
 
 struct audit_file {
-	const char *path; /* NULL if there is no trail */
+	const char *path;   /* NULL if there is no trail */
+	const char *tenant; /* may be NULL; it is added to each line here, not by the gateway */
 	int fd;
 	bool complained;
 };

@@ -153,6 +153,7 @@ static int prepare(struct egress *egress, json_t *placeholders, struct error *er
 		policy->audit_path && path_within(policy->audit_path, policy->context->state);
 	int r = audit_file_init(&egress->audit, policy->audit_path, !is_default, err);
 
+	egress->audit.tenant = policy->tenant;
 	if (r == 0)
 		r = secret_values_new(policy, placeholders, egress_refresh_links, egress,
 		                      &egress->secrets, err);
