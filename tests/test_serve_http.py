@@ -109,7 +109,10 @@ def test_only_a_sandboxes_own_token_opens_it(server, sandbox, method, path, body
             status, answer = server.request(method, path, body, headers | {"X-Access-Token": token})
             assert status == 401
             assert "access token" in answer["message"]
-    assert server.request(method, path, body, headers | {"Origin": "null"})[0] == 403
+    page = headers | {"Origin": "null", "X-API-Key": None}
+    assert server.request(method, path, body, page | {"X-Access-Token": None})[0] == 401
+    assert server.request(method, path, body, page | {"Host": "rebound.invalid"})[0] == 403
+    assert server.request(method, path, body, page)[0] == 200
     assert server.request(method, path, body, headers | {"X-API-Key": None})[0] == 200
 
 
@@ -128,8 +131,44 @@ def test_an_unknown_route_or_port_is_named(server, sandbox):
     status, answer = server.request("PUT", "/v9/unheard-of")
     assert status == 501
     assert "PUT /v9/unheard-of" in answer["message"]
-    assert server.request("GET", "/health", None, access(server, sandbox, 8000))[0] == 501
+    assert server.request("GET", "/health", None, access(server, sandbox, 8000))[0] == 502
     assert server.request("GET", "/health", None, access(server, sandbox))[0] == 204
+
+
+def head_of(server, method, path, headers):
+    with Wire(server) as wire:
+        wire.send(encode_request(method, path, headers))
+        return wire.head()
+
+
+@as_caller
+def test_a_wrong_method_is_told_the_right_ones(server, sandbox):
+    status, headers = head_of(server, "PUT", "/secrets/a", {"X-API-Key": server.key})
+    assert (status, headers["Allow"]) == (405, "GET, POST, DELETE")
+    status, answer = server.request("GET", START, None, access(server, sandbox))
+    assert (status, answer["message"]) == (405, f"{START} takes POST, not GET")
+    assert server.request("PUT", "/secrets/a", None, {"X-API-Key": None})[0] == 401
+    assert server.request("GET", "/secrets/%zz")[0] == 400
+    assert server.request("GET", "/secrets/%61")[1]["message"] == 'secret "a" does not exist'
+
+
+@as_caller
+def test_a_page_can_use_a_sandboxes_token_and_nothing_else(server, sandbox):
+    page = {"Origin": "https://page.invalid"}
+    asks = page | {"Access-Control-Request-Method": "POST"}
+    for path in START, "/files", "/execute":
+        status, headers = head_of(server, "OPTIONS", path, asks)
+        assert (status, headers["Access-Control-Allow-Origin"]) == (204, "*")
+        assert "Access-Control-Allow-Credentials" not in headers
+        assert head_of(server, "OPTIONS", path, asks | {"Host": "rebound.invalid"})[0] == 403
+    for method, path in ("OPTIONS", "/sandboxes"), ("OPTIONS", "/secrets"), ("GET", "/sandboxes"):
+        status, headers = head_of(server, method, path, asks | {"X-API-Key": server.key})
+        assert (status, headers["Access-Control-Allow-Origin"]) == (403, None)
+    routed = access(server, sandbox)
+    status, headers = head_of(server, "GET", "/health", routed | page)
+    assert (status, headers["Access-Control-Allow-Origin"]) == (204, "*")
+    assert head_of(server, "GET", "/health", routed | page | {"X-Access-Token": None})[0] == 401
+    assert head_of(server, "GET", "/health", routed | {"X-Access-Token": None})[0] == 204
 
 
 MALFORMED_HTTP = {

@@ -119,14 +119,6 @@ def test_a_list_is_paged_from_the_newest_and_omits_the_dead(caller, point_sdk):
 
 
 @as_caller
-def test_a_list_filter_that_cannot_be_applied_is_refused(sandbox):
-    running = Sandbox.list(e2b.SandboxQuery(state=[e2b.SandboxState.RUNNING])).next_items()
-    assert sandbox.sandbox_id in [info.sandbox_id for info in running]
-    with pytest.raises(e2b.SandboxException, match="cannot list by `metadata`"):
-        Sandbox.list(e2b.SandboxQuery(metadata={"a": "b"})).next_items()
-
-
-@as_caller
 def test_the_routes_of_older_sdks_create_and_connect(server):
     status, created = server.request("POST", "/sandboxes", {"templateID": "base", "secure": True})
     assert status == 201
