@@ -75,6 +75,7 @@ function(hutch_fuzz_target name library)
 endfunction()
 
 hutch_fuzz_target(channel channel)
+hutch_fuzz_target(connect api)
 hutch_fuzz_target(dns gateway)
 hutch_fuzz_target(exchange passage)
 hutch_fuzz_target(git project)

@@ -105,22 +105,29 @@ void text_add_base64(struct buf *out, struct span bytes)
 
 bool text_decode_base64(struct buf *out, struct span text)
 {
+	uint8_t values[256];
 	uint32_t pending = 0, bits = 0;
+	size_t len = 0;
 
+	memset(values, 0xff, sizeof(values));
+	for (uint8_t i = 0; i < 64; i++)
+		values[(uint8_t)base64_digits[i]] = i;
 	for (int i = 0; i < 2 && span_ends_with(text, "="); i++)
 		text.len--;
+	char *bytes = buf_reserve(out, text.len / 4 * 3 + 2);
 	for (size_t i = 0; i < text.len; i++) {
-		size_t value = span_find(span_of(base64_digits), span_head(span_after(text, i), 1));
+		uint8_t value = values[(uint8_t)text.data[i]];
 
-		if (value == SIZE_MAX)
+		if (value == 0xff)
 			return false;
-		pending = (pending & 0xff) << 6 | (uint32_t)value;
+		pending = (pending & 0xff) << 6 | value;
 		bits += 6;
 		if (bits >= 8) {
 			bits -= 8;
-			buf_add_u8(out, (uint8_t)(pending >> bits));
+			bytes[len++] = (char)(pending >> bits);
 		}
 	}
+	buf_commit(out, len);
 	return bits < 6;
 }
 
