@@ -216,7 +216,7 @@ use_node() {
 	stamp=$js/node_modules/.installed-$(digest <"$js/package-lock.json")
 	[[ -e $stamp ]] && return
 	say "Installing the packages of tests/js"
-	with_node npm ci --prefix "$js" --no-audit --no-fund --loglevel=error
+	with_node npm ci --ignore-scripts --prefix "$js" --no-audit --no-fund --loglevel=error
 	touch "$stamp"
 }
 
@@ -244,6 +244,18 @@ use_agents() {
 	export HUTCH_TEST_AGENTS
 }
 
+fetch_old_sdks() {
+	local install=(pip install --quiet --disable-pip-version-check --no-warn-conflicts --target)
+	say "Installing the oldest supported Python SDKs into $1"
+	"${install[@]}" "$1/2.7.0" e2b==2.7.0
+	"${install[@]}" "$1/2.26.0" e2b==2.26.0 e2b-code-interpreter==2.9.0
+}
+
+use_old_sdks() {
+	export HUTCH_TEST_OLD_SDKS=$cache/old-sdks-1
+	cached "$HUTCH_TEST_OLD_SDKS" fetch_old_sdks "$HUTCH_TEST_OLD_SDKS"
+}
+
 # Installing the package would start a registry that listens on every address.
 fetch_registry() {
 	say "Unpacking the package docker-registry into $1"
@@ -256,6 +268,20 @@ use_registry() {
 	has docker-registry && return
 	cached "$cache/registry" fetch_registry "$cache/registry"
 	PATH=$PATH:$cache/registry/usr/bin
+}
+
+fetch_stock_root() {
+	mkdir -p "$1"
+	as_root "making Debian's root for the stock template" \
+		"$repository/templates/make-root" base >"$1/root.tar"
+}
+
+# Sets HUTCH_TEST_STOCK_ROOT, from which a test builds `base`.
+use_stock_root() {
+	local folder
+	folder=$cache/stock-$(cat "$repository"/templates/{make-root,base/packages} | digest)
+	cached "$folder" fetch_stock_root "$folder"
+	export HUTCH_TEST_STOCK_ROOT=$folder/root.tar
 }
 
 # The three levels of set-up.
@@ -282,6 +308,7 @@ set_up_test() {
 	use_clang_tools
 	use_node
 	use_agents
+	use_old_sdks
 	use_registry
 }
 

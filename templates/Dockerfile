@@ -27,3 +27,16 @@ COPY --from=debian --chown=user /etc/skel /home/user
 ENV LANG=C.UTF-8
 USER user
 WORKDIR /home/user
+
+# A stage of its own, so that the wheels are not left in a layer.
+FROM debian AS python-libraries
+COPY wheels /wheels
+RUN pip install --quiet --no-index --no-cache-dir --ignore-installed --break-system-packages \
+	--root-user-action=ignore --no-warn-script-location --root=/installed /wheels/* && \
+	chmod -R a+rwX /installed/usr/local
+
+FROM base AS code-interpreter-v1
+COPY --from=python-libraries /installed/usr/local /usr/local
+# Otherwise each sandbox would list the fonts for itself.
+RUN python3 -c 'import matplotlib.pyplot'
+LABEL hutch.warm-modules="numpy, pandas"
