@@ -6,6 +6,7 @@
 #include "agent/sharing.h"
 #include "base/alloc.h"
 #include "base/fd.h"
+#include "base/limits.h"
 
 #define DEPTH_MAX 64
 
@@ -87,7 +88,8 @@ static void send_more(void *owner)
 	int r = 0;
 
 	while (r == 0 && export->depth > 0) {
-		if (export->file_fd >= 0 && (r = files_pump(export->file_fd, export->stream)) != 0)
+		if (export->file_fd >= 0 && (r = files_pump(export->file_fd, export->stream,
+		                                            &(uint64_t){ UNLIMITED })) != 0)
 			break;
 		fd_close(&export->file_fd);
 		if (stream_congested(export->stream))

@@ -1,166 +1,213 @@
-/* Reading and writing one file. The user decides its home and owner, not what may be accessed. */
+/* What the requests about files share, and those that take no time. */
 #include "agent/files.h"
 
-#include <linux/magic.h>
-#include <sys/vfs.h>
+#include <stdio.h>
 #include <unistd.h>
 
+#include "agent/entry.h"
 #include "agent/requests.h"
-#include "agent/user.h"
 #include "base/alloc.h"
 #include "base/fd.h"
 
-struct transfer {
-	struct stream *stream;
-	char *path;
-	int fd;
-};
+#define FOLDER_MODE 0755
 
-int files_open_regular(int dir_fd, const char *path, int flags, struct stat *st)
+int file_task_path(const struct file_task *task, struct span fields, uint8_t tag,
+                   char out[PATH_MAX], struct error *err)
 {
-	AUTO_CLOSE int fd = fd_open(dir_fd, path, flags | O_NONBLOCK, 0644);
-	struct statfs fs;
+	AUTO_FREE char *given = field_text(fields, tag);
+	AUTO_FREE char *path = given ? user_resolve_path(&task->user, given) : NULL;
 
-	if (fd < 0)
-		return fd == -ENXIO ? -EINVAL : fd;
-	if (fstat(fd, st) < 0 || fstatfs(fd, &fs) < 0)
-		return last_errno();
-	if (!S_ISREG(st->st_mode))
-		return S_ISDIR(st->st_mode) ? -EISDIR : -EINVAL;
-	if (fs.f_type == PROC_SUPER_MAGIC && (flags & O_ACCMODE) != O_RDONLY)
-		return -EINVAL;
-	return TAKE_FD(fd);
-}
-
-int files_pump(int fd, struct stream *stream)
-{
-	static char bytes[FRAME_BODY_MAX];
-
-	while (!stream_congested(stream)) {
-		ssize_t len = read(fd, bytes, sizeof(bytes));
-
-		if (len <= 0)
-			return len < 0 ? last_errno() : 0;
-		stream_send(stream, FRAME_DATA, (struct span){ bytes, (size_t)len });
-	}
-	return 1;
-}
-
-static void transfer_free(void *owner)
-{
-	struct transfer *transfer = owner;
-
-	fd_close(&transfer->fd);
-	free(transfer->path);
-	free(transfer);
-}
-
-static void conclude(struct transfer *transfer, int code, const char *verb)
-{
-	AUTO_BUF struct buf fields = { 0 };
-	struct error err;
-
-	if (code == -EINVAL)
-		error_format(&err, code, false, "cannot %s %s: it is not a regular file", verb,
-		             transfer->path);
-	else
-		error_format(&err, code, true, "cannot %s %s", verb, transfer->path);
-	if (code < 0)
-		field_add_error(&fields, &err);
-	else
-		field_add_text(&fields, FIELD_PATH, transfer->path);
-	stream_finish(transfer->stream, buf_span(&fields));
-	transfer_free(transfer);
-}
-
-/* NULL if the request was refused. */
-static struct transfer *transfer_new(struct stream *stream, struct span fields,
-                                     const struct stream_ops *ops, struct user *user)
-{
-	AUTO_FREE char *path = field_text(fields, FIELD_PATH);
-	struct error err = { -EINVAL, "a path is needed, shorter than 4096 bytes and with no NUL" };
-
-	if (!path || strlen(path) >= PATH_MAX || user_from_request(fields, user, &err) < 0) {
-		stream_fail(stream, &err);
-		return NULL;
-	}
-	struct transfer *transfer = NEW(struct transfer);
-	*transfer = (struct transfer){ stream, user_resolve_path(user, path), -1 };
-	stream_bind(stream, ops, transfer);
-	return transfer;
-}
-
-static void send_more(void *owner)
-{
-	struct transfer *transfer = owner;
-	int r = transfer->fd < 0 ? transfer->fd : files_pump(transfer->fd, transfer->stream);
-
-	if (r <= 0)
-		conclude(transfer, r, "read");
-}
-
-static void file_send(struct stream *stream, struct frame *request)
-{
-	static const struct stream_ops ops = { refuse_frames, send_more, transfer_free };
-	struct user user;
-	struct transfer *transfer = transfer_new(stream, request->body, &ops, &user);
-	struct stat st;
-
-	if (!transfer)
-		return;
-	transfer->fd = files_open_regular(AT_FDCWD, transfer->path, O_RDONLY, &st);
-	send_more(transfer);
-}
-
-static void make_parents(char *path, const struct user *user)
-{
-	/* A failure here shows when the file is opened. */
-	for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
-		*slash = '\0';
-		if (mkdir(path, 0755) == 0) {
-			AUTO_CLOSE int fd =
-				fd_open(AT_FDCWD, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW, 0);
-
-			user_adopt(user, fd);
-		}
-		*slash = '/';
-	}
-}
-
-static int on_upload_frame(void *owner, struct frame *frame)
-{
-	struct transfer *transfer = owner;
-
-	if (frame->type != FRAME_DATA && frame->type != FRAME_END)
-		return -EPROTO;
-	int r = frame->type == FRAME_DATA ? fd_write_all(transfer->fd, frame->body) : 0;
-	if (r < 0 || frame->type == FRAME_END)
-		conclude(transfer, r, "write");
+	if (!path || snprintf(out, PATH_MAX, "%s", path) >= PATH_MAX)
+		return error_set(err, -EINVAL,
+		                 "a path is needed, shorter than 4096 bytes and with no NUL");
 	return 0;
 }
 
-static void file_receive(struct stream *stream, struct frame *request)
+bool file_task_begin(struct file_task *task, struct stream *stream, struct span fields)
 {
-	static const struct stream_ops ops = { on_upload_frame, NULL, transfer_free };
-	struct user user;
-	struct transfer *transfer = transfer_new(stream, request->body, &ops, &user);
-	struct stat st = { 0 };
+	struct error err;
 
-	if (!transfer)
-		return;
-	make_parents(transfer->path, &user);
-	/* Emptied only once it is known to be a plain file. */
-	transfer->fd = files_open_regular(AT_FDCWD, transfer->path, O_WRONLY | O_CREAT, &st);
-	int r = transfer->fd < 0 ? transfer->fd : user_adopt(&user, transfer->fd);
-	if (r == 0 && st.st_size > 0 && ftruncate(transfer->fd, 0) < 0)
-		r = last_errno();
-	if (r < 0)
-		conclude(transfer, r, "write");
+	if (user_from_request(fields, &task->user, &err) < 0 ||
+	    file_task_path(task, fields, FIELD_PATH, task->path, &err) < 0) {
+		stream_fail(stream, &err);
+		return false;
+	}
+	task->stream = stream;
+	task->flags = (unsigned)field_number(fields, FIELD_FLAGS, 0);
+	task->uid = (unsigned)field_number(fields, FILE_UID, NOT_GIVEN);
+	task->gid = (unsigned)field_number(fields, FILE_GID, NOT_GIVEN);
+	task->mode = (unsigned)field_number(fields, FIELD_MODE, NOT_GIVEN);
+	return true;
+}
+
+int file_task_assign(const struct file_task *task, int fd, unsigned mode)
+{
+	int r = 0;
+
+	if (task->uid == NOT_GIVEN && task->gid == NOT_GIVEN)
+		r = user_adopt(&task->user, fd);
+	else if (fchown(fd, task->uid, task->gid) < 0)
+		r = errno == EINVAL ? FILE_NO_SUCH_OWNER : last_errno();
+	return r == 0 && mode != NOT_GIVEN && fchmod(fd, mode) < 0 ? last_errno() : r;
+}
+
+int file_task_sync(const struct file_task *task, int dir_fd)
+{
+	if (!(task->flags & FILE_DURABLE))
+		return 0;
+	AUTO_CLOSE int fd = fd_open(dir_fd, ".", O_RDONLY, 0);
+	return fd < 0 ? fd : fsync(fd) < 0 ? last_errno() : 0;
+}
+
+static int create_folder(const struct file_task *task, int dir_fd, const char *name, unsigned mode)
+{
+	if (mkdirat(dir_fd, name, FOLDER_MODE) < 0)
+		return last_errno();
+
+	AUTO_CLOSE int fd = fd_open(dir_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW, 0);
+	int r = fd < 0 ? fd : file_task_assign(task, fd, mode);
+	if (r < 0) {
+		unlinkat(dir_fd, name, AT_REMOVEDIR);
+		return r;
+	}
+	return file_task_sync(task, fd) ?: file_task_sync(task, dir_fd);
+}
+
+static int create_parent(const void *task, int dir_fd, const char *name)
+{
+	return create_folder(task, dir_fd, name, NOT_GIVEN);
+}
+
+int file_task_find(const struct file_task *task, const char *path, bool follows_last,
+                   struct place *place)
+{
+	bool makes = task->flags & FILE_MAKES_PARENTS;
+
+	return place_find(place, path,
+	                  (struct place_rules){ follows_last, makes ? create_parent : NULL, task });
+}
+
+void file_task_finish(struct file_task *task, struct span fields)
+{
+	if (task->stream)
+		stream_finish(TAKE_PTR(task->stream), fields);
+}
+
+void file_task_fail(struct file_task *task, int code, const char *verb)
+{
+	static const struct {
+		int failure, code;
+		const char *words;
+	} causes[] = {
+		{ FILE_NOT_REGULAR, EINVAL, "it is not a regular file" },
+		{ FILE_NO_SUCH_OWNER, EINVAL,
+		  "ids go up to 65535, and a server with one id has only 1000" },
+		{ FILE_NO_METADATA, EINVAL, "its file system keeps no metadata" },
+		{ FILE_SHRANK, EIO, "it shrank meanwhile" },
+		{ FILE_TOO_MANY_NAMES, E2BIG,
+		  "a listing sorts at most 250000 names at once; use a command" },
+		{ FILE_TOO_DEEP, EINVAL, "its folders are nested more than 128 deep" },
+		{ FILE_NO_PROCESS, EAGAIN,
+		  "that takes a process, and the pids or memory limit leaves no room for one" },
+		{ FILE_INTERRUPTED, EINTR, "the process that was doing it has been killed" },
+		{ FILE_IS_ROOT, EINVAL, "it is the root" },
+		{ FILE_NEEDS_FORCE, EEXIST, "it exists; give `force` to replace it" },
+		{ -EBUSY, EPERM, "it is a mount point, or holds one" },
+		{ -ENOTEMPTY, EINVAL, "a folder that is not empty is in the way" },
+		{ -ETXTBSY, EPERM, "it is a program that is running; remove it first" },
+	};
+	AUTO_BUF struct buf fields = { 0 };
+	const char *words = strerror(-code);
+	struct error err;
+
+	ARRAY_EACH(cause, causes) {
+		if (cause->failure == code) {
+			code = -cause->code;
+			words = cause->words;
+			break;
+		}
+	}
+	error_format(&err, code, false, "cannot %s %.700s: %s", verb, task->path, words);
+	field_add_error(&fields, &err);
+	file_task_finish(task, buf_span(&fields));
+}
+
+void file_task_conclude(struct file_task *task, int code, const char *verb, const char *path)
+{
+	struct describer describer = { .bare = task->flags & FILE_BARE };
+	AUTO_BUF struct buf entry = { 0 };
+
+	if (code < 0 || (code = entry_add_path(&entry, &describer, path)) < 0)
+		file_task_fail(task, code, verb);
+	else
+		file_task_finish(task, buf_span(&entry));
+}
+
+void file_stat(struct stream *stream, struct frame *request)
+{
+	struct file_task task;
+
+	if (file_task_begin(&task, stream, request->body))
+		file_task_conclude(&task, 0, "find", task.path);
+}
+
+static int make_folder(const struct file_task *task)
+{
+	AUTO_PLACE(place);
+	struct stat st;
+	int r = file_task_find(task, task->path, true, &place);
+
+	if (r < 0 || (r = create_folder(task, place.dir_fd, place.name, task->mode)) != -EEXIST)
+		return r;
+	if (fstatat(place.dir_fd, place.name, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
+	    !S_ISDIR(st.st_mode))
+		return -ENOTDIR;
+	return task->flags & FILE_MAY_EXIST ? 0 : -EEXIST;
+}
+
+void folder_make(struct stream *stream, struct frame *request)
+{
+	struct file_task task;
+
+	if (file_task_begin(&task, stream, request->body))
+		file_task_conclude(&task, make_folder(&task), "create the folder", task.path);
+}
+
+static int change_file(const struct file_task *task)
+{
+	AUTO_PLACE(place);
+	int r = file_task_find(task, task->path, true, &place);
+	AUTO_CLOSE int fd =
+		r < 0 ? r
+		      : fd_open(place.dir_fd, place.name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK, 0);
+
+	if (fd < 0)
+		return fd == -ENXIO ? FILE_NOT_REGULAR : fd;
+	r = file_task_assign(task, fd, task->mode);
+	/* A FIFO cannot be synced. */
+	return r == 0 && fsync(fd) < 0 && errno != EINVAL ? last_errno() : r;
+}
+
+void file_change(struct stream *stream, struct frame *request)
+{
+	struct file_task task;
+
+	if (file_task_begin(&task, stream, request->body))
+		file_task_conclude(&task, change_file(&task), "change", task.path);
 }
 
 const struct request_route file_requests[] = {
 	{ FRAME_READ_FILE, file_send },
 	{ FRAME_WRITE_FILE, file_receive },
 	{ FRAME_EXPORT, export_folder },
+	{ FRAME_STAT, file_stat },
+	{ FRAME_MAKE_FOLDER, folder_make },
+	{ FRAME_MOVE, file_move },
+	{ FRAME_REMOVE, file_remove },
+	{ FRAME_LIST_FOLDER, folder_list },
+	{ FRAME_WATCH, watch_folder },
+	{ FRAME_WATCHER_CREATE, watcher_create },
+	{ FRAME_WATCHER_POLL, watcher_poll },
+	{ FRAME_WATCHER_REMOVE, watcher_remove },
 	{ 0 },
 };

@@ -187,7 +187,7 @@ static int status_of(int code)
 		{ EACCES, 403 },  { EPERM, 403 },     { EROFS, 403 },         { E2BIG, 413 },
 		{ EBUSY, 429 },   { EAGAIN, 429 },    { EMFILE, 503 },        { ENFILE, 503 },
 		{ ENOTSUP, 501 }, { ETIMEDOUT, 504 }, { ENOSPC, 507 },        { EDQUOT, 507 },
-		{ EFBIG, 507 },   { EEXIST, 409 },    { -HOST_IS_FULL, 503 },
+		{ EFBIG, 507 },   { EEXIST, 409 },    { -HOST_IS_FULL, 503 }, { ETXTBSY, 409 },
 	};
 
 	ARRAY_EACH(known, statuses) {

@@ -3,6 +3,9 @@
 
 extern const struct route e2b_process_routes[];
 extern const struct route e2b_file_routes[];
+extern const struct route e2b_filesystem_routes[];
+extern const struct route e2b_volume_routes[];
+extern const struct route e2b_volume_content_routes[];
 extern const struct route e2b_interpreter_routes[];
 extern const struct route e2b_list_routes[];
 extern const struct route e2b_team_routes[];
@@ -24,6 +27,9 @@ static const struct route health_routes[] = {
 static const struct route *const areas[] = {
 	e2b_process_routes,
 	e2b_file_routes,
+	e2b_filesystem_routes,
+	e2b_volume_routes,
+	e2b_volume_content_routes,
 	e2b_interpreter_routes,
 	health_routes,
 	e2b_list_routes,

@@ -1,0 +1,10 @@
+/* Moving what rename() will not: to another mount, or a folder that an overlay has from below. */
+#pragma once
+
+#include "agent/place.h"
+
+/*
+ * Copies it beside the destination, renames the copy, and only then removes the source. Owners,
+ * modes, times and extended attributes are kept; hard links are not. It blocks.
+ */
+int relocate(const struct place *from, const struct place *to);
