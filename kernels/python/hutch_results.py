@@ -35,7 +35,7 @@ TEXT_FORMATS = {
 TREE_FORMATS = {"application/json": "json", "e2b/data": "data", "e2b/chart": "chart"}
 
 encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
-send: Callable[[str], None] = lambda line: None  # the kernel puts its own here
+send: Callable[[str], None] = print  # until the kernel has put its own here
 
 
 def emit(event: Event) -> None:
