@@ -64,6 +64,7 @@ __hutch_on_error() {
 	__hutch_failed=$1
 	set +e
 	kill -INT $$
+	"$BASH" -c : # within a trap, the signal is acted on only at a program's start
 }
 trap '{ __hutch_on_error $?; } 2>/dev/null' ERR
 # Our own doings are kept out of a cell's `set -x`.
