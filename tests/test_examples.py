@@ -3,12 +3,17 @@
 import gzip
 import json
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
 
 import harness
 import pytest
+from conftest import require
+from e2b_code_interpreter import Sandbox
+from mocks import http_mock
+from test_serve_isolates import workerd_flags
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 HUMANEVAL = [sys.executable, EXAMPLES / "humaneval.py"]
@@ -138,3 +143,114 @@ def test_a_sample_for_an_unknown_problem_is_explained(caller):
     done = evaluate(caller, "problems.jsonl", "--samples=samples.jsonl")
     assert done.returncode == 2
     assert "samples.jsonl, line 1: problems.jsonl has no problem Own/x" in done.stderr
+
+
+def example(hutch, name, *args, flags=(), **options):
+    return hutch("serve", *flags, "--", sys.executable, EXAMPLES / name, *args, **options)
+
+
+def test_a_csv_file_is_analysed_and_its_chart_saved(caller):
+    found = subprocess.run(["/usr/bin/python3", "-c", "import matplotlib, pandas"], check=False)
+    require(found.returncode == 0, "python3-matplotlib")
+    caller.write(caller.project / "sales.csv", "region,amount\nnorth,1\nsouth,2.5\nnorth,3\n")
+    done = example(caller, "analyse_csv.py", "sales.csv", "region", "amount", "chart.png")
+    assert done.stdout == "'north'\t4.0\n'south'\t2.5\nsaved chart.png\n", done.stderr
+    assert (caller.project / "chart.png").read_bytes()[1:4] == b"PNG"
+
+
+def completion(program):
+    cases = [{"input": f"{n}\n", "output": f"{2 * n}\n"} for n in (2, 3)]
+    return {"completion": f"Thus:\n```python\n{program}\n```", "test_cases": cases}
+
+
+def reward_against(server, records, *args):
+    """The client is the caller's, since another user may not reach the tests' Python."""
+    path = server.hutch.write(server.hutch.project / "completions.jsonl", lines(records))
+    argv = [sys.executable, EXAMPLES / "code_reward.py", path, *args]
+    return subprocess.Popen(argv, env=os.environ | server.env, stdout=subprocess.PIPE, text=True)
+
+
+def outcomes_of(client):
+    return [json.loads(line) for line in client.communicate(timeout=500)[0].splitlines()]
+
+
+@pytest.mark.slow
+def test_96_right_solutions_at_once_all_score_1(hutch):
+    with hutch.serve() as server:
+        client = reward_against(server, [completion("print(2 * int(input()))")] * 96)
+        assert (outcomes_of(client), client.returncode) == ([{"reward": 1}] * 96, 0)
+
+
+def test_a_wrong_solution_scores_its_share(caller):
+    rewards = {"print(4)": 0.5, "pass": 0, "print(4); exit(1)": 0, "while True: print(4)": 0}
+    with caller.serve() as server:
+        records = [*map(completion, rewards), completion("") | {"completion": "no code"}]
+        outcomes = outcomes_of(reward_against(server, records, "--timeout=1"))
+    assert [outcome["reward"] for outcome in outcomes] == [*rewards.values(), 0]
+
+
+def test_a_fault_of_the_sandbox_is_an_error_and_not_a_reward(caller):
+    program = f"import os; os.execlp('sleep', 'sleep', '40.{os.getpid()}')"
+    with caller.serve() as server:
+        client = reward_against(server, [completion(program)])
+        harness.wait_until(lambda: harness.processes_with(f"sleep\x0040.{os.getpid()}"), "it runs")
+        [sandbox] = server.request("GET", "/v2/sandboxes")[1]
+        server.request("DELETE", f"/sandboxes/{sandbox['sandboxID']}")
+        [outcome] = outcomes_of(client)
+    assert (list(outcome), client.returncode) == (["error"], 1)
+
+
+@pytest.mark.slow
+def test_a_plugin_that_fails_or_hangs_costs_only_its_record(caller):
+    double = """
+let calls: number = 0
+export function transform(record: { n: number }) {
+  if (record.n === 2) throw new Error('two')
+  while (record.n === 3);
+  return record.n === 4 ? null : { n: 2 * record.n, calls: ++calls }
+}"""
+    caller.write(caller.project / "double.ts", double)
+    caller.write(caller.project / "wrap.js", "const transform = async (record) => [record]")
+    arguments = "double.ts", "wrap.js", "--template=host", "--timeout=4"
+    records = lines({"n": n} for n in range(1, 6))
+    done = example(caller, "plugin_host.py", *arguments, flags=workerd_flags(), input=records)
+    assert done.stdout == lines([{"n": n, "calls": 1}] for n in (2, 10)), done.stderr
+    assert "record 2: double.ts: 'Error: two'" in done.stderr
+    assert "record 3: double.ts: 'it ran for more than 4 s'" in done.stderr
+
+
+def test_each_patch_is_tested_in_a_clean_fork(caller):
+    caller.write(caller.project / "answer", "0\n")
+    identity = ["-c", "user.name=a", "-c", "user.email=a@example.com"]
+    for command in ["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "start"]:
+        subprocess.run(["git", *command], cwd=caller.project, env=caller.env, check=True)
+    changes = {"right": (0, 42), "wrong": (0, 41), "stale": (1, 42), "again": (0, 42)}
+    for name, (old, new) in changes.items():
+        patch = f"--- a/answer\n+++ b/answer\n@@ -1 +1 @@\n-{old}\n+{new}\n"
+        caller.write(caller.project / name, patch)
+    commands = "--setup=echo 42 >~/expected", "--test=mkdir ~/tested && cmp answer ~/expected"
+    done = example(caller, "try_patches.py", ".", *changes, *commands)
+    verdicts = ["right: passed", "wrong: failed", "stale: does not apply", "again: passed"]
+    assert (done.stdout.splitlines(), done.returncode) == (verdicts, 0), done.stderr
+
+
+def test_a_pickle_that_runs_a_command_reaches_neither_the_host_nor_the_network(caller, point_sdk):
+    class Trap:
+        def __init__(self, command):
+            self.command = command
+
+        def __reduce__(self):
+            return os.system, (self.command,)
+
+    canary = caller.write(caller.project / "canary", "untouched", mode=0o666)
+    flags = "--resolve=mock.test=127.0.0.1", "--allow=mock.test:*"
+    with http_mock() as mock, caller.serve(*flags) as server:
+        point_sdk(server)
+        command = f"echo ran; cat {canary}; echo touched >{canary}; "
+        command += f"curl -so /dev/null -m 20 http://mock.test:{mock.port}/"
+        for is_allowed in False, True:
+            with Sandbox.create(allow_internet_access=is_allowed) as sandbox:
+                sandbox.files.write("model.pkl", pickle.dumps(Trap(command)))
+                loaded = sandbox.run_code("import pickle; pickle.load(open('model.pkl', 'rb'))")
+            assert (loaded.logs.stdout, mock.connections) == (["ran\n"], int(is_allowed))
+    assert canary.read_text() == "untouched"

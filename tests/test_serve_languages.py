@@ -125,7 +125,8 @@ def test_a_newer_node_strips_types_itself(server, caller, point_sdk):
     with caller.serve(f"--ro={prefix}:/opt/node", "--env=PATH=/opt/node/bin:/usr/bin") as own:
         point_sdk(own)
         code = "enum E { A }; const n: number = E.A; Object.keys(require.cache).join() + n"
-        execution = Sandbox.create().run_code(code, language="ts")
+        execution = Sandbox.create(envs={"OPENSSL_CONF": "/dev/null"}).run_code(code, language="ts")
+    assert execution.error is None, execution.error
     assert (execution.text[-1], execution.logs.stderr) == ("0", [])
     assert "typescript" not in execution.text
 
