@@ -129,10 +129,10 @@ def test_rules_that_cannot_be_honoured_change_nothing(caller, serve, mock, netwo
 @pytest.mark.parametrize("internet", [False, True])
 def test_an_unknown_field_is_refused_whatever_its_value(caller, serve, internet):
     with serve(caller) as server, Sandbox.create() as sandbox:
-        known, unknown = {"allow_internet_access": internet}, {"allowPublicTraffic": internet}
+        known, unknown = {"allow_internet_access": internet}, {"allowAnything": internet}
         order = {"templateID": "base", "network": unknown, **known}
         status, body = server.request("POST", "/sandboxes", order)
-        assert status == 400 and "allowPublicTraffic" in body["message"]
+        assert status == 400 and "allowAnything" in body["message"]
         path = f"/sandboxes/{sandbox.sandbox_id}/network"
         assert server.request("PUT", path, known | unknown)[0] == 400
         assert server.request("PUT", path, known)[0] == 204

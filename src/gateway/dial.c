@@ -10,6 +10,7 @@
 #define PATIENCE_MS 3000
 #define LAST_PATIENCE_MS 30000
 #define PROXY_REPLY_MAX (8 * KIB)
+#define SOCKS_PREFIX "the sandbox's egress proxy: "
 
 static void fail(struct flow *flow, char *outcome)
 {
@@ -19,6 +20,11 @@ static void fail(struct flow *flow, char *outcome)
 		free(outcome);
 	else
 		flow->outcome = outcome;
+}
+
+static const struct destination *first_hop(const struct flow *flow)
+{
+	return flow->dial.uses_socks ? &flow->guest->socks.at : &flow->dial.target;
 }
 
 static void on_impatient(struct timer *timer)
@@ -32,7 +38,7 @@ static void on_impatient(struct timer *timer)
 static void try_next_address(struct flow *flow)
 {
 	struct dial *dial = &flow->dial;
-	uint16_t port = dial->proxy ? dial->proxy->at.port : dial->target.port;
+	uint16_t port = dial->proxy ? dial->proxy->at.port : first_hop(flow)->port;
 
 	link_disconnect(&flow->upstream);
 	while (dial->tried < dial->found.count) {
@@ -49,7 +55,10 @@ static void try_next_address(struct flow *flow)
 		            on_impatient);
 		return;
 	}
-	fail(flow, xformat("%s%s", dial->proxy ? "the proxy in HTTPS_PROXY: " : "",
+	fail(flow, xformat("%s%s",
+	                   dial->proxy        ? "the proxy in HTTPS_PROXY: "
+	                   : dial->uses_socks ? SOCKS_PREFIX
+	                                      : "",
 	                   dial->error                ? strerror(dial->error)
 	                   : dial->found.no_such_name ? "there is no such name"
 	                                              : "the name could not be looked up"));
@@ -88,12 +97,35 @@ static bool vet(struct flow *flow, struct lookup_result *found)
 		else
 			found->addresses[kept++] = *ip;
 	}
-	/* The company's proxy chooses among the addresses itself, so all must pass. */
-	if (refusal && (kept == 0 || flow->dial.proxy)) {
+	/* A proxy chooses among the addresses itself, so all must pass. */
+	if (refusal && (kept == 0 || flow->dial.proxy || flow->dial.uses_socks)) {
 		refuse_address(flow, refusal);
 		return false;
 	}
 	found->count = kept;
+	return true;
+}
+
+/* The client's own rules do not apply to its proxy, but the operator's do. */
+static bool vet_socks(struct flow *flow, const struct lookup_result *found)
+{
+	const struct guest *guest = flow->guest;
+	struct error err;
+
+	if (socks_proxy_check(&guest->socks, &guest->network, &err) < 0) {
+		fail(flow, xstrdup(err.text));
+		return false;
+	}
+	for (const struct ip *ip = found->addresses; ip < found->addresses + found->count; ip++) {
+		const char *kind =
+			network_refuse_address(&guest->network, NULL, &guest->socks.at, ip,
+		                               !ip_special_kind(ip) && ip_is_own(ip));
+
+		if (kind) {
+			fail(flow, xformat(SOCKS_PREFIX "its address is %s", kind));
+			return false;
+		}
+	}
 	return true;
 }
 
@@ -111,14 +143,22 @@ static void on_found(struct lookup_waiter *waiter, const struct lookup_result *r
 			return;
 		if (flow->verdict.rule)
 			report_reached(flow->guest, &flow->to);
-		/* Behind a proxy, a name that we cannot look up may be one that it can. */
-		if (dial->proxy && !dial->found.not_tried) {
-			dial->state = DIAL_FINDING_PROXY;
-			find(flow, &dial->proxy->at);
-			return;
-		}
+	} else if (dial->state == DIAL_FINDING_SOCKS && !vet_socks(flow, &dial->found)) {
+		return;
 	}
-	try_next_address(flow);
+	/* Behind a proxy, a name that we cannot look up may be one that it can. */
+	if (dial->found.not_tried) {
+		dial->found.count = 0;
+		try_next_address(flow);
+	} else if (dial->state == DIAL_FINDING_HOST && dial->uses_socks) {
+		dial->state = DIAL_FINDING_SOCKS;
+		find(flow, first_hop(flow));
+	} else if (dial->state != DIAL_FINDING_PROXY && dial->proxy) {
+		dial->state = DIAL_FINDING_PROXY;
+		find(flow, &dial->proxy->at);
+	} else {
+		try_next_address(flow);
+	}
 }
 
 static void find(struct flow *flow, const struct destination *wanted)
@@ -134,16 +174,44 @@ static void find(struct flow *flow, const struct destination *wanted)
 		on_found(&flow->dial.waiter, known);
 }
 
+static void on_socks(void *flow)
+{
+	flow_wake(flow);
+}
+
 static void connected(struct flow *flow)
 {
-	flow->dial.state = DIAL_CONNECTED;
-	timer_stop(&flow->dial.patience);
+	struct dial *dial = &flow->dial;
+
+	timer_stop(&dial->patience);
+	dial->state = dial->uses_socks ? DIAL_ASKING_SOCKS : DIAL_CONNECTED;
+	if (!dial->uses_socks)
+		return;
+	const struct socks_request request = { &flow->guest->socks, &dial->target, on_socks, flow };
+	dial->socks = socks_start(watch_release(&flow->upstream.watch), &request);
+	link_disconnect(&flow->upstream);
+	timer_start(&dial->patience, LAST_PATIENCE_MS, on_impatient);
+}
+
+static void check_socks(struct flow *flow)
+{
+	struct dial *dial = &flow->dial;
+	struct error err = { .text = "it gave no answer" };
+	int fd = socks_take_socket(dial->socks, &err);
+
+	if (fd >= 0) {
+		link_open(&flow->upstream, fd, flow_on_upstream);
+		dial->state = DIAL_CONNECTED;
+		timer_stop(&dial->patience);
+	} else if (fd != -EAGAIN || dial->error) {
+		fail(flow, xformat(SOCKS_PREFIX "%s", err.text));
+	}
 }
 
 /* Not through the link, whose buffer may hold a request with a secret in it. */
 static void ask_proxy(struct flow *flow)
 {
-	struct address_text target = destination_format(&flow->dial.target);
+	struct address_text target = destination_format(first_hop(flow));
 	AUTO_FREE char *request = xformat("CONNECT %s HTTP/1.1\r\nHost: %s\r\n%s\r\n", target.text,
 	                                  target.text, flow->dial.proxy->authorization);
 
@@ -197,7 +265,10 @@ int dial_step(struct flow *flow)
 
 	if (dial->state == DIAL_UNSTARTED) {
 		dial->state = DIAL_FINDING_HOST;
-		dial->proxy = company_proxy_for(&dial->target);
+		/* A host port or a database's login is the operator's, and no client's to divert.
+		 */
+		dial->uses_socks = flow->guest->socks.at.port != 0 && !flow->granted_by;
+		dial->proxy = company_proxy_for(first_hop(flow));
 		if (dial->proxy && dial->proxy->unusable)
 			fail(flow, xstrdup("HTTPS_PROXY must have the form "
 			                   "http://[USER:PASSWORD@]HOST:PORT"));
@@ -208,11 +279,14 @@ int dial_step(struct flow *flow)
 		check_connection(flow);
 	if (dial->state == DIAL_ASKING_PROXY)
 		check_proxy_reply(flow);
+	if (dial->state == DIAL_ASKING_SOCKS)
+		check_socks(flow);
 	return dial->state == DIAL_CONNECTED ? 1 : dial->state == DIAL_FAILED ? -1 : 0;
 }
 
 void dial_done(struct dial *dial)
 {
+	socks_free(TAKE_PTR(dial->socks));
 	list_remove(&dial->waiter.link);
 	timer_stop(&dial->patience);
 }

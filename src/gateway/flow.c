@@ -113,7 +113,7 @@ void flow_spend(struct flow *flow, uint64_t bytes)
 bool flow_judge_again(struct flow *flow)
 {
 	const struct guest *guest = flow->guest;
-	bool has_address = flow->dial.tried > 0 && !flow->dial.proxy;
+	bool has_address = flow->dial.tried > 0 && !flow->dial.proxy && !flow->dial.uses_socks;
 
 	if (!flow->verdict.rule)
 		return true;
@@ -141,7 +141,8 @@ bool flow_has_unsent(struct flow *flow)
 
 	ioctl(flow->client.watch.fd, FIONREAD, &unread);
 	return !flow->outcome && !flow->upstream.broken &&
-	       (unread > 0 || flow->to_host.held > 0 || buf_len(&flow->upstream.out) > 0);
+	       (unread > 0 || flow->to_host.held > 0 || buf_len(&flow->upstream.out) > 0 ||
+	        socks_has_unsent(flow->dial.socks));
 }
 
 flow_step *flow_judge(struct flow *flow)

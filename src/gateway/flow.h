@@ -7,6 +7,7 @@
 #include "base/pump.h"
 #include "gateway/guest.h"
 #include "gateway/sniff.h"
+#include "gateway/socks.h"
 #include "http/link.h"
 
 enum step {
@@ -22,13 +23,17 @@ struct dial {
 	enum {
 		DIAL_UNSTARTED,
 		DIAL_FINDING_HOST,
+		DIAL_FINDING_SOCKS,
 		DIAL_FINDING_PROXY,
 		DIAL_CONNECTING,
 		DIAL_ASKING_PROXY,
+		DIAL_ASKING_SOCKS,
 		DIAL_CONNECTED,
 		DIAL_FAILED,
 	} state;
 	struct destination target;
+	bool uses_socks; /* the client's proxy, which is then what is dialled, even through ours */
+	struct socks *socks;
 	const struct company_proxy *proxy;
 	struct lookup_waiter waiter;
 	struct lookup_result found;

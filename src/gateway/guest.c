@@ -30,6 +30,7 @@ static void guest_free(struct guest *guest)
 	timer_stop(&guest->audit_due);
 	network_done(&guest->network);
 	client_rules_done(&guest->client);
+	json_decref(guest->socks_source);
 	credentials_done(&guest->credentials);
 	aliases_done(&guest->aliases);
 	lookups_done(&guest->lookups);
@@ -107,6 +108,21 @@ static uint64_t *carry_over(const struct network *from, const uint64_t *sent,
 	return counts;
 }
 
+/* Connections that went another way are cut, since the client no longer wants that way. */
+static int choose_proxy(struct guest *guest, json_t *proxy, struct error *err)
+{
+	if (proxy == guest->socks_source || json_equal(proxy, guest->socks_source))
+		return 0;
+	LIST_EACH(link, &guest->flows) {
+		struct flow *flow = CONTAINER_OF(link, struct flow, link);
+
+		if (flow->dial.state != DIAL_UNSTARTED && !flow->granted_by)
+			flow_cut(flow, "the sandbox's egress proxy has changed");
+	}
+	json_decref(TAKE(guest->socks_source, json_incref(proxy)));
+	return socks_proxy_from_json(&guest->socks, proxy, err);
+}
+
 static int configure(struct guest *guest, struct span text, struct error *err)
 {
 	/* Connections point into it until they have been judged again. */
@@ -128,6 +144,10 @@ static int configure(struct guest *guest, struct span text, struct error *err)
 	if (r == 0)
 		r = client_rules_from_json(&guest->client, json_object_get(configuration, "client"),
 		                           err);
+	if (r == 0)
+		r = choose_proxy(guest,
+		                 json_object_get(json_object_get(configuration, "client"), "proxy"),
+		                 err);
 	if (r == 0)
 		r = credentials_configure(&guest->credentials, configuration, err);
 	LIST_EACH(link, &guest->flows) {

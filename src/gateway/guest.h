@@ -8,7 +8,7 @@
 #include "gateway/aliases.h"
 #include "gateway/credentials.h"
 #include "gateway/lookup.h"
-#include "policy/network.h"
+#include "policy/socks_proxy.h"
 
 #define GUEST_FLOWS_MAX 1024
 
@@ -20,6 +20,8 @@ struct guest {
 	char *proxy_token; /* which must carry this */
 	struct network network;
 	struct client_rules client;
+	struct socks_proxy socks;
+	json_t *socks_source; /* which that borrows from */
 	struct credentials credentials;
 	uint64_t *sent; /* for each rule */
 

@@ -82,7 +82,7 @@ enum step step_relay(struct flow *flow)
 		return STEP_DONE;
 	}
 	if (up == PUMP_ENDED && down == PUMP_ENDED)
-		return STEP_DONE;
+		return socks_has_unsent(flow->dial.socks) ? STEP_WAIT : STEP_DONE;
 	if (up != PUMP_YIELDED && down != PUMP_YIELDED)
 		return STEP_WAIT;
 	flow_wake(flow);

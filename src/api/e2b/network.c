@@ -2,6 +2,7 @@
 #include "api/e2b/handlers.h"
 #include "api/e2b/ingress.h"
 #include "base/alloc.h"
+#include "policy/socks_proxy.h"
 
 #define EVERYTHING "0.0.0.0/0"
 #define RESOLVERS_MAX 10
@@ -115,6 +116,14 @@ static int read_resolvers(json_t *value, json_t *rules, struct error *err)
 	return 0;
 }
 
+static int read_proxy(json_t *value, json_t *rules, struct error *err)
+{
+	struct socks_proxy proxy;
+
+	json_object_set(rules, "proxy", value);
+	return socks_proxy_from_json(&proxy, value, err);
+}
+
 static int read_field(const char *name, json_t *value, json_t *rules, struct error *err)
 {
 	static const struct {
@@ -124,6 +133,7 @@ static int read_field(const char *name, json_t *value, json_t *rules, struct err
 		{ "allowOut", read_allowed },
 		{ "denyOut", read_denied },
 		{ "rules", read_rules },
+		{ "egressProxy", read_proxy },
 		{ "dnsServers", read_resolvers },
 		{ "allowPublicTraffic", ingress_read_public },
 		{ "maskRequestHost", ingress_read_mask },
@@ -178,6 +188,21 @@ static json_t *hosts_to_e2b(json_t *list, bool *has_everything)
 	return out;
 }
 
+/* Without its password and its roots. */
+static json_t *proxy_to_e2b(json_t *proxy)
+{
+	json_t *tls = json_object_get(proxy, "tls");
+
+	if (!proxy)
+		return NULL;
+	return json_pack("{s:s, s:s*, s:o*}", "address", json_get_string(proxy, "address"),
+	                 "username", json_get_string(proxy, "username"), "tls",
+	                 json_is_true(json_object_get(tls, "enabled"))
+	                         ? json_pack("{s:b, s:s*}", "enabled", true, "serverName",
+	                                     json_get_string(tls, "serverName"))
+	                         : NULL);
+}
+
 void e2b_describe_network(const struct sandbox *sandbox, json_t *object)
 {
 	json_t *rules = sandbox_info(sandbox)->rules, *by_host = json_object(), *rule;
@@ -189,10 +214,11 @@ void e2b_describe_network(const struct sandbox *sandbox, json_t *object)
 		                    json_pack("[{s:{s:O}}]", "transform", "headers",
 		                              json_object_get(rule, "headers")));
 	json_t *network =
-		json_pack("{s:o, s:o, s:o, s:O*}", "allowOut",
+		json_pack("{s:o, s:o, s:o, s:O*, s:o*}", "allowOut",
 	                  hosts_to_e2b(json_object_get(rules, "allow"), &allows_all), "denyOut",
 	                  hosts_to_e2b(json_object_get(rules, "deny"), &denies_all), "rules",
-	                  by_host, "dnsServers", json_object_get(rules, "dns"));
+	                  by_host, "dnsServers", json_object_get(rules, "dns"), "egressProxy",
+	                  proxy_to_e2b(json_object_get(rules, "proxy")));
 	ingress_describe(rules, network);
 	json_object_set_new(object, "network", network);
 	json_object_set_new(object, "allowInternetAccess",
