@@ -25,7 +25,7 @@ def site(prefix, identities, workspace):
         authority = Authority(hutch.folder / "authority")
         rules = '{"allow": [{"host": "narrow.test:1080", "methods": ["GET"]}]}'
         flags = ["--policy", hutch.write(hutch.folder / "policy.json", rules)]
-        flags += [f"--allow={host}:*" for host in (HOST, PROXY, ROAMING, "inner.test")]
+        flags += [f"--allow={host}:*" for host in (HOST, PROXY, ROAMING)]
         flags += [*mapped(HOST, PROXY, "other.test"), f"--host-port={hosts_own.port}"]
         with hutch.serve(*flags, env={"SSL_CERT_FILE": str(authority.pem)}) as server:
             server.authority, server.hosts_own = authority, hosts_own
@@ -119,7 +119,7 @@ def test_connections_go_through_the_proxy_once_they_are_allowed(server):
 
 def test_headers_are_set_inside_tls_inside_the_proxys_tls(server, tmp_path):
     private, body = Authority(tmp_path), os.urandom(2 << 20).hex()
-    tls = {"enabled": True, "server_name": "socks.test", "ca_cert": private.pem.read_text()}
+    tls = {"server_name": "socks.test", "ca_cert": private.pem.read_text()}
     rules = {HOST: [{"transform": {"headers": {"X-Set": "yes"}}}]}
     with (
         socks(LOGIN, private.issue("socks.test")) as proxy,
@@ -134,7 +134,7 @@ def test_headers_are_set_inside_tls_inside_the_proxys_tls(server, tmp_path):
         assert (mock.requests[0].headers["X-Set"], mock.requests[0].body) == ("yes", body.encode())
         for wrong in (
             tls | {"server_name": "else.test"},
-            {"enabled": True, "server_name": "socks.test"},
+            {"server_name": "socks.test"},
         ):
             sandbox.update_network({"egress_proxy": proxy.option | {"tls": wrong}})
             assert "TLS could not be verified" in get(sandbox, f"{HOST}:{mock.port}")
@@ -159,18 +159,21 @@ def test_any_protocol_passes_with_its_ends_and_its_resets(server):
         else:
             sock.sendall(b"%d" % len(heard + sock.makefile("rb").read()))
 
-    with socks() as proxy, tcp_mock(greet_and_count) as mock:
-        with Sandbox.create(network={"egress_proxy": proxy.option}) as sandbox:
-            upload = "sock.sendall(bytes(3000000)); sock.shutdown(1)"
-            assert output(sandbox, CLIENT % (ROAMING, mock.port, upload)) == "hello\n3000000"
-            done = attempt(sandbox, CLIENT % (HOST, mock.port, "sock.send(b'!')"))
-            assert "ConnectionResetError" in done.stderr
-            sandbox.update_network({})
-            direct = sandbox.commands.run(CLIENT % (HOST, mock.port, ""), background=True)
-            assert next(iter(direct))[0].startswith("hello")
-            sandbox.update_network({"egress_proxy": proxy.option})
-            with pytest.raises(e2b.CommandExitException, match="ConnectionResetError"):
-                direct.wait()
+    with (
+        socks() as proxy,
+        tcp_mock(greet_and_count) as mock,
+        Sandbox.create(network={"egress_proxy": proxy.option}) as sandbox,
+    ):
+        upload = "sock.sendall(bytes(3000000)); sock.shutdown(1)"
+        assert output(sandbox, CLIENT % (ROAMING, mock.port, upload)) == "hello\n3000000"
+        done = attempt(sandbox, CLIENT % (HOST, mock.port, "sock.send(b'!')"))
+        assert "ConnectionResetError" in done.stderr
+        sandbox.update_network({})
+        direct = sandbox.commands.run(CLIENT % (HOST, mock.port, ""), background=True)
+        assert next(iter(direct))[0].startswith("hello")
+        sandbox.update_network({"egress_proxy": proxy.option})
+        with pytest.raises(e2b.CommandExitException, match="ConnectionResetError"):
+            direct.wait()
 
 
 def test_nothing_goes_round_a_proxy_that_fails(server):
@@ -185,20 +188,21 @@ def test_nothing_goes_round_a_proxy_that_fails(server):
         assert mock.connections == 0
 
 
-def test_a_proxys_name_cannot_lead_to_an_address_that_is_not_public(server):
+def test_a_name_cannot_lead_to_an_address_that_is_not_public(caller, point_sdk):
+    flags = [f"--allow={host}:*" for host in (HOST, PROXY, "inner.test")] + mapped(HOST, PROXY)
     with (
+        resolver(caller, {"inner.test": ["127.0.0.1"]}),
+        caller.serve(*flags) as server,
         socks() as proxy,
         http_mock() as mock,
-        resolver(server.hutch, {"inner.test": ["127.0.0.1"]}),
+        point_sdk(server) and Sandbox.create() as sandbox,
     ):
-        option = {"address": f"inner.test:{proxy.port}"}
-        with Sandbox.create(network={"egress_proxy": option}) as sandbox:
-            assert "its address is loopback" in get(sandbox, f"{HOST}:{mock.port}")
-            assert proxy.connections == 0
-            sandbox.update_network({"egress_proxy": proxy.option})
-            assert "its address is loopback" in get(sandbox, f"inner.test:{mock.port}")
-            assert proxy.connections == 0
-            assert get(sandbox, f"{HOST}:{mock.port}") == "ok"
+        sandbox.update_network({"egress_proxy": {"address": f"inner.test:{proxy.port}"}})
+        assert "its address is loopback" in get(sandbox, f"{HOST}:{mock.port}")
+        sandbox.update_network({"egress_proxy": proxy.option})
+        assert "its address is loopback" in get(sandbox, f"inner.test:{mock.port}")
+        assert proxy.connections == 0
+        assert get(sandbox, f"{HOST}:{mock.port}") == "ok"
 
 
 AT = {"address": f"{PROXY}:1080"}

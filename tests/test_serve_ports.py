@@ -16,20 +16,25 @@ from pathlib import Path
 import e2b
 import httpx
 import pytest
-from conftest import require
+from conftest import fresh_hutch, require
 from e2b_code_interpreter import Sandbox
 from harness import SYSTEM_PATH, wait_until
 from mocks import Authority, http_mock
 from networking import need_ipv6
-from serving import MIB, Wire, access, as_caller, encode_request, output
+from serving import MIB, Wire, access, encode_request, output
 from test_serve_js import find_node
 from visiting import NODE_CLIENT, NODE_SAYS, PORT, curl, request_for, start_site, visit
 
-pytestmark = as_caller
 TRAFFIC = "E2B-Traffic-Access-Token"
 UPGRADE = {"Connection": "keep-alive, Upgrade", "Upgrade": "anything/1"}
 CHUNKED = {"Content-Length": None, "Transfer-Encoding": "chunked"}
 CONNECTIONS_MAX = 256
+
+
+@pytest.fixture(scope="module")
+def shared_server(prefix, identities, workspace):
+    with fresh_hutch(prefix, identities, workspace, "caller") as made, made.serve() as served:
+        yield served
 
 
 @pytest.fixture
@@ -61,9 +66,9 @@ def raw(text):
     return "/raw/" + urllib.parse.quote(text, safe="")
 
 
-def test_curl_needs_no_dns_for_a_server_on_any_address(server):
+def test_curl_needs_no_dns_for_a_server_on_any_address(hutch, point_sdk):
     need_ipv6()
-    with Sandbox.create() as sandbox:
+    with hutch.serve() as server, point_sdk(server) and Sandbox.create() as sandbox:
         start_site(sandbox, "127.0.0.1:8001", "::1:8002", "0.0.0.0:8003")
         for family, port in ("-4", 8001), ("-6", 8002), ("-4", 8003):
             done = curl(family, f"http://{sandbox.get_host(port)}/a%20b?c=d")

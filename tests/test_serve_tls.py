@@ -108,7 +108,7 @@ def test_a_domain_works_behind_another_proxy(caller, point_sdk):
             assert server.request("GET", "/v2/sandboxes", None, {"Host": host})[0] == status
 
 
-def test_a_renewed_certificate_is_used_and_a_broken_one_is_not(caller, authority, monkeypatch):
+def test_a_renewed_certificate_is_used_and_a_broken_one_is_not(caller, authority):
     def names():
         with connect(server, authority) as connection:
             return {name for _, name in connection.getpeercert()["subjectAltName"]}

@@ -82,7 +82,8 @@ static void consider(struct question *question)
 		report_blocked(guest, &to, "the sandbox has no network", true);
 		answer(question, DNS_NO_SUCH_NAME);
 	} else if (!rule || is_database || question->query.type != DNS_TYPE_A ||
-	           network_find_mapping(&guest->network, &to.name) || company_proxy_for(&to)) {
+	           network_find_mapping(&guest->network, &to.name) || company_proxy_for(&to) ||
+	           guest->socks.at.port != 0) {
 		answer(question, DNS_FOUND);
 	} else {
 		const struct lookup_result *known;
