@@ -75,6 +75,14 @@ def test_curl_needs_no_dns_for_a_server_on_any_address(hutch, point_sdk):
             assert json.loads(done.stdout)["line"] == "GET /a%20b?c=d HTTP/1.1", done.stderr
 
 
+def test_a_companys_proxy_is_not_asked_for_a_sandboxs_host(server, shared):
+    with http_mock() as proxy:
+        script = f'eval "$("$0" env)"; curl -q -s http://{shared.get_host(PORT)}/'
+        env = server.hutch.env | {"http_proxy": f"http://127.0.0.1:{proxy.port}"}
+        seen = subprocess.check_output(["sh", "-c", script, server.hutch.program], env=env)
+    assert proxy.connections == 0 and json.loads(seen)["line"] == "GET / HTTP/1.1"
+
+
 def test_the_routing_headers_lead_there_too_and_the_host_wins(server, shared):
     routing = {"E2b-Sandbox-Id": shared.sandbox_id, "E2b-Sandbox-Port": str(PORT)}
     response = httpx.get(server.env["E2B_SANDBOX_URL"] + "/dump", headers=routing)

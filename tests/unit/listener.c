@@ -41,6 +41,17 @@ static void test_only_a_name_that_cannot_be_rebound_is_loopback(void **state)
 	assert_false(host_is_loopback((struct span){ 0 }));
 }
 
+static void test_a_host_is_named_whatever_its_case_and_port(void **state)
+{
+	static const char *const same[] = { "a.test", "A.Test:1", "a.test.", "a.test.:443" };
+	static const char *const other[] = { "", "b.a.test", "a.test.b", "a.test..", "a.test:1.b" };
+
+	ARRAY_EACH(host, same)
+		expect(host_is_named(span_of(*host), "a.test:7480"), *host);
+	ARRAY_EACH(host, other)
+		expect(!host_is_named(span_of(*host), "a.test:7480"), *host);
+}
+
 /* Good addresses would open a port, so they are left to the tests that have a network of their own.
  */
 static void test_a_bad_address_is_refused_by_name(void **state)
@@ -73,6 +84,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_only_a_name_that_cannot_be_rebound_is_loopback),
+		cmocka_unit_test(test_a_host_is_named_whatever_its_case_and_port),
 		cmocka_unit_test(test_a_bad_address_is_refused_by_name),
 	};
 

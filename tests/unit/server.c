@@ -2,6 +2,7 @@
 #include "http/server.h"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "base/socket.h"
@@ -15,12 +16,18 @@ struct session {
 	size_t handled;
 	struct buf received;
 	bool ended;
+	void (*answer)(struct http_exchange *exchange); /* in place of the path */
 };
 
 static void echo_path(void *context, struct http_exchange *exchange)
 {
-	((struct session *)context)->handled++;
-	http_respond(exchange, 200, NULL, http_request(exchange)->path);
+	struct session *session = context;
+
+	session->handled++;
+	if (session->answer)
+		session->answer(exchange);
+	else
+		http_respond(exchange, 200, NULL, http_request(exchange)->path);
 }
 
 static void session_init(struct session *session)
@@ -116,6 +123,85 @@ static void test_a_client_cannot_send_far_ahead_of_its_answers(void **state)
 	assert_in_range(sent - session.handled * request_len, 0, 2 * MIB);
 }
 
+static void answer_with_three_bytes(struct http_exchange *exchange)
+{
+	http_begin_sized(exchange, 200, NULL, 3);
+	http_write(exchange, http_request(exchange)->path);
+	http_end(exchange);
+}
+
+static void test_a_body_never_outruns_its_length_nor_hides_falling_short(void **state)
+{
+	AUTO_SESSION struct session session;
+
+	session_init(&session);
+	session.answer = answer_with_three_bytes;
+	assert_string_equal(talk(&session, SPAN(REQUEST("/abcdef"))),
+	                    "HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\n/ab");
+	assert_string_equal(talk(&session, SPAN("HEAD /a HTTP/1.1\r\nHost: h\r\n\r\n")),
+	                    "HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\n");
+	assert_false(session.ended);
+	assert_string_equal(talk(&session, SPAN(REQUEST("/a") REQUEST("/bc"))),
+	                    "HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\n/a");
+	assert_true(session.ended);
+}
+
+static void answer_with_a_guests_text(struct http_exchange *exchange)
+{
+	http_add_header(exchange, "A", "b\r\nC: d");
+	http_add_file_name(exchange, "inline", SPAN("plain name.txt"));
+	http_add_file_name(exchange, "attachment", SPAN("\"\r\n\\\xc3\xa9\xff"));
+	http_begin_relayed(exchange, 204, SPAN("So\nE: f"), 0);
+	http_end(exchange);
+}
+
+static void test_text_in_a_head_stays_in_its_line(void **state)
+{
+	AUTO_SESSION struct session session;
+
+	session_init(&session);
+	session.answer = answer_with_a_guests_text;
+	assert_string_equal(talk(&session, SPAN(REQUEST("/"))),
+	                    "HTTP/1.1 204 So E: f\r\nA: b  C: d\r\n"
+	                    "Content-Disposition: inline; filename=\"plain name.txt\"\r\n"
+	                    "Content-Disposition: attachment; filename=\"_______\"; "
+	                    "filename*=UTF-8''%22%0D%0A%5C%C3%A9%EF%BF%BD\r\n\r\n");
+}
+
+static void test_a_full_server_closes_an_idle_connection_before_it_refuses_one(void **state)
+{
+	AUTO_CLOSE int folder_fd = fd_open(AT_FDCWD, ".", O_PATH, 0);
+	AUTO_SESSION struct session session;
+	struct rlimit before;
+	int others[64];
+
+	session_init(&session);
+	talk(&session, SPAN(REQUEST("/")));
+	getrlimit(RLIMIT_NOFILE, &before);
+	for (size_t i = 0; i < ARRAY_LEN(others); i++) {
+		receive(&session);
+		assert_false(session.ended);
+		/* Out of the way of the server's, as another process's would be. */
+		AUTO_CLOSE int fd = socket_connect_at(folder_fd, "http");
+		others[i] = fcntl(fd, F_DUPFD_CLOEXEC, 200);
+		setrlimit(RLIMIT_NOFILE,
+		          &(struct rlimit){ 2 * ARRAY_LEN(others), before.rlim_max });
+		turn_loop(0);
+		setrlimit(RLIMIT_NOFILE, &before);
+	}
+	receive(&session);
+	assert_true(session.ended);
+
+	fd_close(&session.fd);
+	session.fd = socket_connect_at(folder_fd, "http");
+	setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 2 * ARRAY_LEN(others), before.rlim_max });
+	turn_loop(0);
+	setrlimit(RLIMIT_NOFILE, &before);
+	expect_words(talk(&session, SPAN("")), "HTTP/1.1 503 ");
+	ARRAY_EACH(other, others)
+		fd_close(other);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -123,6 +209,9 @@ int main(void)
 		FIXTURE_TEST(test_a_body_that_nobody_read_is_not_a_request),
 		FIXTURE_TEST(test_nothing_is_read_after_a_malformed_request),
 		FIXTURE_TEST(test_a_client_cannot_send_far_ahead_of_its_answers),
+		FIXTURE_TEST(test_a_body_never_outruns_its_length_nor_hides_falling_short),
+		FIXTURE_TEST(test_text_in_a_head_stays_in_its_line),
+		FIXTURE_TEST(test_a_full_server_closes_an_idle_connection_before_it_refuses_one),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
