@@ -166,6 +166,17 @@ def test_no_link_makes_hutch_read_and_quote_a_host_file(tiny, outside, name):
     assert "secret" not in done.stderr
 
 
+def test_nor_does_a_link_beside_the_context(tiny, outside):
+    add_files(tiny, context__file="", **{"Dockerfile.real": BASE})
+    link = tiny.project / "Dockerfile"
+    link.symlink_to("Dockerfile.real")
+    assert tiny("template", "build", "made", "context", "-f", link).returncode == 0
+    link.unlink()
+    link.symlink_to(outside / "canary")
+    done = tiny("template", "build", "made", "context", "-f", link)
+    assert "out of its folder" in done.stderr and "secret" not in done.stderr
+
+
 def test_an_images_links_lead_only_into_the_image(tiny, outside):
     add_files(tiny, canary="new", d__bin__tool="tool")
     linked = f"{BASE}RUN ln -s {outside} /dir && ln -s {outside}/canary /file\n"

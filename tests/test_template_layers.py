@@ -341,3 +341,12 @@ def test_folders_that_lower_links_call_for_are_bounded(caller):
 
     assert "quota" in refused(caller, image(6))
     imported(caller, image(2))
+
+
+def test_compressed_data_that_stands_for_nothing_is_capped(caller):
+    packed = gzip.compress(tar(file("a")))
+    skipped = struct.pack("<II", 0x184D2A50, 33 << 20) + bytes(33 << 20)
+    for data in packed + bytes(33 << 20), skipped + images.zstd(tar(file("a"))):
+        assert "stand for nothing" in refused(caller, saved(caller, data))
+    imported(caller, saved(caller, packed + bytes(1 << 20)))
+    imported(caller, saved(caller, gzip.compress(tar(file("a", bytes(33 << 20))), 0)))

@@ -425,3 +425,32 @@ def test_a_stored_layer_is_neither_fetched_again_nor_collected_under_an_import(c
         assert process.wait(60) == 0
     assert not any(map(image.is_first_layer, registry.requests))
     assert len(stored(caller, "layers")) == 2
+
+
+def test_documents_must_be_what_they_say(caller, image):
+    manifest = json.loads(image.blobs.content[image.top["digest"]])
+    index_type = "application/vnd.oci.image.index.v1+json"
+    chart = manifest["config"] | {"mediaType": "application/vnd.cncf.helm.config.v1+json"}
+    other_root = image.blobs.image(rootfs={"type": "other", "diff_ids": []})
+    signature = other_root | {"artifactType": "application/vnd.example.signature"}
+    index = {"schemaVersion": 2, "mediaType": index_type, "manifests": [signature, image.top]}
+
+    def serving(document, media_type):
+        def handle(handler, request):
+            if request.target.endswith("/1"):
+                handler.reply(200, json.dumps(document), {"Content-Type": f"{media_type}; a=b"})
+            else:
+                image.serve(handler, request)
+
+        return http_mock(handle)
+
+    for document, media_type, complaint in (
+        (manifest, index_type, "and the registry that it is"),
+        (manifest | {"mediaType": index_type}, "text/plain", "is not an image's"),
+        (manifest | {"config": chart}, "text/plain", "not a container image"),
+        (index | {"manifests": [other_root]}, index_type, "rootfs is not 'layers'"),
+    ):
+        with serving(document, media_type) as registry:
+            assert complaint in refused(caller, at(registry))
+    with serving(index, index_type) as registry:
+        assert contents(caller, imported(caller, at(registry))) == MERGED

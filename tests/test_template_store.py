@@ -11,6 +11,7 @@ import socket
 import subprocess
 
 import pytest
+import tiny_images
 from conftest import require
 from harness import processes_with, wait_until
 from images import (
@@ -283,3 +284,13 @@ def test_imports_and_removals_at_once(caller):
             assert process.wait(60) == 0, process.stderr.read()
     assert [contents(caller, row) for row in listed(caller).values()] == [MERGED] * 2
     assert len(stored(caller, "layers")) == 2
+
+
+def test_an_image_cannot_overrule_a_policys_file_by_its_home(caller):
+    passwd = tiny_images.text("root:x:0:0::/etc:/bin/sh\n")
+    own = {"/etc/passwd": passwd, "/etc/managed": tiny_images.text("the image's")}
+    tiny_images.store(caller, "t", tiny_images.busybox() | own)
+    flags = ["--template=t", "--file=/etc/managed=the policy's", "--file=~/seed=first"]
+    script = "echo changed > /etc/managed; echo changed > ~/seed; cat /etc/managed ~/seed"
+    assert caller("run", *flags, "--", "sh", "-c", script).stdout == "the policy'schanged\n"
+    assert "would hide the policy's" in caller("run", *flags, "--name=a", "--", "true").stderr

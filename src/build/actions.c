@@ -7,9 +7,11 @@
 #include <sys/wait.h>
 
 #include "base/alloc.h"
+#include "base/fd.h"
 #include "base/program.h"
 #include "build/key.h"
 #include "isolation/step.h"
+#include "layers/importer.h"
 
 #define COPIER GUEST_PROGRAMS "/hutch-copy"
 #define COMPLAINT_MAX 900
@@ -35,6 +37,9 @@ static struct sha256_text key_of(const struct task *task, const char *files)
 		key_add_list(key, &task->source->ids);
 	if (action->kind == ACTION_RUN)
 		key_add_list(key, &task->request->policy->env);
+	/* A step's result may hold what only its tenant's network and secrets could reach. */
+	if (task->store->owner)
+		key_add_text(key, task->store->owner);
 	return key_finish(key);
 }
 
@@ -147,6 +152,35 @@ static int pack_stage(const struct task *task, struct parcel *parcel, struct err
 	return run_copier(task, &copier, task->source, &unused, err);
 }
 
+/* It is unpacked as an image would be, and then read as a stage would be. */
+static int pack_upload(const struct task *task, struct parcel *parcel, struct error *err)
+{
+	const char *hash = task->action->step->files_hash ?: "";
+	const json_t *held = json_object_get(task->request->client->uploads, hash);
+	AUTO_FREE char *path = xformat("/proc/self/fd/%lld", json_integer_value(held));
+	/* Anew, for an offset that no other step or build shares. */
+	AUTO_CLOSE int fd = held ? fd_open(AT_FDCWD, path, O_RDONLY, 0) : -ENOENT;
+	const struct client_import import = {
+		.upload_fd = fd, .most_bytes = task->request->policy->limits.of[LIMIT_DISK]
+	};
+	AUTO_TEMPLATE struct template_handle files = { 0 };
+	AUTO_LAYER_DRAFT struct layer_draft unused = { 0 };
+	struct copier copier = { .output = parcel };
+	int r;
+
+	if (fd < 0)
+		return error_sys(err, fd, "its files were not uploaded under its filesHash");
+	if ((r = importer_fetch(task->store, &import, &files, err)) < 0 ||
+	    (r = layer_draft_new(task->store, &unused, err)) < 0)
+		return r;
+	strv_add(&copier.argv, COPIER);
+	strv_add(&copier.argv, "pack-upload");
+	strv_add(&copier.argv, "/" UPLOAD_FOLDER);
+	strv_add(&copier.argv, task->action->args.items[0]);
+	return run_copier(task, &copier, &(struct stack){ .paths = files.layer_paths }, &unused,
+	                  err);
+}
+
 /* With no parcel, it makes the folder. */
 static int write_files(const struct task *task, struct parcel *parcel,
                        const struct layer_draft *draft, struct error *err)
@@ -165,7 +199,7 @@ static int write_files(const struct task *task, struct parcel *parcel,
 	return run_copier(task, &copier, task->stack, draft, err);
 }
 
-/* `parcel` is for a COPY, and is still empty if that is from a stage. */
+/* `parcel` is for a COPY, and is still empty if that is from a stage or an upload. */
 static int find_or_make(const struct task *task, const struct sha256_text *key,
                         struct parcel *parcel, struct layer *out, struct error *err)
 {
@@ -176,6 +210,7 @@ static int find_or_make(const struct task *task, const struct sha256_text *key,
 		return 0;
 	announce(task, NULL);
 	if ((task->source && (r = pack_stage(task, parcel, err)) < 0) ||
+	    (parcel && task->request->client && (r = pack_upload(task, parcel, err)) < 0) ||
 	    (r = layer_draft_new(task->store, &draft, err)) < 0)
 		return r;
 	r = task->action->kind == ACTION_RUN ? run_command(task, &draft, err)
@@ -215,7 +250,9 @@ static int copy_from_context(const struct task *task, struct parcel *parcel, str
 
 int task_perform(const struct task *task, struct layer *out, struct error *err)
 {
-	const struct sha256_text key = key_of(task, NULL);
+	/* A client that lies about its files spoils only its own tenant's cache. */
+	const struct sha256_text key =
+		key_of(task, task->request->client ? task->action->step->files_hash : NULL);
 	AUTO_PARCEL struct parcel parcel = { .fd = -1 };
 
 	if (task->action->kind != ACTION_COPY)
@@ -225,6 +262,6 @@ int task_perform(const struct task *task, struct layer *out, struct error *err)
 	                    err);
 	if (r < 0)
 		return r;
-	return task->source ? find_or_make(task, &key, &parcel, out, err)
-	                    : copy_from_context(task, &parcel, out, err);
+	return task->source || task->request->client ? find_or_make(task, &key, &parcel, out, err)
+	                                             : copy_from_context(task, &parcel, out, err);
 }

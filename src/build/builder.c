@@ -5,8 +5,12 @@
  */
 #include "build/builder.h"
 
+#include <stdio.h>
+
 #include "base/alloc.h"
 #include "build/actions.h"
+#include "build/rehearsal.h"
+#include "build/session.h"
 #include "layers/importer.h"
 
 struct image {
@@ -70,23 +74,55 @@ static int check_registry(const struct builder *builder, const char *name, struc
 	                 name, SPAN_SHOWN(authority));
 }
 
+static int pull_for_operator(struct builder *builder, const char *name, struct template_handle *out,
+                             struct error *err)
+{
+	int r;
+
+	if ((r = check_registry(builder, name, err)) < 0 ||
+	    (r = importer_run(builder->request->policy->context->state, name, name, err)) < 0)
+		return r;
+	return template_open(&builder->store, name, out, err);
+}
+
+/*
+ * It gets no name, so the registry is asked each time, and checks the login each time. The cache
+ * keeps its layers, or a build that fails would have to download them again.
+ */
+static int pull_for_client(struct builder *builder, const char *name, struct template_handle *out,
+                           struct error *err)
+{
+	const struct build_request *request = builder->request;
+	AUTO_JSON json_t *network = network_to_json(&request->policy->network);
+	const struct client_import import = { name, network, request->client->login, -1,
+		                              request->policy->limits.of[LIMIT_DISK] };
+
+	request->events.step(request->events.owner, request->recipe->steps, "pulling");
+	int r = importer_fetch(&builder->store, &import, out, err);
+	for (size_t i = 0; r == 0 && i < out->record.layers.count; i++) {
+		AUTO_LAYER struct layer layer = { 0 };
+
+		if ((r = layer_open(&builder->store, out->record.layers.items[i], &layer, err)) ==
+		    0)
+			r = step_cache_put(&builder->store, layer.id, &layer, err);
+	}
+	return r;
+}
+
 static int open_image(struct builder *builder, const char *name, struct error *err)
 {
+	const struct build_client *client = builder->request->client;
 	AUTO_TEMPLATE struct template_handle handle = { 0 };
 	AUTO_FREE char *tagged = NULL;
 	int r = template_name_parse(name, &tagged, err);
 
 	if (r < 0)
 		return r;
-	r = template_open(&builder->store, tagged, &handle, err);
-	if (r == -ENOENT) {
+	r = client && client->login ? -ENOENT
+	                            : template_open(&builder->store, tagged, &handle, err);
+	if (r == -ENOENT && (!client || client->wants_image)) {
 		template_done(&handle);
-		r = check_registry(builder, tagged, err);
-		if (r == 0)
-			r = importer_run(builder->request->policy->context->state, tagged, tagged,
-			                 err);
-		if (r == 0)
-			r = template_open(&builder->store, tagged, &handle, err);
+		r = (client ? pull_for_client : pull_for_operator)(builder, tagged, &handle, err);
 	}
 	if (r == 0)
 		APPEND(builder->images, builder->image_count) =
@@ -130,7 +166,8 @@ static int prepare_stage(struct builder *builder, size_t index, struct error *er
 	for (size_t i = 0; i < stage->action_count; i++) {
 		const struct action *action = &stage->actions[i];
 
-		if (action->kind != ACTION_COPY || action->from != NO_STAGE)
+		if (action->kind != ACTION_COPY || action->from != NO_STAGE ||
+		    builder->request->client)
 			continue;
 		int r = survey_take(&builder->request->context, &action->args,
 		                    action->step->kind == STEP_ADD, &surveys[i], err);
@@ -172,17 +209,25 @@ static void stack_fill(struct stack *stack, const struct strv *ids, const struct
 static int perform(struct builder *builder, struct progress *progress, const struct action *action,
                    const struct survey *survey, struct error *err)
 {
+	AUTO_SESSION struct session session = { 0 };
 	const struct task task = {
 		builder->request,
 		&builder->store,
-		action,
+		builder->request->recipe->is_e2b ? &session.action : action,
 		&progress->stack,
 		action->from == NO_STAGE ? NULL : &builder->stages[action->from].stack,
 		survey,
 	};
 	AUTO_LAYER struct layer layer = { 0 };
-	int r = task_perform(&task, &layer, err);
+	int r = task.action == action ? 0
+	                              : session_open(&session, action, &progress->stack.paths, err);
 
+	if (r == 0)
+		r = task_perform(&task, &layer, err);
+	if (r == -ECHILD && action->step->if_it_fails) {
+		warn(builder, action->step->if_it_fails);
+		return 0;
+	}
 	if (r < 0)
 		return blame(action, r, err);
 	strv_add(&progress->stack.ids, layer.id);
@@ -220,14 +265,38 @@ static int build_stage(struct builder *builder, size_t index, struct error *err)
 	return r;
 }
 
+static int name_record(struct builder *builder, struct template_record *record, struct error *err)
+{
+	const struct build_client *client = builder->request->client;
+	AUTO_TEMPLATE struct template_handle saved = { 0 };
+
+	if (!client)
+		return template_save(&builder->store, builder->request->name, record, err);
+	snprintf(record->id, sizeof(record->id), "%s", client->id);
+	record->cpu_millis = client->cpu_millis ?: record->cpu_millis;
+	record->memory_bytes = client->memory_bytes ?: record->memory_bytes;
+
+	int r = template_save_unnamed(&builder->store, record, &saved, err);
+	if (r == 0)
+		r = template_set_name(&builder->store, builder->request->name, record->id, err);
+	for (size_t i = 0; r == 0 && i < client->more_names.count; i++)
+		r = template_set_name(&builder->store, client->more_names.items[i], record->id,
+		                      err);
+	return r;
+}
+
 static int save(struct builder *builder, struct error *err)
 {
 	struct template_record *record = &builder->plan.stages[builder->plan.target].record;
+	struct stack *stack = &builder->stages[builder->plan.target].stack;
+	int r = rehearse_start(builder->request, &builder->store, record, &stack->paths, err);
 
+	if (r < 0)
+		return r;
 	strv_done(&record->layers);
-	record->layers = TAKE(builder->stages[builder->plan.target].stack.ids, (struct strv){ 0 });
+	record->layers = TAKE(stack->ids, (struct strv){ 0 });
 	record->source = xstrdup(builder->request->source);
-	return template_save(&builder->store, builder->request->name, record, err);
+	return name_record(builder, record, err);
 }
 
 static int build(struct builder *builder, struct error *err)
@@ -282,6 +351,8 @@ int build_template(const struct build_request *request, struct error *err)
 	int r = template_store_open(&builder.store, request->policy->context->state, true, err);
 
 	if (r == 0) {
+		builder.store.owner = request->client ? request->client->owner : NULL;
+		builder.store.keeps_private = request->client != NULL;
 		/* First what killed builds left, as this one may need the room. */
 		sweep(&builder);
 		r = build(&builder, err);

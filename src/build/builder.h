@@ -14,6 +14,17 @@ struct build_events {
 	void *owner;
 };
 
+/* What a server adds for its client, who is trusted no more than the client's sandboxes. */
+struct build_client {
+	const char *owner; /* as in a template_store */
+	const char *id;    /* for the record */
+	struct strv more_names;
+	bool wants_image;                  /* the base may be pulled, if it is not stored */
+	const char *login;                 /* for that: USER:PASSWORD, or NULL */
+	json_t *uploads;                   /* the descriptor for each hash */
+	uint64_t cpu_millis, memory_bytes; /* 0 keeps the base's */
+};
+
 struct build_request {
 	const char *name;
 	const char *source; /* for people */
@@ -24,6 +35,7 @@ struct build_request {
 	struct pack_origin context;
 	const struct policy *policy; /* for each step, and its context for the state folder */
 	struct build_events events;
+	const struct build_client *client; /* may be NULL */
 };
 
 /*

@@ -3,11 +3,13 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/child.h"
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/loop.h"
 #include "base/path.h"
 #include "build/copy/ignore.h"
+#include "build/served.h"
 #include "build/transcript.h"
 #include "cli/options.h"
 #include "layers/store.h"
@@ -140,7 +142,7 @@ static int collect_build_args(struct command *command, struct error *err)
 	return 0;
 }
 
-/* Errors quote these files, so whoever wrote the context must not choose them by a link. */
+/* Errors quote these files, so whoever wrote a repository must not choose them by a link. */
 static int read_input(const struct command *command, const char *path, struct buf *out,
                       struct error *err)
 {
@@ -149,6 +151,13 @@ static int read_input(const struct command *command, const char *path, struct bu
 	if (path_within(path, command->context_path) && !path_within(real, top))
 		return error_set(err, -ELOOP, "a link leads %s out of the context, to %s", path,
 		                 real);
+
+	AUTO_FREE char *parent = path_parent(path), *folder = path_make_real(parent);
+	if (!path_within(real, top) && !path_within(real, folder))
+		return error_set(
+			err, -ELOOP,
+			"a link leads %s out of its folder, to %s; name that path if you mean it",
+			path, real);
 
 	int r = file_read(AT_FDCWD, real, out, RECIPE_SIZE_MAX);
 	return r < 0 ? error_sys(err, r, "cannot read %s", path) : 0;
@@ -275,12 +284,26 @@ static void command_done(struct command *command)
 	invocation_done(&command->invocation);
 }
 
+static int build_for_server(void)
+{
+	AUTO_INVOCATION struct invocation invocation;
+	struct error err;
+
+	if (invocation_init(&invocation, POLICY_FOR_SERVE, &err) < 0) {
+		log_line("%s", err.text);
+		return EXIT_HUTCH_FAILED;
+	}
+	return served_build(&invocation.context, &invocation.policy) < 0 ? EXIT_HUTCH_FAILED : 0;
+}
+
 int main(int argc, char **argv)
 {
 	struct command command = { .context_fd = -1 };
 	struct error err;
 
 	process_prepare();
+	if (child_began(argc, argv))
+		return build_for_server();
 	int r = parse(&command, argv + 1, &err);
 	if (r == 0)
 		r = build(&command, &err);

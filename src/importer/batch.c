@@ -60,8 +60,9 @@ static int end_job(struct running *running, size_t index, int status, struct err
 		                 program_exit_code(status));
 	if (report->err.code == -EFBIG || report->used.bytes > running->left.bytes)
 		return error_set(err, -EFBIG,
-		                 "the image unpacks to more than %s; --max-size raises the limit",
-		                 limit_format(LIMIT_DISK, batch->most.bytes).text);
+		                 "the image unpacks to more than %s; %s raises the limit",
+		                 limit_format(LIMIT_DISK, batch->most.bytes).text,
+		                 batch->is_for_client ? "the server's --disk" : "--max-size");
 	if (report->err.code == -EMFILE || report->used.entries > running->left.entries)
 		return error_set(err, -EFBIG,
 		                 "the image has more than %" PRIu64

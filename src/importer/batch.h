@@ -16,7 +16,7 @@ struct batch_job {
 struct batch {
 	const struct template_store *store;
 	struct source *source;
-	bool is_whole;
+	bool is_whole, is_for_client;
 	struct unpack_amount most; /* of all jobs together */
 	struct progress *progress;
 	struct batch_job *jobs;

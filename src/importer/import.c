@@ -1,6 +1,7 @@
 #include "importer/import.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -14,6 +15,7 @@
 #include "importer/registry/registry.h"
 #include "importer/settle.h"
 #include "importer/unpack/place.h"
+#include "layers/importer.h"
 
 #define REGISTRY_PREFIX "docker://"
 
@@ -33,10 +35,19 @@ static struct sha256_text id_of(const char *context, const char *id)
 	return sha256_of(span_of(text));
 }
 
-/* A layer that was unpacked with one id has lost its owners, so it must not serve a range later. */
+/*
+ * A layer that was unpacked with one id has lost its owners, so it must not serve a range later.
+ * And a stored layer is not fetched again, so one tenant's must not serve another, who may know
+ * nothing of it but its digest.
+ */
 static struct sha256_text own_id(const struct import *import, struct sha256_text diff_id)
 {
-	return import->store->ids.kind == IDS_SINGLE ? id_of("one id", diff_id.text) : diff_id;
+	const struct template_store *store = import->store;
+	AUTO_FREE char *owner = store->owner ? xformat("owner %s", store->owner) : NULL;
+
+	if (owner)
+		diff_id = id_of(owner, diff_id.text);
+	return store->ids.kind == IDS_SINGLE ? id_of("one id", diff_id.text) : diff_id;
 }
 
 /* For a layer that was settled, and so stands only on these lower ones. */
@@ -53,6 +64,7 @@ static int run_batch(struct import *import, struct batch *batch, struct error *e
 {
 	batch->store = import->store;
 	batch->most = import->request->most;
+	batch->is_for_client = import->request->out != NULL;
 	batch->progress = &import->progress;
 	return batch_run(batch, err);
 }
@@ -114,6 +126,26 @@ static int take_layout(struct import *import, int dir_fd, struct error *err)
 	return r < 0 ? r : take_layers(import, &layout.source, err);
 }
 
+static int move_down(void *context, struct error *err)
+{
+	int fd = ((const struct layer_draft *)context)->fd;
+
+	if (renameat(fd, LAYER_TREE, fd, UPLOAD_FOLDER) < 0 || mkdirat(fd, LAYER_TREE, 0755) < 0 ||
+	    fchmodat(fd, LAYER_TREE, 0755, 0) < 0 ||
+	    renameat(fd, UPLOAD_FOLDER, fd, LAYER_TREE "/" UPLOAD_FOLDER) < 0)
+		return error_errno(err, "cannot arrange its files");
+	return 0;
+}
+
+static int commit_whole(struct import *import, const char *id, struct error *err)
+{
+	int r = layer_draft_commit(&import->whole.draft, id, &import->layers[0], err);
+
+	if (r == 0)
+		strv_add(&import->image.record.layers, import->layers[0].id);
+	return r;
+}
+
 /* A tarball may turn out to hold an image. Unpacking it first spares a second reader of tar. */
 static int take_whole(struct import *import, struct source *source, uint64_t size,
                       struct error *err)
@@ -127,6 +159,10 @@ static int take_whole(struct import *import, struct source *source, uint64_t siz
 	job->blob = NULL;
 	if (r < 0)
 		return r;
+	if (import->request->is_upload) {
+		r = template_store_run_inside(import->store, move_down, &job->draft, err);
+		return r < 0 ? r : commit_whole(import, NULL, err);
+	}
 
 	AUTO_CLOSE int fd = place_open_child(job->draft.fd, LAYER_TREE);
 	if (fd >= 0 && layout_is_at(fd)) {
@@ -141,10 +177,7 @@ static int take_whole(struct import *import, struct source *source, uint64_t siz
 			"to choose from");
 
 	const struct sha256_text id = id_of("whole", own_id(import, job->report.diff_id).text);
-	r = layer_draft_commit(&job->draft, id.text, &import->layers[0], err);
-	if (r == 0)
-		strv_add(&import->image.record.layers, id.text);
-	return r;
+	return commit_whole(import, id.text, err);
 }
 
 static int take_path(struct import *import, const char *path, struct error *err)
@@ -186,7 +219,10 @@ static int take_reference(struct import *import, const char *text, struct error 
 	const struct blob top = { reference.digest, BLOB_SIZE_UNKNOWN,
 		                  *reference.digest.text ? NULL : reference.tag, true };
 	AUTO_REGISTRY struct registry registry = { 0 };
-	if ((r = registry_init(&registry, &reference, import->request->plain_http, err)) < 0 ||
+	const struct registry_access access = { import->request->plain_http,
+		                                import->request->network, import->request->login,
+		                                import->store->owner != NULL };
+	if ((r = registry_init(&registry, &reference, &access, err)) < 0 ||
 	    (r = oci_read(&import->image, &registry.source, &top, err)) < 0)
 		return r;
 	import->image.record.source =
@@ -244,9 +280,13 @@ int import_template(const struct template_store *store, const struct import_requ
 	int r = is_reference ? take_reference(import, source.data, err)
 	                     : take_path(import, source.data, err);
 	if (r == 0)
-		r = template_save(store, request->name, &import->image.record, err);
+		r = request->out
+		            ? template_save_unnamed(store, &import->image.record, request->out, err)
+		            : template_save(store, request->name, &import->image.record, err);
 	if (r == 0)
 		tell_outcome(import);
+	else if (request->is_upload)
+		error_prefix(err, "cannot unpack the upload");
 	else
 		error_prefix(err, "cannot import %.200s", source.data);
 	for (size_t i = 0; i < TEMPLATE_LAYERS_MAX; i++) {

@@ -2,11 +2,16 @@
 #include <getopt.h>
 #include <signal.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/child.h"
+#include "base/fd.h"
 #include "base/log.h"
+#include "base/socket.h"
 #include "cli/options.h"
 #include "importer/import.h"
+#include "layers/importer.h"
 #include "policy/quantity.h"
 
 #define DEFAULT_MAX_BYTES (128 * GIB)
@@ -116,6 +121,58 @@ static int run(int argc, char **argv, struct error *err)
 	return r;
 }
 
+/* The other end of importer_fetch(). */
+static int import_for_client(struct template_handle *out, struct error *err)
+{
+	AUTO_TEMPLATE_STORE struct template_store store = { 0 };
+	AUTO_BUF struct buf text = { 0 };
+	AUTO_JSON json_t *order = NULL;
+	struct network network = { 0 };
+	int r;
+
+	if (fd_read_all(STDIN_FILENO, &text, 16 * MIB) < 0 ||
+	    json_parse_object(buf_span(&text), 0, &order, err) < 0)
+		return error_set(err, -EINVAL, "the importer cannot read its order");
+	if ((r = template_store_open(&store, json_get_string(order, "state") ?: "", false, err)) <
+	    0)
+		return r;
+	store.owner = json_get_string(order, "owner");
+
+	const char *reference = json_get_string(order, "reference");
+	uint64_t most_bytes = (uint64_t)json_integer_value(json_object_get(order, "most_bytes"));
+	/* With its prefix, a reference is never taken for a path. */
+	AUTO_FREE char *source = reference ? xformat("docker://%s", reference) : xstrdup("-");
+	const struct import_request request = {
+		.source = source,
+		.is_quiet = true,
+		.most = { MIN(most_bytes, DEFAULT_MAX_BYTES), DEFAULT_MAX_FILES },
+		.out = out,
+		.network = &network,
+		.login = json_get_string(order, "login"),
+		.is_upload = !reference,
+	};
+	if (reference)
+		r = network_from_json(&network, json_object_get(order, "network"), err);
+	else if (dup2(IMPORTER_UPLOAD_FD, STDIN_FILENO) < 0)
+		r = error_errno(err, "cannot read the upload");
+	if (r == 0)
+		r = import_template(&store, &request, err);
+	network_done(&network);
+	return r;
+}
+
+static int answer_builder(void)
+{
+	AUTO_TEMPLATE struct template_handle made = { 0 };
+	struct importer_answer answer = { 0 };
+
+	if (import_for_client(&made, &answer.err) == 0)
+		answer.err = (struct error){ 0 };
+	memcpy(answer.record_id, made.record.id, sizeof(answer.record_id));
+	return socket_send(STDOUT_FILENO, (struct span){ (char *)&answer, sizeof(answer) },
+	                   &(struct fds){ { made.lock_fd }, answer.err.code == 0 }, 0) < 0;
+}
+
 int main(int argc, char **argv)
 {
 	struct error err;
@@ -123,6 +180,8 @@ int main(int argc, char **argv)
 	process_prepare();
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGCHLD, SIG_DFL);
+	if (child_began(argc, argv))
+		return answer_builder();
 	if (run(argc, argv, &err) >= 0)
 		return 0;
 	log_line("%s", err.text);

@@ -16,8 +16,29 @@
 #error "name this architecture as Go does"
 #endif
 
-#define VARIABLES_MAX 1000
-#define WORKDIR_MAX 1024
+/* Each in OCI's name and in Docker's. */
+static const char *const index_types[] = {
+	"application/vnd.oci.image.index.v1+json",
+	"application/vnd.docker.distribution.manifest.list.v2+json",
+};
+static const char *const manifest_types[] = {
+	"application/vnd.oci.image.manifest.v1+json",
+	"application/vnd.docker.distribution.manifest.v2+json",
+};
+static const char *const config_types[] = {
+	"application/vnd.oci.image.config.v1+json",
+	"application/vnd.docker.container.image.v1+json",
+};
+
+static bool is_either(const char *type, const char *const types[2])
+{
+	return strcmp(type, types[0]) == 0 || strcmp(type, types[1]) == 0;
+}
+
+static bool is_document_type(const char *type)
+{
+	return is_either(type, index_types) || is_either(type, manifest_types);
+}
 
 static const char *wanted_platform(const struct oci_image *image)
 {
@@ -103,12 +124,12 @@ static int take_settings(struct template_record *record, const json_t *settings,
 			err, -EINVAL,
 			"its configuration has an Env, Cmd, Entrypoint, User or WorkingDir of "
 			"the wrong type");
-	/* A server goes through these for each sandbox, on its event loop. */
-	if (env.count > VARIABLES_MAX || (record->workdir && strlen(record->workdir) > WORKDIR_MAX))
+	if (env.count > TEMPLATE_VARIABLES_MAX ||
+	    (record->workdir && strlen(record->workdir) > TEMPLATE_WORKDIR_MAX))
 		return error_set(err, -E2BIG,
 		                 "its configuration has more than %d variables, or a WorkingDir of "
 		                 "more than %d bytes",
-		                 VARIABLES_MAX, WORKDIR_MAX);
+		                 TEMPLATE_VARIABLES_MAX, TEMPLATE_WORKDIR_MAX);
 	/* A name without a value means that the variable is not set. */
 	for (size_t i = 0; i < env.count; i++)
 		if (env.items[i][0] != '=' && strchr(env.items[i], '='))
@@ -127,6 +148,7 @@ int oci_read_config(struct oci_image *image, struct source *source, const struct
 
 	AUTO_FREE char *platform = platform_of(config, false);
 	struct span wanted = span_of(wanted_platform(image));
+	const json_t *root_type = json_object_get(json_object_get(config, "rootfs"), "type");
 	const json_t *diff_ids = json_object_get(json_object_get(config, "rootfs"), "diff_ids");
 	if (!json_object_get(config, "rootfs") || json_array_size(diff_ids) != image->layer_count)
 		return error_set(
@@ -134,6 +156,8 @@ int oci_read_config(struct oci_image *image, struct source *source, const struct
 			"it is not a container image, or is damaged: it has %zu layers, and "
 			"its configuration lists %zu",
 			image->layer_count, json_array_size(diff_ids));
+	if (root_type && !span_is(json_span(root_type), "layers"))
+		return error_set(err, -ENOTSUP, "the type of its rootfs is not 'layers'");
 	if (!span_take_prefix(&wanted, platform) || (wanted.len > 0 && wanted.data[0] != '/'))
 		return error_set(
 			err, -ENOEXEC,
@@ -163,11 +187,17 @@ static bool is_tar_type(struct span type)
 static int take_manifest(struct oci_image *image, struct source *source, const json_t *manifest,
                          struct error *err)
 {
+	const char *config_type = json_get_string(json_object_get(manifest, "config"), "mediaType");
 	const json_t *layer;
 	struct blob blob;
 	size_t i;
 	int r;
 
+	if (config_type && !is_either(config_type, config_types))
+		return error_set(
+			err, -ENOTSUP,
+			"it is not a container image: its configuration is of the type '%.200s'",
+			config_type);
 	json_array_foreach(json_object_get(manifest, "layers"), i, layer) {
 		struct span type = json_span(json_object_get(layer, "mediaType"));
 
@@ -198,8 +228,8 @@ static int choose_manifest(const struct oci_image *image, const json_t *manifest
 		const json_t *object = json_object_get(item, "platform");
 		AUTO_FREE char *platform = platform_of(object, true);
 
-		if (!strstr(type, "vnd.oci.image.") &&
-		    !strstr(type, "vnd.docker.distribution.manifest"))
+		/* A signature or the like is for no platform, and would otherwise fit every one. */
+		if (!is_document_type(type) || (!object && json_object_get(item, "artifactType")))
 			continue;
 		if (!object || span_equal(without_baseline(platform),
 		                          without_baseline(wanted_platform(image)))) {
@@ -213,6 +243,25 @@ static int choose_manifest(const struct oci_image *image, const json_t *manifest
 	}
 	return error_set(err, -ENOEXEC, "it has no image for %s; --platform chooses among: %.400s",
 	                 wanted_platform(image), buf_len(&others) ? buf_string(&others) : "none");
+}
+
+/* One digest must not stand for one image here and for another in other tools. */
+static int check_type(const struct source *source, const json_t *document, struct error *err)
+{
+	const char *own = json_get_string(document, "mediaType"), *served = source->manifest_type;
+	bool is_index = json_object_get(document, "manifests") != NULL;
+
+	if (is_index && json_object_get(document, "layers"))
+		return error_set(err, -EINVAL, "its manifest is an index and an image at once");
+	if (own && !is_either(own, is_index ? index_types : manifest_types))
+		return error_set(err, -EINVAL, "its manifest says that it is '%.200s', and is %s",
+		                 own, is_index ? "an index" : "not an image's");
+	if (own && is_document_type(served) && strcmp(own, served) != 0)
+		return error_set(
+			err, -EINVAL,
+			"its manifest says that it is '%s', and the registry that it is '%s'", own,
+			served);
+	return 0;
 }
 
 int oci_read(struct oci_image *image, struct source *source, const struct blob *top,
@@ -232,11 +281,10 @@ int oci_read(struct oci_image *image, struct source *source, const struct blob *
 				"its manifest is not of schema version 2; push the image again "
 				"with a current tool");
 
+		if ((r = check_type(source, document, err)) < 0)
+			return r;
+
 		const json_t *manifests = json_object_get(document, "manifests");
-		/* One digest must not stand for one image here and for another in other tools. */
-		if (manifests && json_object_get(document, "layers"))
-			return error_set(err, -EINVAL,
-			                 "its manifest is an index and an image at once");
 		if (!manifests)
 			return take_manifest(image, source, document, err);
 		if ((r = choose_manifest(image, manifests, &blob, err)) < 0)

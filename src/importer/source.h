@@ -6,6 +6,7 @@
 #include "base/sha256.h"
 
 #define BLOB_SIZE_UNKNOWN UINT64_MAX
+#define MEDIA_TYPE_SIZE 128
 
 struct blob {
 	struct sha256_text digest; /* empty if it is not known */
@@ -23,6 +24,7 @@ struct source {
 	/* Gives the sink each byte once, in order. It may be called in a forked child. */
 	int (*fetch)(struct source *source, const struct blob *blob, struct sink *sink,
 	             struct error *err);
+	char manifest_type[MEDIA_TYPE_SIZE]; /* what a registry called the last that it sent */
 };
 
 /* "sha256:" and 64 digits. */

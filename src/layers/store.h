@@ -20,6 +20,9 @@
 #define RECORD_ID_SIZE 37
 #define TEMPLATE_LAYERS_MAX 127
 #define TEMPLATE_NAME_MAX 240
+/* A server goes through these for each sandbox, on its event loop. */
+#define TEMPLATE_VARIABLES_MAX 1000
+#define TEMPLATE_WORKDIR_MAX 1024
 /* How long a ready command may keep failing. */
 #define READY_WITHIN_MS 600000
 

@@ -4,6 +4,8 @@
 #include "http/server.h"
 #include "sandbox/access.h"
 
+#define ENVD_VERSION "0.6.13"
+
 struct e2b_front {
 	struct access *access;
 	const char *domain; /* a sandbox's port is at PORT-ID.DOMAIN; it may end in ":PORT" */

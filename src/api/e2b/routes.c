@@ -12,6 +12,9 @@ extern const struct route e2b_team_routes[];
 extern const struct route e2b_sandbox_routes[];
 extern const struct route e2b_network_routes[];
 extern const struct route e2b_secret_routes[];
+extern const struct route e2b_template_routes[];
+extern const struct route e2b_build_routes[];
+extern const struct route e2b_template_file_routes[];
 
 static void report_health(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
@@ -37,6 +40,9 @@ static const struct route *const areas[] = {
 	e2b_sandbox_routes,
 	e2b_network_routes,
 	e2b_secret_routes,
+	e2b_template_routes,
+	e2b_build_routes,
+	e2b_template_file_routes,
 };
 /* clang-format on */
 

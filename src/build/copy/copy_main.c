@@ -2,6 +2,7 @@
  * hutch-copy: COPY and WORKDIR, inside a build's sandbox. It is static, as the image may be empty.
  *
  *   hutch-copy pack SOURCE...           to stdout
+ *   hutch-copy pack-upload TOP SOURCE   the same, from an upload in the folder TOP
  *   hutch-copy unpack DEST OWNER MODE   from stdin
  *   hutch-copy folder PATH OWNER MODE
  *
@@ -21,10 +22,10 @@ static int put_out(void *owner, struct span bytes, bool is_time, struct error *e
 	return 0;
 }
 
-static int pack_stage(char **sources, size_t count, struct error *err)
+static int pack_stage(const char *upload, char **sources, size_t count, struct error *err)
 {
-	AUTO_CLOSE int root_fd = fd_open(AT_FDCWD, "/", O_PATH | O_DIRECTORY, 0);
-	const struct pack_origin origin = { root_fd, &(struct strv){ 0 }, .is_stage = true };
+	AUTO_CLOSE int root_fd = fd_open(AT_FDCWD, upload ?: "/", O_PATH | O_DIRECTORY, 0);
+	const struct pack_origin origin = { root_fd, &(struct strv){ 0 }, !upload, upload != NULL };
 	int r = pack(&origin, &(struct strv){ sources, count }, &(struct pack_sink){ put_out },
 	             err);
 
@@ -53,7 +54,9 @@ int main(int argc, char **argv)
 	int r;
 
 	if (argc > 2 && strcmp(argv[1], "pack") == 0)
-		r = pack_stage(argv + 2, (size_t)argc - 2, &err);
+		r = pack_stage(NULL, argv + 2, (size_t)argc - 2, &err);
+	else if (argc == 4 && strcmp(argv[1], "pack-upload") == 0)
+		r = pack_stage(argv[2], argv + 3, 1, &err);
 	else if (argc == 5 && (strcmp(argv[1], "unpack") == 0 || strcmp(argv[1], "folder") == 0))
 		r = write_files(argv, &err);
 	else

@@ -11,6 +11,7 @@ enum entry_kind {
 	/* A source. The entries that follow a folder have paths relative to it. */
 	ENTRY_SOURCE_FOLDER,
 	ENTRY_SOURCE_FILE,
+	ENTRY_SOURCE_LINK,
 
 	ENTRY_FOLDER,
 	ENTRY_FILE,

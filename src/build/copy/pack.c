@@ -370,6 +370,30 @@ static int put_matches(struct packer *packer, const char *folder, struct span pa
 	return r;
 }
 
+/* As at E2B, a pattern stands for the folder that it starts in, where only its matches are. */
+static int put_uploaded(struct packer *packer, const char *source)
+{
+	AUTO_CLOSE int parent_fd = open_parent(packer->origin->root_fd, source);
+	const char *name = path_name(source), *wild = strpbrk(source, "*?[{(");
+	struct stat st;
+	bool exists = fstatat(parent_fd, name, &st, AT_SYMLINK_NOFOLLOW) == 0;
+
+	if (!exists && wild) {
+		const char *slash = memrchr(source, '/', (size_t)(wild - source)) ?: source;
+		AUTO_FREE char *folder =
+			span_dup((struct span){ source, (size_t)(slash - source) });
+
+		return put_source(packer, folder, true);
+	}
+	if (!exists || !S_ISLNK(st.st_mode))
+		return put_source(packer, source, true);
+
+	ssize_t len = readlinkat(parent_fd, name, packer->chunk, PATH_MAX - 1);
+	return len < 0 ? unreadable(packer, last_errno(), source)
+	               : put_link(packer, ENTRY_SOURCE_LINK, name, &st,
+	                          (struct span){ packer->chunk, (size_t)len });
+}
+
 int pack(const struct pack_origin *origin, const struct strv *sources, const struct pack_sink *sink,
          struct error *err)
 {
@@ -382,7 +406,9 @@ int pack(const struct pack_origin *origin, const struct strv *sources, const str
 		AUTO_FREE char *clean = path_resolve("/", sources->items[i]);
 		struct span source = span_of(clean + 1);
 
-		if (!wildcard_is_in(source))
+		if (origin->is_upload)
+			r = put_uploaded(&packer, source.data);
+		else if (!wildcard_is_in(source))
 			r = put_source(&packer, source.data, true);
 		else if (wildcard_is_valid(source))
 			r = put_matches(&packer, "", source);

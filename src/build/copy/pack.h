@@ -12,6 +12,8 @@ struct pack_origin {
 	const struct strv *ignored; /* patterns from ignore_parse() */
 	/* A stage's owners are kept, and what its sandbox adds is left out. */
 	bool is_stage;
+	/* It holds just what a client found for one source, and a link stays a link. */
+	bool is_upload;
 };
 
 struct pack_sink {

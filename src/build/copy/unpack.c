@@ -177,9 +177,14 @@ static int add_source_file(struct unpacker *unpacker, const char *path, const st
 		path = dest;
 	}
 
-	AUTO_FREE char *real = path_make_real(path), *parent = path_parent(real);
+	struct entry leaf = *entry;
+	if (leaf.kind == ENTRY_SOURCE_LINK)
+		leaf.kind = ENTRY_SYMLINK;
+
+	AUTO_FREE char *real = leaf.kind == ENTRY_SYMLINK ? xstrdup(path) : path_make_real(path);
+	AUTO_FREE char *parent = path_parent(real);
 	int r = unpack_folder(unpacker->options, parent, unpacker->err);
-	return r < 0 ? r : add_leaf(unpacker, real, entry);
+	return r < 0 ? r : add_leaf(unpacker, real, &leaf);
 }
 
 static int add_entries(struct unpacker *unpacker)
@@ -194,7 +199,7 @@ static int add_entries(struct unpacker *unpacker)
 
 		if (entry.kind == ENTRY_SOURCE_FOLDER || entry.kind == ENTRY_FOLDER)
 			r = add_folder(unpacker, path, &entry);
-		else if (entry.kind == ENTRY_SOURCE_FILE)
+		else if (entry.kind == ENTRY_SOURCE_FILE || entry.kind == ENTRY_SOURCE_LINK)
 			r = add_source_file(unpacker, path, &entry);
 		else
 			r = add_leaf(unpacker, path, &entry);

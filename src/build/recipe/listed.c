@@ -16,18 +16,28 @@ static const struct step_type {
 	{ "USER", STEP_USER, 1, 1, "a user" },
 };
 
-static int check_keys(json_t *object, const char *const *known, struct error *err)
+struct known_key {
+	const char *name;
+	json_type type; /* JSON_TRUE stands for both */
+	const char *form;
+};
+
+static int check_keys(json_t *object, const struct known_key *known, struct error *err)
 {
 	const char *key;
 	json_t *value;
 
 	json_object_foreach(object, key, value) {
-		const char *const *name = known;
+		const struct known_key *at = known;
 
-		while (*name && strcmp(*name, key) != 0)
-			name++;
-		if (!*name && !json_is_null(value))
+		while (at->name && strcmp(at->name, key) != 0)
+			at++;
+		if (json_is_null(value))
+			continue;
+		if (!at->name)
 			return error_set(err, -ENOTSUP, "\"%s\" is not supported; remove it", key);
+		if (at->form && (json_is_false(value) ? JSON_TRUE : json_typeof(value)) != at->type)
+			return error_set(err, -EINVAL, "\"%s\" must be %s", key, at->form);
 	}
 	return 0;
 }
@@ -72,13 +82,23 @@ static int fill_step(struct step *step, const struct step_type *type, json_t *ar
 
 static int parse_step(struct step *step, json_t *object, struct error *err)
 {
-	/* The builder hashes the files for itself. */
-	static const char *const known[] = { "type", "args", "force", "filesHash", NULL };
+	static const struct known_key known[] = {
+		{ "type" },
+		{ "args" },
+		{ "force", JSON_TRUE, "true or false" },
+		{ "filesHash", JSON_STRING, "a string" },
+		/* The JavaScript SDK has acted on these already. */
+		{ "forceUpload" },
+		{ "resolveSymlinks" },
+		{ "gzip" },
+		{ 0 },
+	};
 	const char *name = json_get_string(object, "type");
 	int r = check_keys(object, known, err);
 
 	if (r < 0)
 		return r;
+	step->files_hash = copy_if_given(json_object_get(object, "filesHash"));
 	step->forced |= json_is_true(json_object_get(object, "force"));
 	ARRAY_EACH(type, step_types)
 		if (name && strcmp(name, type->name) == 0)
@@ -89,8 +109,15 @@ static int parse_step(struct step *step, json_t *object, struct error *err)
 
 static int parse_head(struct recipe *recipe, json_t *root, const char *name, struct error *err)
 {
-	static const char *const known[] = { "fromImage", "fromTemplate", "steps", "startCmd",
-		                             "readyCmd",  "force",        NULL };
+	static const struct known_key known[] = {
+		{ "fromImage", JSON_STRING, "a string" },
+		{ "fromTemplate", JSON_STRING, "a string" },
+		{ "steps" },
+		{ "startCmd", JSON_STRING, "a string" },
+		{ "readyCmd", JSON_STRING, "a string" },
+		{ "force", JSON_TRUE, "true or false" },
+		{ 0 },
+	};
 	const char *image = json_get_string(root, "fromImage");
 	const char *template = json_get_string(root, "fromTemplate");
 	int r = check_keys(root, known, err);
@@ -105,6 +132,7 @@ static int parse_head(struct recipe *recipe, json_t *root, const char *name, str
 	AUTO_FREE char *text = xformat("FROM %s", image ? image : template);
 	struct step *from = recipe_add(recipe, xformat("%s: base", name), span_of(text), err);
 	strv_add(&from->args, image ? image : template);
+	from->forced = json_is_true(json_object_get(root, "force"));
 	recipe->start_command = copy_if_given(json_object_get(root, "startCmd"));
 	recipe->ready_command = copy_if_given(json_object_get(root, "readyCmd"));
 	return 0;

@@ -250,10 +250,13 @@ static void finish(const struct planner *planner)
 		if (!is_declared(recipe, name))
 			strv_add(&plan->unused_args, name);
 	}
-	if (recipe->start_command)
-		free(TAKE(record->start_command, xstrdup(recipe->start_command)));
-	if (recipe->ready_command)
-		free(TAKE(record->ready_command, xstrdup(recipe->ready_command)));
+	/* Together, as the base's ready command says nothing of another start command. */
+	if (!recipe->start_command && !recipe->ready_command)
+		return;
+	free(TAKE(record->start_command,
+	          recipe->start_command ? xstrdup(recipe->start_command) : NULL));
+	free(TAKE(record->ready_command,
+	          recipe->ready_command ? xstrdup(recipe->ready_command) : NULL));
 }
 
 int plan_make(const struct recipe *recipe, const struct plan_inputs *inputs, struct plan *out,
@@ -270,7 +273,8 @@ int plan_make(const struct recipe *recipe, const struct plan_inputs *inputs, str
 	int r = 0;
 
 	*out = (struct plan){ 0 };
-	planner.scope = (struct scope){ recipe->escape, inputs->build_args, &planner.globals };
+	planner.scope = (struct scope){ recipe->escape, inputs->build_args, &planner.globals,
+		                        recipe->is_e2b };
 	ARRAY_EACH(preset, presets)
 		env_put(&planner.globals, *preset);
 	for (size_t at = 0; r == 0 && at < recipe->count; at++)

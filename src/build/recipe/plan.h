@@ -24,6 +24,10 @@ struct action {
 	char *user; /* who runs the command, or owns the files */
 	/* Absolute: the working folder, or the destination, which ends in / if it is a folder. */
 	char *path;
+	/* In an E2B recipe: who is acting, or NULL for the default; `path` may be from their home.
+	 */
+	char *actor;
+	bool is_from_home;
 	char *mode;         /* in octal */
 	size_t from;        /* the stage that is copied from, or NO_STAGE for the context */
 	const char *remark; /* for people */

@@ -13,6 +13,7 @@ void recipe_done(struct recipe *recipe)
 		free(step->from);
 		free(step->owner);
 		free(step->mode);
+		free(step->files_hash);
 		free(step->user);
 		free(step->platform);
 	}

@@ -3,6 +3,7 @@
 #include <limits.h>
 
 #include "base/alloc.h"
+#include "base/buf.h"
 #include "base/path.h"
 #include "build/recipe/words.h"
 #include "policy/quantity.h"
@@ -104,6 +105,25 @@ void stage_inherit(struct stage *stage, const struct stage *parent)
 	stage->layer_count = parent->layer_count;
 }
 
+/* As between a shell's double quotes, but quotes and backslashes stand for themselves. */
+static int expand_as_e2b(const struct stage *stage, const char *value, char **out,
+                         struct error *err)
+{
+	const char *user = stage->record.user ?: "user";
+	AUTO_FREE char *home =
+		strcmp(user, "root") == 0 ? xstrdup("/root") : xformat("/home/%s", user);
+	AUTO_STRV struct strv variables = { 0 };
+	AUTO_BUF struct buf quoted = { 0 };
+
+	add_all(&variables, &stage->variables);
+	env_set(&variables, "HOME", env_get(&stage->variables, "HOME") ?: home);
+	buf_add_u8(&quoted, '"');
+	for (const char *at = value; *at; at++)
+		buf_format(&quoted, "%s%c", *at == '"' || *at == '\\' ? "\\" : "", *at);
+	buf_add_u8(&quoted, '"');
+	return words_expand(buf_string(&quoted), '\\', &variables, out, err);
+}
+
 static int apply_env(struct stage *stage, const struct strv *pairs, struct error *err)
 {
 	for (size_t i = 0; i < pairs->count; i += 2) {
@@ -113,6 +133,10 @@ static int apply_env(struct stage *stage, const struct strv *pairs, struct error
 			return error_set(err, -EINVAL, "'%s' cannot be a variable's name", name);
 		env_set(&stage->record.env, name, pairs->items[i + 1]);
 		env_set(&stage->variables, name, pairs->items[i + 1]);
+		if (stage->record.env.count > TEMPLATE_VARIABLES_MAX)
+			return error_set(err, -E2BIG,
+			                 "a template has at most %d variables; use a file",
+			                 TEMPLATE_VARIABLES_MAX);
 	}
 	return check_size(&(struct strv){ 0 }, &stage->variables, err);
 }
@@ -190,6 +214,9 @@ static int apply_workdir(struct stage *stage, const char *path, struct action *a
 {
 	int r = resolve(stage, path, &action->path, err);
 
+	if (r == 0 && strlen(action->path) > TEMPLATE_WORKDIR_MAX)
+		r = error_set(err, -ENAMETOOLONG, "a WORKDIR has at most %d bytes",
+		              TEMPLATE_WORKDIR_MAX);
 	free(TAKE(stage->record.workdir, xstrdup(action->path)));
 	action->kind = strcmp(action->path, "/") == 0 ? ACTION_NONE : ACTION_FOLDER;
 	action->user = copy_of(stage->record.user);
@@ -207,7 +234,8 @@ static int apply_run(const struct stage *stage, struct action *action, struct er
 	add_all(&action->env, &stage->variables);
 	action->user = copy_of(step->user ?: stage->record.user);
 	action->path = path_resolve("/", stage->record.workdir ?: "");
-	return check_size(&action->args, &action->env, err);
+	int r = step->user ? check_user(step->user, err) : 0;
+	return r < 0 ? r : check_size(&action->args, &action->env, err);
 }
 
 static int check_copy(const struct action *action, struct error *err)
@@ -219,7 +247,7 @@ static int check_copy(const struct action *action, struct error *err)
 	const char *mode = action->mode;
 
 	ARRAY_EACH(path, reserved)
-		if (path_within(action->path, *path))
+		if (!action->is_from_home && path_within(action->path, *path))
 			return error_set(err, -EINVAL,
 			                 "%s is each sandbox's own, so a template cannot hold it",
 			                 *path);
@@ -247,6 +275,7 @@ static int apply_copy(const struct stage *stage, const struct scope *scope,
 	int r;
 
 	action->kind = ACTION_COPY;
+	action->is_from_home &= dest[0] != '/';
 	for (size_t i = 0; i + 1 < words->count; i++)
 		strv_add(&action->args, words->items[i]);
 	if ((r = resolve(stage, dest, &action->path, err)) < 0 ||
@@ -268,9 +297,12 @@ static int apply_words(struct stage *stage, const struct scope *scope, struct ac
 
 	do {
 		char *word;
+		const char *text = step->args.items[words.count];
 
-		r = scope_expand(scope, &stage->variables, step->args.items[words.count], &word,
-		                 err);
+		r = scope->is_e2b && step->kind == STEP_ENV && words.count % 2 == 1 &&
+		                    strchr(text, '$')
+		            ? expand_as_e2b(stage, text, &word, err)
+		            : scope_expand(scope, &stage->variables, text, &word, err);
 		if (r < 0)
 			return r;
 		strv_push(&words, word);
@@ -283,6 +315,11 @@ static int apply_words(struct stage *stage, const struct scope *scope, struct ac
 		return apply_env(stage, &words, err);
 	case STEP_LABEL:
 		return apply_labels(stage, &words, action, err);
+	case STEP_RESET:
+		free(TAKE_PTR(stage->record.workdir));
+		free(TAKE_PTR(stage->record.start_command));
+		free(TAKE_PTR(stage->record.ready_command));
+		__attribute__((fallthrough));
 	case STEP_USER:
 		free(TAKE(stage->record.user, xstrdup(words.items[0])));
 		return check_user(words.items[0], err);
@@ -300,6 +337,10 @@ int stage_apply(struct stage *stage, const struct scope *scope, const struct ste
 	struct action *action = &stage->actions[stage->action_count - 1];
 	int r = 0;
 
+	if (scope->is_e2b) {
+		action->actor = copy_of(step->user ?: stage->record.user);
+		action->is_from_home = !stage->record.workdir && step->kind != STEP_WORKDIR;
+	}
 	if (step->kind == STEP_REMARK) {
 		action->remark = step->args.items[0];
 	} else if (step->kind == STEP_SHELL) {
@@ -330,6 +371,7 @@ void stage_done(struct stage *stage)
 		free(action->user);
 		free(action->path);
 		free(action->mode);
+		free(action->actor);
 	}
 	free(stage->actions);
 	free(stage->name);

@@ -8,6 +8,7 @@ struct scope {
 	char escape;
 	const struct strv *build_args;
 	const struct strv *globals; /* from the ARGs before the first FROM */
+	bool is_e2b;
 };
 
 /* A `text` of NULL gives NULL. */

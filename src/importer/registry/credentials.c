@@ -138,6 +138,13 @@ int credentials_find(const char *host, struct credentials *out, struct error *er
 	return take_entry(find_for_host(json_object_get(file, "auths"), host), host, out, err);
 }
 
+void credentials_from_client(const char *login, struct credentials *out)
+{
+	*out = (struct credentials){ .origin = xstrdup("the build's request") };
+	if (login)
+		set_basic(out, span_of(login));
+}
+
 void credentials_done(struct credentials *credentials)
 {
 	free(credentials->basic);

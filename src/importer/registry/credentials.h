@@ -12,4 +12,6 @@ struct credentials {
 
 /* Finding none is no failure. */
 int credentials_find(const char *host, struct credentials *out, struct error *err);
+/* From USER:PASSWORD, or with NULL none at all. */
+void credentials_from_client(const char *login, struct credentials *out);
 void credentials_done(struct credentials *credentials);

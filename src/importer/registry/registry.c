@@ -1,5 +1,7 @@
 #include "importer/registry/registry.h"
 
+#include <stdio.h>
+
 #include "base/alloc.h"
 #include "base/json.h"
 #include "base/text.h"
@@ -50,6 +52,9 @@ static int fail_refused(const struct registry *registry, const struct transfer *
 	else if (credentials->basic || credentials->refresh_token)
 		error_append(err, "; check the image's name, and the credentials in %s",
 		             credentials->origin);
+	else if (registry->client.network)
+		error_append(err, "; check the image's name, or if it is private, give the build a "
+		                  "username and a password");
 	else
 		error_append(
 			err,
@@ -179,16 +184,21 @@ static int fetch_blob(struct source *source, const struct blob *blob, struct sin
 		if ((r = authorize(registry, &transfer, err)) == 0)
 			r = request(registry, blob, &transfer, err);
 	}
+	if (blob->is_manifest)
+		snprintf(source->manifest_type, sizeof(source->manifest_type), "%s", transfer.type);
 	if (r < 0 || transfer.status == 200 || transfer.status == 206)
 		return r;
 	return fail_refused(registry, &transfer, "", err);
 }
 
-int registry_init(struct registry *registry, const struct reference *reference, bool plain_http,
-                  struct error *err)
+int registry_init(struct registry *registry, const struct reference *reference,
+                  const struct registry_access *access, struct error *err)
 {
-	const char *mirror =
-		strcmp(reference->host, DOCKER_HUB) == 0 ? getenv(MIRROR_VARIABLE) : NULL;
+	/* A login for Docker Hub is not for its mirror. */
+	const char *mirror = strcmp(reference->host, DOCKER_HUB) == 0 && !access->login
+	                             ? getenv(MIRROR_VARIABLE)
+	                             : NULL;
+	bool plain_http = access->plain_http;
 	struct span host = span_of(mirror && *mirror ? mirror : reference->host);
 
 	if (!span_take_prefix(&host, "https://") && span_take_prefix(&host, "http://"))
@@ -208,6 +218,10 @@ int registry_init(struct registry *registry, const struct reference *reference, 
 	registry->client.plain_http = plain_http             ? PLAIN_HTTP_ANYWHERE
 	                              : url_is_loopback(url) ? PLAIN_HTTP_LOOPBACK
 	                                                     : PLAIN_HTTP_NEVER;
+	registry->client.network = access->network;
+	registry->client.mirror = mirror && *mirror ? registry->host : NULL;
+	if (access->login || access->is_stranger)
+		credentials_from_client(access->login, &registry->credentials);
 	return 0;
 }
 

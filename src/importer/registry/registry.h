@@ -16,9 +16,17 @@ struct registry {
 	char *authorization;
 };
 
-/* Borrows from the reference. Afterwards, even on failure, registry_done() is due. */
-int registry_init(struct registry *registry, const struct reference *reference, bool plain_http,
-                  struct error *err);
+struct registry_access {
+	bool plain_http;
+	const struct network *network; /* if set, all that it leads to is judged by this */
+	const char *login;             /* USER:PASSWORD, in place of what `docker login` saved */
+	bool is_stranger;              /* what that saved is not theirs to use */
+};
+
+/* Borrows from the reference and the network. Afterwards, even on failure, registry_done() is due.
+ */
+int registry_init(struct registry *registry, const struct reference *reference,
+                  const struct registry_access *access, struct error *err);
 /* Closes its connections, as is due before a fork. It keeps its token. */
 void registry_hang_up(struct registry *registry);
 void registry_done(struct registry *registry);

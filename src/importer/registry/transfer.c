@@ -5,9 +5,11 @@
 #include <curl/curl.h>
 #include <inttypes.h>
 #include <poll.h>
+#include <stdio.h>
 #include <strings.h>
 
 #include "base/alloc.h"
+#include "importer/registry/vetting.h"
 
 #define REDIRECTS_MAX 10
 #define ATTEMPTS_MAX 5
@@ -89,6 +91,9 @@ static size_t on_header(char *data, size_t size, size_t len, void *context)
 	while (span_ends_with(line, "\n") || span_ends_with(line, "\r"))
 		line.len--;
 	line = span_trim(line);
+	if (span_is_nocase(name, "content-type") && span_take_item(&line, ';', &digits))
+		snprintf(attempt->transfer->type, MEDIA_TYPE_SIZE, "%.*s",
+		         SPAN_SHOWN(span_trim(digits)));
 	if (span_is_nocase(name, "content-range") && span_take_prefix(&line, "bytes ") &&
 	    span_take_until(&line, '-', &digits))
 		span_to_u64(digits, &attempt->range_start);
@@ -177,18 +182,51 @@ static int explain(CURLcode code, const char *detail, const char *url, struct er
 	return err->code;
 }
 
-/* -EAGAIN is a failure that may pass. */
-static int request_once(CURL *curl, struct transfer *transfer, const char *url, struct error *err)
+static bool is_mirror(const struct transfer_client *client, const char *url)
 {
+	AUTO_FREE char *scheme = url_part(url, CURLUPART_SCHEME);
+	AUTO_FREE char *mirror_url = xformat("%s://%s/", scheme, client->mirror ?: "");
+	AUTO_FREE char *origin = url_origin(url), *mirror = url_origin(mirror_url);
+
+	return client->mirror && strcasecmp(origin, mirror) == 0;
+}
+
+static int vet(const struct transfer_client *client, const char *url, const char *method,
+               struct vetted *out, struct error *err)
+{
+	AUTO_FREE char *host = url_part(url, CURLUPART_HOST), *port = url_part(url, CURLUPART_PORT);
+	AUTO_FREE char *path = url_part(url, CURLUPART_PATH);
+
+	if (!client->network || is_mirror(client, url))
+		return 0;
+	return vet_request(client->network, &(struct vetted_request){ method, host, port, path },
+	                   out, err);
+}
+
+/* -EAGAIN is a failure that may pass. */
+static int request_once(struct transfer_client *client, struct transfer *transfer, const char *url,
+                        struct error *err)
+{
+	CURL *curl = client->curl;
 	AUTO_FREE char *origin = url_origin(url), *home = url_origin(transfer->url);
 	AUTO_FREE char *range = xformat("bytes=%" PRIu64 "-", transfer->delivered);
 	struct attempt attempt = { transfer, curl, err };
 	bool is_home = strcasecmp(origin, home) == 0;
 	struct curl_slist *headers = NULL;
 	char detail[CURL_ERROR_SIZE] = "";
+	struct vetted vetted = { 0 };
+	int r = vet(client, url, transfer->form && is_home ? "POST" : "GET", &vetted, err);
 
+	if (r < 0)
+		return r;
 	transfer_done(transfer);
 	set_up(curl, url, &attempt);
+
+	struct curl_slist pins = { vetted.pin };
+	if (vetted.pin[0])
+		curl_easy_setopt(curl, CURLOPT_RESOLVE, &pins);
+	if (vetted.is_direct)
+		curl_easy_setopt(curl, CURLOPT_PROXY, "");
 	add_header(&headers, "Authorization", is_home ? transfer->authorization : NULL);
 	add_header(&headers, "Accept", transfer->accept);
 	add_header(&headers, "Range", transfer->delivered > 0 ? range : NULL);
@@ -199,6 +237,7 @@ static int request_once(CURL *curl, struct transfer *transfer, const char *url, 
 
 	CURLcode code = curl_easy_perform(curl);
 	curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, NULL);
+	curl_easy_setopt(curl, CURLOPT_RESOLVE, NULL);
 	curl_slist_free_all(headers);
 	curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &transfer->status);
 	if (!is_home)
@@ -218,7 +257,7 @@ static int follow(struct transfer_client *client, struct transfer *transfer, str
 		char *next = NULL;
 		int r = check_scheme(client, url, err);
 
-		if (r < 0 || (r = request_once(client->curl, transfer, url, err)) < 0)
+		if (r < 0 || (r = request_once(client, transfer, url, err)) < 0)
 			return r;
 		curl_easy_getinfo(client->curl, CURLINFO_REDIRECT_URL, &next);
 		if (transfer->status / 100 != 3 || !next)
@@ -261,6 +300,7 @@ void transfer_done(struct transfer *transfer)
 {
 	free(TAKE_PTR(transfer->challenge));
 	buf_done(&transfer->refusal);
+	transfer->type[0] = '\0';
 }
 
 void transfer_client_hang_up(struct transfer_client *client)

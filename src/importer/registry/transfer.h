@@ -2,6 +2,7 @@
 #pragma once
 
 #include "importer/source.h"
+#include "policy/network.h"
 
 enum plain_http {
 	PLAIN_HTTP_NEVER,
@@ -12,6 +13,9 @@ enum plain_http {
 struct transfer_client {
 	void *curl; /* made when it is needed */
 	enum plain_http plain_http;
+	/* If set, this judges every request, but those to the operator's mirror, a HOST[:PORT]. */
+	const struct network *network;
+	const char *mirror;
 };
 
 struct transfer {
@@ -26,7 +30,8 @@ struct transfer {
 	/* The answer. Only the URL's own origin can challenge. */
 	long status;
 	char *challenge;
-	struct buf refusal; /* the start of the body of anything but a success */
+	char type[MEDIA_TYPE_SIZE]; /* without parameters */
+	struct buf refusal;         /* the start of the body of anything but a success */
 };
 
 /*

@@ -11,6 +11,8 @@
 
 #define CHUNK (128 * KIB)
 #define MAGIC_MAX 6
+/* Empty blocks, padding and skipped frames give no output, and so would meet no other limit. */
+#define IDLE_INPUT_MAX (32 * MIB)
 #define ZLIB_GZIP_ONLY (MAX_WBITS + 16)
 
 struct decoder {
@@ -18,6 +20,7 @@ struct decoder {
 	uint64_t room;
 	struct digest *digest;
 	struct error *err;
+	uint64_t taken, emitted;
 	struct span input; /* read, and not yet decoded */
 	char in[CHUNK], out[CHUNK];
 };
@@ -32,6 +35,10 @@ static int refill(struct decoder *decoder, size_t least)
 	for (ssize_t got = 1; got > 0 && len < least; len += (size_t)got)
 		if ((got = read(decoder->in_fd, decoder->in + len, CHUNK - len)) < 0)
 			return error_errno(decoder->err, "cannot read it");
+	if ((decoder->taken += len) > decoder->emitted + decoder->emitted / 8 + IDLE_INPUT_MAX)
+		return error_set(decoder->err, -EBADMSG,
+		                 "more than %llu MiB of its compressed data stand for nothing",
+		                 IDLE_INPUT_MAX / MIB);
 	decoder->input = (struct span){ decoder->in, len };
 	return len > 0;
 }
@@ -41,6 +48,7 @@ static int emit(struct decoder *decoder, struct span bytes)
 	if (bytes.len > decoder->room)
 		return error_set(decoder->err, -EFBIG, "it is too large");
 	decoder->room -= bytes.len;
+	decoder->emitted += bytes.len;
 	digest_add(decoder->digest, bytes);
 
 	int r = fd_write_all(decoder->out_fd, bytes);

@@ -31,13 +31,19 @@ int run_template_open(struct run_template *template, const struct policy *policy
 	return r < 0 || tmpfs_holds_layers() ? r : layer_draft_new(store, &template->on_disk, err);
 }
 
-/* NULL for a file in the home folder, which is a first version for the guest to change. */
-static char *fixed_path(const struct run_template *template, const struct policy_file *file)
+/*
+ * NULL for a file in the home folder, which is a first version for the guest to change. The image
+ * chooses its home, so an absolute path counts as being there only if it is in the caller's too.
+ */
+static char *fixed_path(const struct run_template *template, const struct policy *policy,
+                        const struct policy_file *file)
 {
 	const char *home = template->furnished.user.account.home;
 	AUTO_FREE char *path = path_resolve(home, file->path);
+	bool is_meant_for_home = file->path[0] != '/' || (strcmp(policy->context->home, "/") != 0 &&
+	                                                  path_within(path, policy->context->home));
 
-	return path_within(path, home) ? NULL : TAKE_PTR(path);
+	return is_meant_for_home && path_within(path, home) ? NULL : TAKE_PTR(path);
 }
 
 int run_template_furnish(struct run_template *template, const struct policy *policy,
@@ -48,9 +54,15 @@ int run_template_furnish(struct run_template *template, const struct policy *pol
 	int r = furnished_init(furnished, FOR_RUNNING, &template->handle, ids, policy, egress, err);
 
 	for (size_t i = 0; r == 0 && i < policy->file_count; i++) {
-		AUTO_FREE char *path = fixed_path(template, &policy->files[i]);
+		AUTO_FREE char *path = fixed_path(template, policy, &policy->files[i]);
 
-		if (path)
+		if (path && policy->kept_home && path_within(path, furnished->user.account.home))
+			r = error_set(err, -EINVAL,
+			              "the template's home folder, %s, would hide the policy's %s "
+			              "once it "
+			              "is kept; use another template, or no --name",
+			              furnished->user.account.home, path);
+		else if (path)
 			image_put_file(&furnished->image, path, policy->files[i].text);
 	}
 	*guest = furnished->user.account;
@@ -78,7 +90,7 @@ int run_template_add(const struct run_template *template, const struct policy *p
 	if (on_disk)
 		view_add(view, VIEW_TMPFS, "/dev/shm", NULL)->bytes = policy->limits.of[LIMIT_DISK];
 	for (size_t i = 0; i < policy->file_count; i++) {
-		AUTO_FREE char *path = fixed_path(template, &policy->files[i]);
+		AUTO_FREE char *path = fixed_path(template, policy, &policy->files[i]);
 
 		if (path)
 			view_add(view, VIEW_COVER, path, path);
