@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 
 #include "base/socket.h"
+#include "http/relay.h"
 #include "unit/support.h"
 
 #define REQUEST(path) "GET " path " HTTP/1.1\r\nHost: h\r\n\r\n"
@@ -202,6 +203,47 @@ static void test_a_full_server_closes_an_idle_connection_before_it_refuses_one(v
 		fd_close(other);
 }
 
+static int guests_fd;
+
+static bool withhold_nothing(void *owner, const struct http_header *header)
+{
+	return false;
+}
+
+static void ignore_end(void *owner)
+{
+}
+
+static void relay_to_a_blocking_socket(struct http_exchange *exchange)
+{
+	const struct relay_plan plan = { SPAN("h"), .withholds = withhold_nothing,
+		                         .ended = ignore_end };
+	int fd;
+
+	assert_int_equal(socket_pair(SOCK_STREAM, &fd, &guests_fd), 0);
+	/* So that a failure is not a hang. */
+	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){ 30 }, sizeof(struct timeval));
+	http_pause_body(exchange, true);
+	relay_start(exchange, fd, &plan);
+}
+
+static void test_a_guest_that_makes_its_socket_block_does_not_hold_up_the_loop(void **state)
+{
+	uint64_t since_ms = clock_monotonic_ms();
+	AUTO_SESSION struct session session;
+
+	session_init(&session);
+	session.answer = relay_to_a_blocking_socket;
+	talk(&session, SPAN("PUT / HTTP/1.1\r\nHost: h\r\nContent-Length: 99999999\r\n\r\n"));
+	while (socket_send(session.fd, zeros(MIB), NULL, 0) > 0) {
+		settle();
+		assert_in_range(clock_monotonic_ms() - since_ms, 0, 29000);
+	}
+	fd_write_all(guests_fd, SPAN("HTTP/1.1 413 Too much\r\nContent-Length: 0\r\n\r\n"));
+	expect_words(talk(&session, SPAN("")), "413 Too much");
+	fd_close(&guests_fd);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -212,6 +254,7 @@ int main(void)
 		FIXTURE_TEST(test_a_body_never_outruns_its_length_nor_hides_falling_short),
 		FIXTURE_TEST(test_text_in_a_head_stays_in_its_line),
 		FIXTURE_TEST(test_a_full_server_closes_an_idle_connection_before_it_refuses_one),
+		FIXTURE_TEST(test_a_guest_that_makes_its_socket_block_does_not_hold_up_the_loop),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
