@@ -352,6 +352,21 @@ def test_a_port_of_the_hosts_is_not_opened_to_visitors(caller, point_sdk):
         assert mock.connections == 1
 
 
+def test_revoking_a_tenants_last_key_shuts_its_ports_alone(caller, point_sdk):
+    keys = [caller("key", "create", name).stdout.strip() for name in ("gone", "kept")]
+    shared = ["--isolation=process", "--allow=none", "--template=host"]
+    with caller.serve(*shared) as server, Wire(point_sdk(server)) as cut, Wire(server) as spared:
+        gone, kept = (start_site(Sandbox.create(api_key=key)) for key in keys)
+        for wire, sandbox in (cut, gone), (spared, kept):
+            wire.send(request_for(sandbox, "/socket", UPGRADE))
+            assert wire.head()[0] == 101
+        assert caller("key", "revoke", "gone").returncode == 0
+        assert visit(server, gone)[0] == 502
+        assert cut.reader.read() == b""
+        spared.send(b"\x81\x81\0\0\0\0a")
+        assert spared.reader.read(3) == b"\x81\x01A"
+
+
 @pytest.mark.slow
 def test_a_browser_loads_a_page_and_its_pushed_reload_but_cannot_call_the_api(server, fresh):
     if not Path("/etc/chromium.d").is_dir() and "ubuntu" in Path("/etc/os-release").read_text():

@@ -159,6 +159,21 @@ def test_no_sandbox_is_shown_the_key(caller, authority):
     assert done.returncode == 0, done.stderr
 
 
+def test_nor_is_a_tenants(caller, authority):
+    pair = authority.issue(f"*.{DOMAIN}", "127.0.0.1")
+    keys = []
+    for name, shown in ("near", authority.folder), ("far", caller.project):
+        policy = caller.write(caller.home / name, json.dumps({"ro": [f"{shown}:/data"]}))
+        keys.append(caller("key", "create", name, "--policy", policy).stdout.strip())
+    shared = ["--isolation=process", "--allow=none", "--template=host"]
+    with caller.serve(*shared, *flags(pair)) as server:
+        create = ["--cacert", authority.pem, "-HContent-Type: application/json"]
+        create += ['-d{"templateID": "host"}', server.env["E2B_API_URL"] + "/sandboxes"]
+        near, far = (json.loads(curl(*create, f"-HX-API-Key: {key}").stdout) for key in keys)
+        assert "sandboxID" in far and "sandboxID" not in near
+        assert "would see the key" in server.log + near["message"]
+
+
 @pytest.mark.parametrize("folder", ["/usr/local/share", "/etc/ssl/certs"])
 def test_a_key_among_the_hosts_system_files_is_refused(caller, authority, folder):
     need_root()

@@ -10,6 +10,7 @@
 #include <netinet/in.h>
 
 #include "base/alloc.h"
+#include "sandbox/admission.h"
 #include "sandbox/call_kind.h"
 #include "sandbox/tenants.h"
 
@@ -161,7 +162,7 @@ static void on_woken(struct sandbox_waiter *waiter, struct sandbox *sandbox,
 
 	if (!err)
 		join_queue(connection);
-	else if (err->code == -EAGAIN || err->code == -ENOBUFS)
+	else if (err->code == -EAGAIN || err->code == HOST_IS_FULL)
 		conclude(connection, PORT_BUSY, err);
 	else
 		conclude(connection, PORT_SANDBOX_GONE, err);

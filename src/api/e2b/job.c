@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "api/e2b/connect.h"
+#include "api/e2b/ports.h"
 #include "api/e2b/replay.h"
 #include "base/alloc.h"
 #include "base/log.h"
@@ -151,6 +152,7 @@ void e2b_evict(const struct fleet *fleet)
 			list_append(&doomed, link);
 		}
 	}
+	e2b_end_visits(fleet);
 	if (fleet_tenant(fleet)->locked_out)
 		fail_all(&doomed, 401, "the tenant's last API key has been revoked");
 	else

@@ -14,6 +14,8 @@
 #define SECRET_DIGITS 40
 
 struct visit {
+	struct list link;
+	const struct fleet *fleet;
 	const struct e2b_front *front;
 	struct http_exchange *exchange;
 	struct e2b_addressee to; /* it borrows from the request */
@@ -21,6 +23,8 @@ struct visit {
 	struct relay *relay;
 	const struct sandbox_info *info; /* only while the request's head is written */
 };
+
+static struct list visits = LIST_INIT(visits);
 
 static uint16_t read_port(struct span digits)
 {
@@ -130,17 +134,33 @@ static void visit_free(void *owner)
 {
 	struct visit *visit = owner;
 
-	port_close(visit->connection);
+	if (visit->connection)
+		port_close(visit->connection);
+	list_remove(&visit->link);
 	free(visit);
+}
+
+static void visit_end(struct visit *visit, enum port_end end, const struct error *err)
+{
+	if (!visit->relay || relay_cancel(visit->relay))
+		explain(visit->exchange, &visit->to, end, err);
+	visit_free(visit);
 }
 
 static void on_port_ended(void *owner, enum port_end end, const struct error *err)
 {
-	struct visit *visit = owner;
+	((struct visit *)owner)->connection = NULL;
+	visit_end(owner, end, err);
+}
 
-	if (!visit->relay || relay_cancel(visit->relay))
-		explain(visit->exchange, &visit->to, end, err);
-	free(visit);
+void e2b_end_visits(const struct fleet *fleet)
+{
+	LIST_EACH(link, &visits) {
+		struct visit *visit = CONTAINER_OF(link, struct visit, link);
+
+		if (visit->fleet == fleet)
+			visit_end(visit, PORT_SANDBOX_GONE, NULL);
+	}
 }
 
 static void on_connected(void *owner, const struct sandbox *sandbox, int fd)
@@ -180,12 +200,15 @@ static void visit_start(const struct e2b_front *front, struct http_exchange *exc
 		                              visit };
 	struct error err;
 
-	*visit = (struct visit){ front, exchange, *to };
+	*visit = (struct visit){
+		.fleet = sandbox_fleet(sandbox), .front = front, .exchange = exchange, .to = *to
+	};
 	int r = port_open(&request, &visit->connection, &err);
 	if (r < 0) {
 		explain(exchange, to, r == -EBUSY ? PORT_BUSY : PORT_SANDBOX_GONE, &err);
 		return;
 	}
+	list_append(&visits, &visit->link);
 	http_pause_body(exchange, true);
 	http_bind(exchange, &waiting, TAKE_PTR(visit));
 }

@@ -20,3 +20,5 @@ bool e2b_host_is_ours(const struct e2b_front *front, const struct http_request *
 /* For any port but those two. */
 void e2b_proxy_port(const struct e2b_front *front, struct http_exchange *exchange,
                     const struct e2b_addressee *to);
+/* Cuts every request and tunnel that is open to this tenant's ports. */
+void e2b_end_visits(const struct fleet *fleet);
