@@ -4,6 +4,7 @@
 
 #include "api/e2b/connect.h"
 #include "api/e2b/file_job.h"
+#include "api/e2b/process_request.h"
 #include "api/e2b/route.h"
 #include "base/alloc.h"
 
@@ -302,19 +303,16 @@ static void watch_dir(struct e2b_job *job, struct sandbox *sandbox, json_t *body
 {
 	static const struct call_ops ops = { on_watching, .file = on_change,
 		                             .ended = on_watch_ended };
-	struct span timeout = http_header(http_request(job->exchange), "Connect-Timeout-Ms");
 	struct file_job *file = begin(job, body, WATCH_FIELDS, VERB_WATCH, 0, NULL);
-	uint64_t timeout_ms = UNLIMITED;
+	uint64_t timeout_ms;
 	struct error err;
 
 	if (!file)
 		return;
-	if (timeout.data && !span_to_u64(timeout, &timeout_ms))
-		job_fail(job, 400, "Connect-Timeout-Ms must be a whole number");
-	else if (file_job_call(file, &ops, &err) < 0)
+	if (process_read_timeout(job, &timeout_ms, &err) < 0 || file_job_call(file, &ops, &err) < 0)
 		file_job_fail(file, &err);
 	else
-		call_set_deadline(job->call, timeout_ms ?: UNLIMITED);
+		call_set_deadline(job->call, timeout_ms);
 }
 
 #define RPC(name, handler, dialect)                                                                \
