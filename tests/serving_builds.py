@@ -80,9 +80,9 @@ def upload(server, path, data):
 class BareImage:
     """A registry's handler that serves, under any name, an image with no `user`."""
 
-    def __init__(self, marker="bare", login=None):
+    def __init__(self, marker="bare", login=None, more=None):
         self.blobs, self.login = Blobs(), login
-        self.layer = pack(busybox() | accounts() | {"/marker": text(marker)})
+        self.layer = pack(busybox() | accounts() | {"/marker": text(marker)} | (more or {}))
         settings = {"Env": ["FROM_IMAGE=yes"], "WorkingDir": "/srv"}
         self.top = self.blobs.image(self.layer, pack=bytes, settings=settings)
 

@@ -151,6 +151,8 @@ def test_tags_listing_and_deleting(server):
     assert tags == {"default": second.build_id, "v1": first.build_id, "stable": first.build_id}
     for tag, version in ("default", "2"), ("stable", "1"), (first.build_id, "1"):
         assert inside(f"{name}:{tag}", "echo $V") == version
+    for base in f"{name}:default", f"{name}:{second.build_id}":
+        built(Template().from_template(base).run_cmd('[ "$V" = 2 ]'))
     for bad in ":x", f"{name}:", "other:x", "../x":
         with pytest.raises(TemplateException, match="not a tag"):
             Template.assign_tags(name, bad)
@@ -174,6 +176,7 @@ def test_what_cannot_be_honoured_is_refused(server):
     assert "above this server's disk limit" in failure(on_base(), min_free_disk_mb=21)
     assert "`maxCpuCount`" in failure(on_base(), max_cpu_count=2)
     assert "type aws" in failure(Template().from_aws_registry("a.test/b", "id", "key", "region"))
+    assert "the host's own files" in failure(Template().from_template("host"))
     for name in "../up", "host", "a/b", "a:b/c", "-a":
         assert server.request("POST", "/v3/templates", {"name": name})[0] == 400
     path = start(server, "fine", running() | {"startCmd": 1}, minFreeDiskMb=20)

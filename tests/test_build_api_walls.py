@@ -28,6 +28,7 @@ from serving_builds import (
     upload,
 )
 from test_serve_js import FOLDER, find_node
+from tiny_images import text
 
 PASSWORD = "hunter2-of-the-client"
 LOGIN = base64.b64encode(f"me:{PASSWORD}".encode()).decode()
@@ -80,6 +81,15 @@ def test_a_bare_image_gets_what_e2b_adds(world):
     assert len(world.registry.requests) == 2  # the manifest and the configuration
 
 
+def test_missing_tools_are_asked_of_the_images_package_manager(world):
+    apt = text('#!/bin/sh\necho "$@" >> /asked\n', mode=0o755)
+    world.handle = BareImage(more={"/bin/apt-get": apt, "/bin/git": apt})
+    name, log = built(Template().from_image(f"{world.host}/app"))
+    update, install, rule = inside(name, "cat /asked; ls /etc/sudoers.d").splitlines()
+    assert update.endswith(" update") and rule == "user" and "were not installed" not in log
+    assert {"sudo", "curl", "iproute2"} <= set(install.split()) and "git" not in install
+
+
 def test_a_download_goes_only_where_the_policy_allows(world, server):
     port = world.forbidden.port
     for host in f"127.0.0.1:{port}", f"localhost:{port}", f"127.1:{port}":
@@ -119,8 +129,8 @@ def test_credentials_are_the_clients_own_and_stay_unseen(world, server):
     log = built(Template().from_image(name, "me", PASSWORD), api_key=world.ann)[1]
     assert "401" in failure(Template().from_image(name), api_key=world.ann)
     built(Template().from_image(name))
-    for text in wrong, log, server.log, " ".join(seen):
-        assert PASSWORD not in text and LOGIN not in text
+    for shown in wrong, log, server.log, " ".join(seen):
+        assert PASSWORD not in shown and LOGIN not in shown
 
 
 def test_a_layer_is_not_handed_over_for_its_digest(world):
@@ -175,6 +185,9 @@ def test_tenants_see_their_own_templates_and_the_operators_public_ones(world, se
     assert inside(operators, "echo $WHO", **ann) == ""
     assert server.hutch("template", "rm", "--cache").returncode == 0
     assert inside(anns, "echo $WHO", **ann) == "ann"
+    assert anns in server.hutch("template", "ls", "--tenant", "ann").stdout
+    assert server.hutch("template", "rm", "--tenant", "ann", anns).returncode == 0
+    assert not Template.exists(anns, **ann)
 
 
 def test_uploads_and_builds_are_each_tenants_own(world, server):

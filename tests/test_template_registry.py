@@ -14,6 +14,7 @@ import urllib.parse
 
 import pytest
 from conftest import require
+from e2b import Template
 from harness import wait_until
 from images import (
     ARCHITECTURE,
@@ -28,6 +29,7 @@ from images import (
     tar,
 )
 from mocks import Authority, http_mock, tcp_mock
+from serving_builds import BareImage, built, failure, inside
 
 NOISE = os.urandom(100_000).hex()
 BASE, TOP = tar(file("a", NOISE), file("b")), tar(file(".wh.b"), file("c", "c"))
@@ -48,7 +50,7 @@ def is_listening(port):
 
 @pytest.fixture(scope="module")
 def real(tmp_path_factory):
-    """The HOST:PORT of a registry that has one image in three forms."""
+    """The HOST:PORT of a registry that has one image in three forms, and one with a shell."""
     require(shutil.which("docker-registry") and shutil.which("skopeo"), "docker-registry, skopeo")
     place = tmp_path_factory.mktemp("registry")
     with socket.create_server(("127.0.0.1", 0)) as sock:
@@ -64,6 +66,8 @@ def real(tmp_path_factory):
         blobs.image(BASE, TOP, settings={"Env": ["A=1"]}) | platform(ARCHITECTURE),
     )
     source = blobs.write_layout(place / "layout", index)
+    bare = BareImage()
+    bare_source = bare.blobs.write_layout(place / "bare", bare.top)
     serve = ["docker-registry", "serve", place / "config"]
     with subprocess.Popen(serve, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
@@ -72,9 +76,13 @@ def real(tmp_path_factory):
                 ("team/zstd:1", ["--dest-compress-format=zstd"]),
                 ("library/python:3.12", ["--all"]),
                 ("team/docker:latest", ["--all", "--format=v2s2"]),
+                ("library/bare:1", []),
             ):
                 copy = ["skopeo", "--insecure-policy", "copy", "--dest-tls-verify=false", *flags]
-                copy += [f"oci:{source}", f"docker://{host}/{name}"]
+                copy += [
+                    f"oci:{bare_source if 'bare' in name else source}",
+                    f"docker://{host}/{name}",
+                ]
                 subprocess.run(copy, check=True, capture_output=True)
             yield host
         finally:
@@ -92,6 +100,15 @@ def test_other_formats_and_a_digest(caller, real, name):
     row = imported(caller, f"{real}/{name}")
     assert contents(caller, row) == MERGED
     assert imported(caller, row["source"], name="pinned")["layers"] == row["layers"]
+
+
+def test_a_servers_client_builds_from_the_operators_mirror(hutch, real, point_sdk):
+    with hutch.serve("--allow=none", env={"HUTCH_REGISTRY_MIRROR": real}) as server:
+        point_sdk(server)
+        name = built(Template().from_image("bare:1").run_cmd("cat /marker > seen"))[0]
+        assert inside(name, "cat /home/user/seen") == "bare"
+        assert "may not connect" in failure(Template().from_image(f"{real}/library/bare:1"))
+        assert "may not connect" in failure(Template().from_image("bare:1", "me", "for the hub"))
 
 
 def test_platforms_and_what_is_missing(caller, real):

@@ -10,7 +10,6 @@
 #include "base/text.h"
 #include "build/builder.h"
 #include "layers/build_order.h"
-#include "layers/store.h"
 #include "policy/for_build.h"
 
 /* Of a step's output, in the reason for its failure. */
@@ -130,30 +129,11 @@ static void report_failure(struct reporter *reporter, const struct recipe *recip
 	report(reporter, "error", buf_span(&text));
 }
 
-static bool is_stored(const char *state, const char *owner, const char *name)
+static int read_recipe(const json_t *body, struct build_client *client, struct recipe *out,
+                       struct error *err)
 {
-	AUTO_TEMPLATE_STORE struct template_store store = { 0 };
-	AUTO_TEMPLATE struct template_handle handle = { 0 };
-	struct error ignored;
-
-	if (template_store_open(&store, state, false, &ignored) < 0)
-		return false;
-	store.owner = owner;
-	return template_open(&store, name, &handle, &ignored) == 0;
-}
-
-static int read_recipe(json_t *body, const char *state, struct build_client *client,
-                       struct recipe *out, struct error *err)
-{
-	struct span image = json_span(json_object_get(body, "fromImage"));
 	AUTO_BUF struct buf text = { 0 };
 
-	if ((span_is(image, "e2bdev/base") || span_is(image, "e2bdev/base:latest")) &&
-	    !json_object_get(body, "fromTemplate") && is_stored(state, client->owner, "base")) {
-		json_object_del(body, "fromImage");
-		json_object_set_new(body, "fromTemplate", json_string("base"));
-		client->login = NULL;
-	}
 	client->wants_image = json_get_string(body, "fromImage") != NULL;
 	json_add(&text, body);
 
@@ -188,8 +168,7 @@ static int build(json_t *order, const struct policy *policy, struct recipe *reci
 	};
 	const char *hash;
 	json_t *fd;
-	int r = read_recipe(json_object_get(order, "recipe"), policy->context->state, &client,
-	                    recipe, err);
+	int r = read_recipe(json_object_get(order, "recipe"), &client, recipe, err);
 
 	if (r < 0)
 		return r;

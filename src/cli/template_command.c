@@ -21,6 +21,7 @@ static const char help[] =
 	"  ls [--json]             List them\n"
 	"  rm [--cache] [NAME...]  Remove some, and the layers that nothing else uses;\n"
 	"                          with --cache, also the cached steps of builds\n\n"
+	"With --tenant NAME, ls and rm act on what that tenant of a server has built.\n"
 	"import and build have their own --help.\n";
 
 static int become(const char *name, char **args, struct error *err)
@@ -129,6 +130,7 @@ static int list_or_remove(char **args, bool is_list, struct error *err)
 {
 	AUTO_TEMPLATE_STORE struct template_store store = { 0 };
 	AUTO_STRV struct strv names = { 0 };
+	const char *tenant = NULL;
 	bool has_flag = false;
 
 	for (char **word = args + 1; *word; word++) {
@@ -136,6 +138,9 @@ static int list_or_remove(char **args, bool is_list, struct error *err)
 			return fputs(help, stdout) < 0;
 		if (strcmp(*word, is_list ? "--json" : "--cache") == 0)
 			has_flag = true;
+		else if (strcmp(*word, "--tenant") == 0 && word[1] &&
+		         path_is_plain(span_of(word[1])) && !strchr(word[1], '/'))
+			tenant = *++word;
 		else if (is_list || **word == '-')
 			return error_set(err, -EINVAL,
 			                 "%s does not take '%s'; see `hutch template --help`",
@@ -151,6 +156,7 @@ static int list_or_remove(char **args, bool is_list, struct error *err)
 	if (r < 0 ||
 	    ((r = template_store_open(&store, invocation.state, false, err)) < 0 && r != -ENOENT))
 		return r;
+	store.owner = tenant;
 	return is_list ? list_templates(r == 0 ? &store : NULL, has_flag, err)
 	               : remove_templates(r == 0 ? &store : NULL, &names, has_flag, err);
 }

@@ -37,7 +37,7 @@ static void check_recipe(const struct recipe *recipe)
 	struct error err;
 
 	if (plan_make(recipe, &inputs, &plan, &err) < 0) {
-		REQUIRE(strncmp(err.text, "file:", 5) == 0);
+		REQUIRE(strncmp(err.text, recipe->is_e2b ? "step " : "file:", 5) == 0);
 		return;
 	}
 	for (size_t i = 0; i < plan.count; i++)
@@ -54,8 +54,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	if (recipe_from_dockerfile(text, "file", &(struct strv){ 0 }, &dockerfile, &err) == 0)
 		check_recipe(&dockerfile);
-	if (recipe_from_json(text, "file", &listed, &err) == 0)
+	if (recipe_from_json(text, "file", &listed, &err) == 0) {
 		check_recipe(&listed);
+		recipe_adapt_to_e2b(&listed, true);
+		check_recipe(&listed);
+	}
 	/* What is kept in an ignored folder must not be pruned with it. */
 	if (ignore_parse(text, "file", &patterns, &err) == 0 && ignore_matches(&patterns, "src") &&
 	    !ignore_matches(&patterns, "src/\xc3\xa9.c"))

@@ -9,6 +9,7 @@
 #define NAME_LEN_MAX 128
 #define NAME_ALPHABET "abcdefghijklmnopqrstuvwxyz0123456789_-"
 #define REASON_LINES 20
+#define DEFAULT_IMAGE "e2bdev/base"
 
 static int read_names(json_t *body, struct strv *names, struct error *err)
 {
@@ -149,6 +150,33 @@ static int read_login(json_t *registry, char **out, struct error *err)
 	return 0;
 }
 
+/* The builder knows only stored names, so it is given the one that a create would use. */
+static int settle_base(struct fleet *fleet, json_t *recipe, bool has_login, struct error *err)
+{
+	struct span image = json_span(json_object_get(recipe, "fromImage"));
+	const char *name = json_get_string(recipe, "fromTemplate");
+	bool is_default =
+		!name && !has_login &&
+		(span_is(image, DEFAULT_IMAGE) || span_is(image, DEFAULT_IMAGE ":latest"));
+	AUTO_TEMPLATE struct template_handle base = { 0 };
+
+	if (has_login && !image.data)
+		return error_set(err, -EINVAL, "fromImageRegistry goes with fromImage");
+	if ((!name && !is_default) || fleet_open_template(fleet, name ?: "base", &base, err) < 0)
+		return 0;
+	if (!base.name && !is_default)
+		return error_set(
+			err, -EINVAL,
+			"'%s' is the host's own files here, which nothing can be built on; start "
+			"from an image, or ask the operator to build the stock templates",
+			name);
+	if (base.name && is_default)
+		json_object_del(recipe, "fromImage");
+	if (base.name)
+		json_object_set_new(recipe, "fromTemplate", json_string(base.name));
+	return 0;
+}
+
 static void start_build(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
 	struct build_info *build = find_build(job);
@@ -165,9 +193,8 @@ static void start_build(struct e2b_job *job, struct sandbox *sandbox, json_t *bo
 	json_object_del(recipe, "fromImageRegistry");
 	if (!json_object_get(recipe, "steps"))
 		json_object_set_new(recipe, "steps", json_array());
-	if (r == 0 && login && !json_get_string(recipe, "fromImage"))
-		r = error_set(&err, -EINVAL, "fromImageRegistry goes with fromImage");
-	if (r < 0 || build_start(build, recipe, login, &err) < 0)
+	if (r < 0 || settle_base(job->fleet, recipe, login != NULL, &err) < 0 ||
+	    build_start(build, recipe, login, &err) < 0)
 		job_fail_with(job, &err);
 	else
 		job_reply(job, 202, NULL);
