@@ -52,6 +52,8 @@ hutch_unit_test(server http)
 hutch_unit_test(connect api)
 hutch_unit_test(event api)
 hutch_unit_test(run_out cli)
+hutch_unit_test(port sandbox
+  -Wl,--wrap=call_begin,--wrap=call_abandon,--wrap=tenants_find_sandbox,--wrap=sandbox_is_paused)
 hutch_unit_test(sandbox sandbox -Wl,--wrap=isolation_open_for_server)
 
 if(HUTCH_FUZZ)
