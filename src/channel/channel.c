@@ -13,7 +13,8 @@
 #include "base/loop.h"
 
 #define WINDOW (256 * KIB)
-#define READ_SIZE (96 * KIB)
+#define READ_SIZE (WINDOW + 32 * KIB)
+#define WORTH_A_CALL (16 * KIB)
 /* Streams wait above the first mark. Only a peer that talks and never listens passes the second. */
 #define OUT_HIGH (256 * KIB)
 #define OUT_MAX (16 * MIB)
@@ -69,9 +70,33 @@ static void flush(struct channel *channel)
 		watch_set(&channel->watch, EPOLLIN | EPOLLOUT);
 }
 
+/* Sends a large frame from where it is, and copies only what the socket does not take. */
+static void put_directly(struct channel *channel, uint32_t stream, uint8_t type, struct span body)
+{
+	frame_add_head(&channel->out, stream, type, 0, body.len);
+
+	struct span waiting = buf_span(&channel->out);
+	struct iovec parts[] = { { (void *)waiting.data, waiting.len },
+		                 { (void *)body.data, body.len } };
+	const struct msghdr message = { .msg_iov = parts, .msg_iovlen = ARRAY_LEN(parts) };
+	/* After a failure, the next flush finds out why. */
+	ssize_t result = sendmsg(channel->watch.fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+	size_t sent = (size_t)MAX(result, 0);
+
+	buf_consume(&channel->out, sent);
+	buf_add(&channel->out, span_after(body, sent - MIN(sent, waiting.len)));
+	if (buf_len(&channel->out) > 0)
+		watch_set(&channel->watch, EPOLLIN | EPOLLOUT);
+}
+
 static void put(struct channel *channel, uint32_t stream, uint8_t type, struct span body,
                 struct fds *fds)
 {
+	if (body.len >= WORTH_A_CALL && !fds && buf_len(&channel->out) == 0 &&
+	    watch_active(&channel->watch)) {
+		put_directly(channel, stream, type, body);
+		return;
+	}
 	frame_add(&channel->out, stream, type, fds ? fds->count : 0, body);
 	while (fds && fds->count > 0)
 		fds_push(&channel->out_fds, fds_shift(fds));
@@ -426,6 +451,8 @@ struct channel *channel_new(int fd, const struct channel_ops *ops, void *owner)
 	channel->owner = owner;
 	list_init(&channel->streams);
 	list_init(&channel->waiting);
+	/* So that a whole window fits, and its sender need not wait for the reader in between. */
+	setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){ WINDOW }, sizeof(int));
 	watch_start(&channel->watch, fd, EPOLLIN, on_ready);
 	if (!is_agent(channel)) {
 		channel->id = clock_unix_ns();

@@ -42,13 +42,18 @@ int frame_take(struct span *in, size_t body_max, struct frame *out)
 	return 0;
 }
 
-void frame_add(struct buf *out, uint32_t stream, uint8_t type, size_t fd_count, struct span body)
+void frame_add_head(struct buf *out, uint32_t stream, uint8_t type, size_t fd_count, size_t len)
 {
-	buf_reserve(out, 10 + body.len);
-	buf_add_be32(out, (uint32_t)body.len);
+	buf_add_be32(out, (uint32_t)len);
 	buf_add_be32(out, stream);
 	buf_add_u8(out, type);
 	buf_add_u8(out, (uint8_t)fd_count);
+}
+
+void frame_add(struct buf *out, uint32_t stream, uint8_t type, size_t fd_count, struct span body)
+{
+	buf_reserve(out, 10 + body.len);
+	frame_add_head(out, stream, type, fd_count, body.len);
 	buf_add(out, body);
 }
 

@@ -38,6 +38,8 @@ static inline bool frame_is_request(uint8_t type)
  */
 int frame_take(struct span *in, size_t body_max, struct frame *out);
 void frame_add(struct buf *out, uint32_t stream, uint8_t type, size_t fd_count, struct span body);
+/* The same without the body, which the caller sends after it. */
+void frame_add_head(struct buf *out, uint32_t stream, uint8_t type, size_t fd_count, size_t len);
 
 void field_add(struct buf *out, uint8_t tag, struct span value);
 /* Adds nothing for NULL. */
