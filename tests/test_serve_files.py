@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import io
 import os
+import socket
 import urllib.parse
 from pathlib import Path
 
@@ -208,6 +209,28 @@ def test_an_upload_that_is_not_whole_is_refused_and_leaves_no_file(server, sandb
     assert sandbox.files.read("a") == "contents"
 
 
+@as_caller
+def test_an_upload_that_fails_late_does_not_take_its_retry_with_it(server, sandbox):
+    headers = access(server, sandbox) | BINARY | {"Content-Length": 9}
+    with Wire(server) as retried, Wire(server) as given_up:
+        for wire, name in (retried, "retried"), (given_up, "given-up"):
+            wire.send(encode_request("POST", f"/files?path={name}", headers, b"old"))
+        wait_until(lambda: output(sandbox, "cat retried given-up; true") == "oldold", "both began")
+        sandbox.files.write("retried", "new")
+        retried.socket.shutdown(socket.SHUT_WR)
+        assert retried.reader.read() == b""
+    wait_until(lambda: not sandbox.files.exists("given-up"), "the other is removed")
+    assert sandbox.files.read("retried") == "new"
+
+
+@as_caller
+def test_a_file_system_that_is_full_is_reported_as_such(server):
+    with Sandbox.create(metadata={"hutch.memory": "64M"}) as small:
+        with pytest.raises(e2b.NotEnoughSpaceException, match="No space left"):
+            small.files.write("/dev/shm/large", bytes(33 * MIB))
+        assert small.files.write("/dev/shm/fits", bytes(8 * MIB)).name == "fits"
+
+
 def test_more_than_the_disk_allows_is_an_error_and_costs_no_room(cramped):
     server, sandbox = cramped
     for options in {}, {"gzip": True}, {"use_octet_stream": True}:
@@ -375,6 +398,8 @@ def test_a_signed_url_opens_one_path_of_one_sandbox_in_one_direction(server, san
         ("GET", "/files?path=/etc/hostname&signature=v1_"),
     ]:
         assert fetch(server, method, target, BINARY)[0] == 401, target
+    padded = upload.replace("expiration=", "expiration=" + "0" * 20)
+    assert b"malformed" in fetch(server, "POST", padded, BINARY)[2]
     expired = target_of(sandbox.download_url("a b+c", use_signature_expiration=-10))
     assert server.request("GET", expired) == (
         401,

@@ -9,6 +9,7 @@
 #include "base/fd.h"
 #include "base/filesystem.h"
 #include "base/limits.h"
+#include "base/list.h"
 #include "base/text.h"
 
 #define FILE_MODE 0644
@@ -18,9 +19,16 @@ struct transfer {
 	struct file_task task;
 	struct place place;
 	int fd;
-	uint64_t left;              /* to be sent, or UNLIMITED */
-	char created[NAME_MAX + 1]; /* what to remove if the upload is not completed */
+	uint64_t left; /* to be sent, or UNLIMITED */
+
+	/* An upload that has created its file removes it again, unless it is completed. */
+	struct list creator_link;
+	char created[NAME_MAX + 1];
+	struct stat identity;
+	off_t written;
 };
+
+static struct list creators = LIST_INIT(creators);
 
 int files_open_regular(int dir_fd, const char *path, int flags, struct stat *st)
 {
@@ -55,15 +63,31 @@ int files_pump(int fd, struct stream *stream, uint64_t *left)
 	return 0;
 }
 
-/* Unless a guest has put another file there meanwhile. */
-static void remove_created(const struct transfer *transfer)
+static bool is_same_file(const struct stat *a, const struct stat *b)
 {
-	struct stat ours, there;
+	return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
 
-	if (*transfer->created && fstat(transfer->fd, &ours) == 0 &&
+/* A retry may be over before the upload that it replaces is known to have failed. */
+static void take_from_creator(const struct stat *file)
+{
+	LIST_EACH(link, &creators) {
+		if (is_same_file(&CONTAINER_OF(link, struct transfer, creator_link)->identity,
+		                 file))
+			list_remove(link);
+	}
+}
+
+/* Unless a guest has written to it meanwhile, or put another there. */
+static void remove_created(struct transfer *transfer)
+{
+	struct stat there;
+
+	if (transfer->creator_link.next &&
 	    fstatat(transfer->place.dir_fd, transfer->created, &there, AT_SYMLINK_NOFOLLOW) == 0 &&
-	    ours.st_ino == there.st_ino)
+	    is_same_file(&transfer->identity, &there) && there.st_size == transfer->written)
 		unlinkat(transfer->place.dir_fd, transfer->created, 0);
+	list_remove(&transfer->creator_link);
 }
 
 static void transfer_free(void *owner)
@@ -173,12 +197,12 @@ void file_send(struct stream *stream, struct frame *request)
 
 static int create_named(struct transfer *transfer, const char *name, unsigned mode)
 {
-	struct stat st;
-	int r = open_named(transfer, name, O_WRONLY | O_CREAT | O_EXCL, &st);
+	int r = open_named(transfer, name, O_WRONLY | O_CREAT | O_EXCL, &transfer->identity);
 
 	if (r < 0)
 		return r;
 	snprintf(transfer->created, sizeof(transfer->created), "%s", name);
+	list_append(&creators, &transfer->creator_link);
 	return file_task_assign(&transfer->task, transfer->fd, mode);
 }
 
@@ -189,8 +213,10 @@ static int open_in_place(struct transfer *transfer, struct span request)
 	struct stat st = { 0 };
 	int r = create_named(transfer, transfer->place.name, FILE_MODE);
 
-	if (r == -EEXIST && (r = open_named(transfer, transfer->place.name, O_WRONLY, &st)) == 0)
+	if (r == -EEXIST && (r = open_named(transfer, transfer->place.name, O_WRONLY, &st)) == 0) {
+		take_from_creator(&st);
 		r = file_task_assign(&transfer->task, transfer->fd, NOT_GIVEN);
+	}
 	field_list(request, FILE_METADATA, &metadata);
 	if (r == 0 && (r = metadata_replace(transfer->fd, &metadata)) == -ENOTSUP)
 		return FILE_NO_METADATA;
@@ -240,7 +266,7 @@ static void end_upload(struct transfer *transfer, int code)
 	if (code < 0) {
 		file_task_fail(&transfer->task, code, "write");
 	} else {
-		transfer->created[0] = '\0';
+		list_remove(&transfer->creator_link);
 		entry_add_stat(&entry, transfer->task.path, &st);
 		file_task_finish(&transfer->task, buf_span(&entry));
 	}
@@ -254,9 +280,10 @@ static int on_upload_frame(void *owner, struct frame *frame)
 	if (frame->type != FRAME_DATA && frame->type != FRAME_END)
 		return -EPROTO;
 	int r = frame->type == FRAME_DATA ? fd_write_all(transfer->fd, frame->body) : 0;
+	transfer->written += (off_t)frame->body.len;
 	/* The part that fitted is of no use, and would keep the disk full. */
-	if ((r == -EFBIG || r == -ENOSPC || r == -EDQUOT) && ftruncate(transfer->fd, 0) < 0)
-		r = last_errno();
+	if ((r == -EFBIG || r == -ENOSPC || r == -EDQUOT) && ftruncate(transfer->fd, 0) == 0)
+		transfer->written = 0;
 	if (r < 0 || frame->type == FRAME_END)
 		end_upload(transfer, r);
 	return 0;

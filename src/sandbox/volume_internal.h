@@ -34,6 +34,7 @@ struct volume {
 	struct volume_info info;
 	struct list holds, visits;
 	struct list waiting; /* the visits that wait for the worker, or for a weighing */
+	struct list queued;  /* those that came too late for it, and wait for the next */
 
 	struct job job;
 	int job_result;

@@ -67,6 +67,20 @@ static void on_weight(void *owner, const struct file_entry *entry)
 	((struct volume *)owner)->weight.found = entry->size;
 }
 
+static int weigh(struct volume *volume, struct error *err);
+
+static void serve_queued(struct volume *volume)
+{
+	struct error err;
+
+	if (list_empty(&volume->queued))
+		return;
+	while (!list_empty(&volume->queued))
+		list_append(&volume->waiting, list_shift(&volume->queued));
+	if (weigh(volume, &err) < 0)
+		volume_tell_waiting(volume, &err);
+}
+
 static void on_weighed(void *owner, const struct call_end *end)
 {
 	struct volume *volume = owner;
@@ -86,6 +100,7 @@ static void on_weighed(void *owner, const struct call_end *end)
 			stop_writers(volume);
 	}
 	volume_tell_waiting(volume, end->failure ? &end->error : NULL);
+	serve_queued(volume);
 }
 
 static int weigh(struct volume *volume, struct error *err)
@@ -189,11 +204,10 @@ bool volume_reweigh(struct volume_visit *visit)
 
 	if (most == UNLIMITED || (weight->is_known && !(is_in_doubt && is_worth_it)))
 		return false;
-	/* A poll that is under way may have passed the place where room was made. */
-	if (volume->call && list_empty(&volume->waiting))
-		call_abandon(TAKE_PTR(volume->call));
-	if (!volume->call && weigh(volume, &err) < 0)
-		return false;
-	list_append(&volume->waiting, &visit->waiting_link);
-	return true;
+	/* One that is under way may have passed the place where room was made. */
+	if (volume->call)
+		list_append(&volume->queued, &visit->waiting_link);
+	else if (weigh(volume, &err) == 0)
+		list_append(&volume->waiting, &visit->waiting_link);
+	return volume->call != NULL;
 }

@@ -34,6 +34,7 @@ static struct volume *volume_new(struct volumes *volumes, const struct volume_in
 	list_init(&volume->holds);
 	list_init(&volume->visits);
 	list_init(&volume->waiting);
+	list_init(&volume->queued);
 	while (next->prev != &volumes->all &&
 	       CONTAINER_OF(next->prev, struct volume, link)->info.created_ms > info->created_ms)
 		next = next->prev;

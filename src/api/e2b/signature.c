@@ -14,6 +14,8 @@
 
 #define VERSION_PREFIX "v1_"
 #define ENCODED_LEN 43
+/* It is hashed once for each sandbox, so zeros in front must not make it long. */
+#define EXPIRY_LEN_MAX 20
 /* Failed searches may take a tenth of the time, and this much at a stretch. */
 #define SHARE 10
 #define BURST_US 50000
@@ -61,6 +63,7 @@ static const char *read_claim(const struct http_request *request, struct claim *
 	if (!signature)
 		return "the sandbox's access token is missing or wrong, and the URL is not signed";
 	if (!decode_signature(signature, &claim->digest) ||
+	    span_of(claim->expiry).len > EXPIRY_LEN_MAX ||
 	    (claim->expiry && !span_to_u64(span_of(claim->expiry), &expiry_s)))
 		return "the URL's signature or its expiration is malformed";
 	return expiry_s < clock_unix_ms() / 1000 ? "signature is already expired" : NULL;
