@@ -175,7 +175,10 @@ class Hutch:
 
     @contextlib.contextmanager
     def serve(self, *flags, env=None):
-        """A server on a free port. Unless the test has ended it, it must stop cleanly."""
+        """A server on a free port. Unless the test has ended it, it must stop cleanly.
+
+        That ends its sandboxes' processes. Those of one that the test has ended go with the folder.
+        """
         log = self.folder / f"server-{time.monotonic_ns()}.log"
         arguments = ["serve", "--listen=0", *flags]
         with log.open("w") as out, self.start(*arguments, env=env, stderr=out) as process:
@@ -184,10 +187,10 @@ class Hutch:
                 yield server
             finally:
                 was_running = process.poll() is None
-                process.send_signal(signal.SIGTERM)
+                process.send_signal(signal.SIGINT)
                 status = process.wait(60)
             assert "Sanitizer" not in server.log, server.log
-            assert status == (0 if was_running else -signal.SIGKILL), server.log
+            assert status in ((0,) if was_running else (0, -signal.SIGKILL)), server.log
 
 
 class Server:
@@ -206,6 +209,11 @@ class Server:
     @property
     def log(self):
         return self._log.read_text()
+
+    def end(self, ending=signal.SIGKILL):
+        """Leaves its sandboxes to the next server."""
+        self.process.send_signal(ending)
+        assert self.process.wait(60) == (-ending if ending == signal.SIGKILL else 0), self.log
 
     def request(self, method, path, body=None, headers=None):
         """One request with the API key. A dict goes as JSON; a header of None is left out."""

@@ -4,13 +4,13 @@ import contextlib
 import re
 import signal
 import socket
-import sqlite3
 import subprocess
 
 import e2b
 import pytest
 from e2b_code_interpreter import Sandbox
-from harness import Server, cgroups_of, wait_until
+from harness import cgroups_of, wait_until
+from lasting import in_store
 from serving import descendants, is_alive, layers, named, output, unique_name, value
 
 # A command that tells the test its variables, and then waits for the end of its input.
@@ -85,7 +85,7 @@ def test_the_command_gets_variables_that_lead_only_to_its_server(caller):
     assert re.fullmatch(r"http://127\.0\.0\.1:\d+", env["E2B_API_URL"])
     assert env["E2B_SANDBOX_URL"] == env["E2B_VOLUME_API_URL"] == env["E2B_API_URL"]
     assert ".localhost:" in env["E2B_DOMAIN"]
-    assert env["no_proxy"] == env["NO_PROXY"] == "kept.invalid,127.0.0.1"
+    assert env["no_proxy"] == env["NO_PROXY"] == "kept.invalid,127.0.0.1,hutch.localhost"
     assert "E2B_DEBUG" not in env
 
 
@@ -129,36 +129,14 @@ def test_private_servers_run_beside_each_other_and_the_main_one(caller, point_sd
         stop(second)
 
 
-@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
-def test_a_server_that_is_told_to_stop_leaves_nothing(caller, point_sdk, ending):
-    log = caller.folder / "log"
-    with log.open("w") as out, caller.start("serve", "--listen=0", stderr=out) as process:
-        point_sdk(Server(caller, process, log))
+def test_ctrl_c_leaves_nothing_of_a_running_sandbox(caller, point_sdk):
+    with caller.serve() as server:
+        point_sdk(server)
         occupy(Sandbox.create())
-        started = descendants(process.pid)
-        process.send_signal(ending)
-        assert process.wait(60) == 0, log.read_text()
+        started = descendants(server.process.pid)
+        server.end(signal.SIGINT)
     assert not any(map(is_alive, started))
-    assert cgroups_of(process.pid) == layers(caller) == []
-
-
-def test_a_killed_servers_processes_go_at_once_and_the_next_start_sweeps_up(hutch, point_sdk):
-    with hutch.serve() as killed:
-        point_sdk(killed)
-        sandbox = Sandbox.create()
-        occupy(sandbox)
-        started = descendants(killed.process.pid)
-        killed.process.kill()
-        killed.process.wait()
-    wait_until(lambda: not any(map(is_alive, started)), "its processes have gone")
-    assert sandbox.sandbox_id in [layer.name for layer in layers(hutch)]
-    assert hutch("env").returncode == 125
-    with hutch.serve() as successor:
-        point_sdk(successor)
-        assert "a server that was killed" in successor.log
-        wait_until(lambda: not layers(hutch), "its files are removed")
-        assert cgroups_of(killed.process.pid) == []
-        assert Sandbox.list().next_items() == []
+    assert cgroups_of(server.process.pid) == layers(caller) == []
 
 
 def test_the_next_start_sweeps_up_after_a_killed_private_server(hutch):
@@ -228,18 +206,12 @@ def test_a_state_folder_of_a_newer_format_is_refused_and_left_alone(caller):
 
 
 def test_a_store_of_a_newer_schema_is_refused_and_left_alone(caller):
-    def execute(script):
-        with contextlib.closing(sqlite3.connect(caller.state / "stores/main/store.db")) as store:
-            rows = store.execute(script).fetchall()
-            store.commit()
-        return rows
-
     with caller.serve():
         pass
-    execute("INSERT INTO sandboxes VALUES ('theirs', '', '', 0, 0)")
-    execute("PRAGMA user_version = 1000")
+    in_store(caller, "INSERT INTO sandboxes VALUES ('theirs', '')")
+    in_store(caller, "PRAGMA user_version = 1000")
     assert "a newer hutch wrote this store (schema 1000)" in refusal(caller)
-    assert execute("SELECT id FROM sandboxes") == [("theirs",)]
+    assert in_store(caller, "SELECT id FROM sandboxes") == [("theirs",)]
 
 
 def test_a_state_folder_of_another_id_range_is_refused(caller):

@@ -168,6 +168,26 @@ int cgroup_remove(struct cgroup *group)
 	return r;
 }
 
+static void remove_empty_children(int dir_fd)
+{
+	AUTO_DIR DIR *dir = dir_open(dir_fd, ".");
+
+	for (struct dirent *entry; (entry = dir_next(dir));)
+		if (entry->d_type == DT_DIR)
+			unlinkat(dir_fd, entry->d_name, AT_REMOVEDIR);
+}
+
+void cgroup_claim_tidy(const struct cgroup_home *held, const char *name)
+{
+	char path[sizeof(struct control_path)];
+
+	snprintf(path, sizeof(path), "../%s", name);
+	for (size_t i = 0; i < held->tree_count; i++) {
+		remove_empty_children(held->trees[i].fd);
+		unlinkat(held->trees[i].fd, path, AT_REMOVEDIR);
+	}
+}
+
 /* The lock speaks for an owner in another pid namespace; the pid, for one yet to take the lock. */
 static void sweep_if_abandoned(int tree_fd, const char *name)
 {
@@ -182,9 +202,7 @@ static void sweep_if_abandoned(int tree_fd, const char *name)
 	AUTO_DIR DIR *dir = dir_open(tree_fd, name);
 	if (!dir || flock(dirfd(dir), LOCK_EX | LOCK_NB) < 0)
 		return;
-	for (struct dirent *entry; (entry = dir_next(dir));)
-		if (entry->d_type == DT_DIR)
-			unlinkat(dirfd(dir), entry->d_name, AT_REMOVEDIR);
+	remove_empty_children(dirfd(dir));
 	unlinkat(tree_fd, name, AT_REMOVEDIR);
 }
 
@@ -219,6 +237,21 @@ void cgroup_read_usage(const struct cgroup *group, struct cgroup_usage *out)
 		get(group, LIMIT_MEMORY, v2 ? "memory.peak" : "memory.max_usage_in_bytes", "");
 	out->refused_forks = get(group, LIMIT_PIDS, "pids.events", "max");
 	out->processes = out->refused_forks ? get(group, LIMIT_PIDS, "pids.current", "") : 0;
+}
+
+bool cgroup_read_memory(const struct cgroup *group, uint64_t *used, uint64_t *cached)
+{
+	bool v2 = group->home && group->home->version == 2;
+	uint64_t all =
+		get(group, LIMIT_MEMORY, v2 ? "memory.current" : "memory.usage_in_bytes", "");
+	uint64_t files = get(group, LIMIT_MEMORY, "memory.stat", v2 ? "file" : "cache");
+
+	if (all == 0)
+		return false;
+	/* What is in /dev/shm cannot be dropped. */
+	*cached = files - MIN(get(group, LIMIT_MEMORY, "memory.stat", "shmem"), files);
+	*used = all - MIN(*cached, all);
+	return true;
 }
 
 int cgroup_door_open(const struct cgroup *group, struct cgroup_door *out, struct error *err)

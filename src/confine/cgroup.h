@@ -43,6 +43,8 @@ struct cgroup_usage {
 
 /* Finds a home for as many of the wanted controllers as it can. Finding none is no error. */
 void cgroup_home_find(struct cgroup_home *home, unsigned wanted);
+/* The same, for cgroups that are to outlast a restart of the systemd service that we may be. */
+void cgroup_home_find_lasting(struct cgroup_home *home, unsigned wanted);
 void cgroup_home_done(struct cgroup_home *home);
 /* Removes the cgroups of hutch processes that were killed. */
 void cgroup_home_sweep(const struct cgroup_home *home);
@@ -53,6 +55,8 @@ int cgroup_create(const struct cgroup_home *home, const char *name, const struct
 /* Creates this process's own cgroup, which is safe from sweeps for as long as `held` is open. */
 int cgroup_claim(const struct cgroup_home *home, const struct limits *limits, struct cgroup *out,
                  struct cgroup_home *held, struct error *err);
+/* In the claim `name` of a process that has ended, removes what is empty, and then itself. */
+void cgroup_claim_tidy(const struct cgroup_home *held, const char *name);
 /* Lets cgroups be created in a claimed one. */
 int cgroup_allow_children(const struct cgroup_home *held, struct error *err);
 /* Under v2, lets another user start processes directly in `name` ("." for the home itself). */
@@ -60,6 +64,8 @@ void cgroup_share(const struct cgroup_home *home, const char *name, uid_t uid, g
 /* -EBUSY while something still lives in it. */
 int cgroup_remove(struct cgroup *group);
 void cgroup_read_usage(const struct cgroup *group, struct cgroup_usage *out);
+/* False if it keeps no count. */
+bool cgroup_read_memory(const struct cgroup *group, uint64_t *used, uint64_t *cached);
 
 int cgroup_door_open(const struct cgroup *group, struct cgroup_door *out, struct error *err);
 void cgroup_door_done(struct cgroup_door *door);

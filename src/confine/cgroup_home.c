@@ -26,6 +26,7 @@
 #define BUSCTL "/usr/bin/busctl"
 #define SYSTEMD_WAIT_MS 5000
 #define OWN_ROUTE "beneath hutch's own cgroup"
+#define SCOPE_ROUTE "in a scope that systemd delegates"
 #define NO_ROUTE "no cgroup is writable"
 
 static unsigned parse_controllers(struct span names, char separator)
@@ -191,6 +192,21 @@ static char *ask_systemd(void)
 	return NULL;
 }
 
+static bool try_scope(struct cgroup_home *home, unsigned wanted)
+{
+	AUTO_FREE char *scope = ask_systemd();
+
+	if (!scope || !try_v2(home, scope, wanted))
+		return false;
+	home->stepped_aside = false; /* systemd removes the scope once it is empty */
+	return true;
+}
+
+static bool is_limited(const char *path)
+{
+	return has_limit(path, "memory.max") || has_limit(path, "cpu.max");
+}
+
 /* Returns the route. */
 static const char *find_v2(struct cgroup_home *home, unsigned wanted)
 {
@@ -200,7 +216,7 @@ static const char *find_v2(struct cgroup_home *home, unsigned wanted)
 		return NO_ROUTE;
 	if (try_v2(home, own, wanted))
 		return OWN_ROUTE;
-	if (has_limit(own, "memory.max") || has_limit(own, "cpu.max"))
+	if (is_limited(own))
 		return "hutch's own cgroup is shared or not writable, and leaving it would shed "
 		       "its "
 		       "limits";
@@ -212,11 +228,8 @@ static const char *find_v2(struct cgroup_home *home, unsigned wanted)
 	    try_v2(home, parent, wanted))
 		return "beside hutch's own cgroup, in its delegated parent";
 
-	AUTO_FREE char *scope = ask_systemd();
-	if (!scope || !try_v2(home, scope, wanted))
-		return "no cgroup is writable, and systemd delegates none";
-	home->stepped_aside = false; /* systemd removes the scope when we exit */
-	return "in a scope that systemd delegates";
+	return try_scope(home, wanted) ? SCOPE_ROUTE
+	                               : "no cgroup is writable, and systemd delegates none";
 }
 
 void cgroup_home_find(struct cgroup_home *home, unsigned wanted)
@@ -230,6 +243,18 @@ void cgroup_home_find(struct cgroup_home *home, unsigned wanted)
 		home->route = find_v2(home, wanted);
 	else
 		find_v1(home, wanted);
+}
+
+/* systemd cannot start a service in a cgroup that still gives controllers to its children. */
+void cgroup_home_find_lasting(struct cgroup_home *home, unsigned wanted)
+{
+	AUTO_FREE char *own = own_v2_path();
+
+	*home = (struct cgroup_home){ .route = SCOPE_ROUTE };
+	if (!own || !span_ends_with(span_of(own), ".service") ||
+	    access(MOUNT_POINT "/cgroup.controllers", F_OK) < 0 || is_limited(own) ||
+	    !try_scope(home, wanted))
+		cgroup_home_find(home, wanted);
 }
 
 void cgroup_home_done(struct cgroup_home *home)

@@ -252,8 +252,12 @@ static int place_in(const struct site *site, int parent_fd, const struct view_en
 	const char *name = path_name(entry->path);
 
 	if (entry->kind == VIEW_FILE || entry->kind == VIEW_LINK) {
-		int made = is_own(parent_fd, site) ? create(parent_fd, name, entry) : -EROFS;
+		if (!is_own(parent_fd, site))
+			return -EROFS;
+		if (entry->flags & VIEW_REPLACES)
+			unlinkat(parent_fd, name, 0);
 
+		int made = create(parent_fd, name, entry);
 		/* An inherited root has the same ones, which its guest could not change. */
 		return made == -EEXIST && site->inherited ? 0 : made;
 	}

@@ -15,7 +15,8 @@ int overlay_create(const char *lower, const char *layer, unsigned attributes)
 	snprintf(upper, sizeof(upper), "%s/upper", layer);
 	snprintf(work, sizeof(work), "%s/work", layer);
 	/* The overlay's top folder has the mode of the upper one. */
-	if (stat(lower, &st) < 0 || mkdir(upper, st.st_mode & 0777) < 0 || mkdir(work, 0700) < 0)
+	if (stat(lower, &st) < 0 || (mkdir(upper, st.st_mode & 0777) < 0 && errno != EEXIST) ||
+	    mkdir(work, 0700) < 0)
 		return last_errno();
 	/* Without `volatile`, unmounting would sync the host's whole file system. */
 	return mount_create("overlay",

@@ -7,7 +7,7 @@
 #define STACK_ROOT "root"
 #define STACK_LAYER "layer" /* an empty folder, for the writable half */
 
-/* A detached one. `layer` is an empty folder. */
+/* A detached one. `layer` is a folder that holds nothing, or only an earlier one's "upper". */
 int overlay_create(const char *lower, const char *layer, unsigned attributes);
 /*
  * The same, from "lower" and "layer" in a folder of the root that is being built. Whatever was

@@ -62,7 +62,7 @@ static bool is_parents_to_clone(const struct plan *plan, const struct view_entry
 	return plan->ids && entry->kind == VIEW_BIND && entry->flags & VIEW_CALLERS;
 }
 
-static int reset_signals(struct setup *setup)
+void spawn_reset_signals(void)
 {
 	const uint64_t by_default[4] = { 0 };
 	sigset_t none;
@@ -72,6 +72,11 @@ static int reset_signals(struct setup *setup)
 		syscall(SYS_rt_sigaction, signal, by_default, NULL, sizeof(uint64_t));
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+static int start_session(struct setup *setup)
+{
+	spawn_reset_signals();
 	/* Without a controlling terminal, /dev/tty leads nowhere. */
 	return sys_result(setsid());
 }
@@ -250,7 +255,7 @@ static const struct step {
 	const char *what;
 	int (*run)(struct setup *setup);
 } child_steps[] = {
-	{ "start a session", reset_signals },
+	{ "start a session", start_session },
 	{ "set up the sandbox's loopback", make_network },
 	{ "capture the sandbox's network", capture_network },
 	{ "open the host's folders", clone_sources }, /* while we are still the caller */

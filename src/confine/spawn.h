@@ -58,3 +58,5 @@ void handles_done(struct handles *handles);
 int spawn_confined(const struct plan *plan, struct child *out, struct error *err);
 /* 0 once the program runs, -EAGAIN before that, or else what went wrong. */
 int spawn_read_status(int status_fd, struct handles *handles, struct error *err);
+/* Gives every signal its default action, and unblocks it. Safe after clone(). */
+void spawn_reset_signals(void);

@@ -41,8 +41,9 @@ enum view_flag {
 	VIEW_UNSEALED = 1 << 4, /* a /proc for the keeper, whose children must mount their own */
 	VIEW_KEPT =
 		1 << 5, /* a bind of the sandbox's own files, in which mount points are created */
-	VIEW_IF_FREE = 1 << 6, /* a file that gives way to whatever a guest has left there */
-	VIEW_OWNED = 1 << 7,   /* what is created gets `uid` and `gid` */
+	VIEW_IF_FREE = 1 << 6,  /* a file that gives way to whatever a guest has left there */
+	VIEW_OWNED = 1 << 7,    /* what is created gets `uid` and `gid` */
+	VIEW_REPLACES = 1 << 8, /* a file that takes the place of any other */
 };
 
 struct view_entry {

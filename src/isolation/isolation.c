@@ -35,13 +35,13 @@ int isolation_open_for_run(const struct policy *policy, struct isolation **out, 
 	return r < 0 ? r : refuse_soft_limits(policy, out, err);
 }
 
-int isolation_open_for_server(const struct policy *policy, int state_fd, const char *folder,
+int isolation_open_for_server(const struct policy *policy, const struct server_site *site,
                               struct isolation **out, struct error *err)
 {
 	int r = trifecta_enforce(policy, err);
 
 	if (r == 0)
-		r = process_open_kept(policy, state_fd, folder, out, err);
+		r = process_open_kept(policy, site, out, err);
 	return r < 0 ? r : refuse_soft_limits(policy, out, err);
 }
 

@@ -40,6 +40,12 @@ struct usage {
 	enum limit stuck; /* a limit that the machine keeps pushing against, or LIMIT_COUNT */
 };
 
+/* How a machine stands at one moment. */
+struct gauges {
+	uint64_t cpu_ms; /* used so far by the processes that it has */
+	uint64_t memory_bytes, cache_bytes, disk_bytes;
+};
+
 struct machine_events {
 	/* The owner takes over the descriptor. */
 	void (*connected)(void *owner, int channel_fd);
@@ -47,8 +53,30 @@ struct machine_events {
 	void (*measured)(void *owner, const struct usage *usage);
 	/* Every process has ended. `err` is NULL unless the machine failed to start. */
 	void (*stopped)(void *owner, const struct error *err);
-	/* Follows `stopped`: nothing of the machine is left, and it has been freed. */
+	/* Follows `stopped`: the machine has been freed. Only a server's leaves files behind. */
 	void (*removed)(void *owner);
+	/* After `still`: nothing runs. Or with false, then or later: it cannot be kept so. */
+	void (*stilled)(void *owner, bool is_still);
+};
+
+/* Which files a server's machine starts with. They go by its id, and outlast it. */
+enum files_origin {
+	FILES_NEW,
+	FILES_OWN,    /* those of an earlier machine of that id */
+	FILES_COPIED, /* another's, so whatever identifies a machine in them is renewed */
+};
+
+/* Slow work on such files. It lives inside its owner until `done`, which is always called. */
+struct files_job {
+	enum {
+		FILES_SYNC, /* they then outlast the level's `epoch` */
+		FILES_COPY, /* from `source`, to an id that has none; a failure may leave some */
+		FILES_REMOVE,
+	} action;
+	const char *id, *source;
+	uint64_t most_bytes;        /* to copy */
+	const struct strv *volumes; /* to sync too; may be NULL */
+	void (*done)(struct files_job *job, const struct error *err);
 };
 
 struct machine_spec {
@@ -60,6 +88,9 @@ struct machine_spec {
 	bool is_setup;        /* a run's first phase, whose files the next machine inherits */
 	/* For a server; NULL means `host`. The level may take it over, and leave it zeroed. */
 	struct template_handle *template;
+	const struct template_store *templates; /* if set, the files keep the template in it */
+	enum files_origin files;
+	struct strv volumes, volume_paths; /* borrowed: their ids, and where each is mounted */
 };
 
 /* What a stored template says of the commands in it. */
@@ -80,6 +111,7 @@ struct isolation {
 	json_t *findings;
 	struct strv python_argv; /* starts a kernel; empty if the template has no Python */
 	const struct guest_defaults *run_defaults; /* for a run in a stored template; else NULL */
+	char epoch[40]; /* files that are not synced are whole for as long as this stays the same */
 };
 
 struct isolation_ops {
@@ -94,6 +126,28 @@ struct isolation_ops {
 	void (*set_rules)(struct machine *machine, json_t *client_rules);
 	/* Optional. Returns once no guest runs any more, or they all may again. */
 	int (*freeze)(struct machine *machine, bool frozen);
+
+	/* The rest are for a server. Stops all in a machine, its agent too; see `stilled`. */
+	void (*still)(struct machine *machine);
+	/* Undoes that, or whatever stopped an adopted machine. Harmless on one that runs. */
+	void (*stir)(struct machine *machine);
+	/* Returns the descriptor of another channel. */
+	int (*connect)(struct machine *machine, struct error *err);
+	void (*gauge)(struct machine *machine, struct gauges *out);
+	/* A volume has grown past the disk limit, and the machine may be to blame. */
+	void (*blame_for_disk)(struct machine *machine);
+	void (*tend_files)(struct isolation *isolation, struct files_job *job);
+	/*
+	 * Takes over a machine that an earlier server left, with no `connected`. -ESRCH if there is
+	 * none, and -ESTALE if it has more than the policy now gives; `prune` then ends it.
+	 */
+	int (*adopt)(struct isolation *isolation, const struct machine_spec *spec,
+	             struct machine **out, struct error *err);
+	/* Once, before any start: ends what was not adopted, and removes the files nobody wants. */
+	void (*prune)(struct isolation *isolation, bool (*is_wanted)(void *owner, const char *id),
+	              void *owner);
+	/* Leaves a connected machine to the next server. Only `removed` follows. */
+	void (*leave)(struct machine *machine);
 };
 
 struct machine {
@@ -103,11 +157,17 @@ struct machine {
 
 /* For one machine, which cannot outlive this process, and whose guest is the caller. */
 int isolation_open_for_run(const struct policy *policy, struct isolation **out, struct error *err);
-/*
- * For a server's machines. Their files go in `folder`, and whatever is there already is removed.
- * `state_fd` is the state folder, in which the level records what must not change under it.
- */
-int isolation_open_for_server(const struct policy *policy, int state_fd, const char *folder,
+
+/* Where a server keeps its machines. */
+struct server_site {
+	int state_fd; /* the state folder, in which a level records what must not change under it */
+	const char *files, *volumes; /* folders */
+	/* Both are NULL unless machines outlive the server. */
+	const char *lasting; /* a folder, for the level to find them again by */
+	json_t *remembered;  /* a secret object, which the level may change as it opens */
+};
+
+int isolation_open_for_server(const struct policy *policy, const struct server_site *site,
                               struct isolation **out, struct error *err);
 /* For the one machine of a build's step, whose files stay in the draft. See step.h. */
 int isolation_open_for_step(const struct policy *policy, const struct layer_draft *draft,

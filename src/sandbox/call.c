@@ -160,8 +160,12 @@ static void on_lost(void *owner)
 
 static void on_no_answer(struct timer *timer)
 {
-	sandbox_abort(CONTAINER_OF(timer, struct call, answer_due)->sandbox,
-	              "its agent stopped answering");
+	struct call *call = CONTAINER_OF(timer, struct call, answer_due);
+
+	if (clock_monotonic_ms() < call->sandbox->excused_until_ms)
+		call_expect_answer(call);
+	else
+		sandbox_abort(call->sandbox, "its agent stopped answering");
 }
 
 void call_expect_answer(struct call *call)

@@ -1,12 +1,14 @@
 /* Opening and closing all that a server's sandboxes stand on. */
 #include "base/alloc.h"
-#include "base/log.h"
-#include "sandbox/internal.h"
-#include "sandbox/store.h"
+#include "sandbox/builds.h"
+#include "sandbox/record.h"
+#include "sandbox/snapshot_parts.h"
 #include "sandbox/vault.h"
 #include "sandbox/volumes.h"
 
 #define TRIAL_LIFETIME_MS 1000
+/* The setting that holds what the isolation level remembers. */
+#define LEVEL_SETTING "level"
 
 struct trial {
 	struct sandbox_waiter waiter;
@@ -15,16 +17,21 @@ struct trial {
 	int result;
 };
 
-static void on_trial_done(struct sandbox_waiter *waiter, struct sandbox *sandbox,
-                          const struct error *err)
+static void conclude(void *owner, const struct error *err)
 {
-	struct trial *trial = CONTAINER_OF(waiter, struct trial, waiter);
+	struct trial *trial = owner;
 
 	trial->over = true;
 	if (err) {
 		*trial->err = *err;
 		trial->result = err->code;
 	}
+}
+
+static void on_trial_done(struct sandbox_waiter *waiter, struct sandbox *sandbox,
+                          const struct error *err)
+{
+	conclude(CONTAINER_OF(waiter, struct trial, waiter), err);
 	sandbox_kill(sandbox, NULL);
 }
 
@@ -38,6 +45,7 @@ static int try_a_sandbox(struct fleet *fleet, struct error *err)
 
 	*lifetime_ms = MIN(*lifetime_ms, TRIAL_LIFETIME_MS);
 	request.template = &template;
+	request.is_trial = true;
 	trial.result = fleet_open_template(fleet, request.template_name, &template, err);
 	if (trial.result == 0)
 		trial.result = sandbox_create(fleet, &request, &trial.waiter, err);
@@ -46,58 +54,116 @@ static int try_a_sandbox(struct fleet *fleet, struct error *err)
 	return trial.result;
 }
 
-int fleet_open(const struct policy *policy, const struct state *state, struct fleet **out,
-               struct error *err)
+static int remember(struct fleet *fleet, json_t *remembered, struct error *err)
 {
-	AUTO_FREE char *layers = state_layers_path(state);
-	struct fleet *fleet = NEW(struct fleet);
-	size_t forgotten = 0;
+	struct trial writing = { .err = err };
+	const struct store_change change = { TABLE_SETTINGS, LEVEL_SETTING, true, conclude,
+		                             &writing };
+	int r = record_put(fleet, &change, remembered, err);
 
-	fleet->policy = policy;
-	list_init(&fleet->all);
-	ARRAY_EACH(bucket, fleet->buckets)
-		list_init(bucket);
+	while (r == 0 && !writing.over)
+		loop_run_once();
+	return r ?: writing.result;
+}
 
-	int r = store_open(state->store_path, &fleet->store, &forgotten, err);
-	if (forgotten > 0)
-		log_line("removing what is left of %zu sandboxes of a server that was killed",
-		         forgotten);
-	if (r == 0)
-		r = vault_open(state, fleet->store, fleet_on_secret_changed, fleet, &fleet->vault,
-		               err);
+static int open_level(struct fleet *fleet, const struct state *state, struct error *err)
+{
+	AUTO_FREE char *files = state_layers_path(state);
 	AUTO_FREE char *volumes = xformat("%s/volumes", state->store_path);
+	AUTO_FREE char *keepers = xformat("%s/keepers", state->store_path);
+	AUTO_JSON json_t *settings = NULL;
+
+	/* If their key is lost, so is every sandbox that could mind their being made anew. */
+	record_read_all(fleet, TABLE_SETTINGS, &settings, err);
+
+	json_t *former = json_object_get(settings, LEVEL_SETTING);
+	AUTO_JSON json_t *remembered = json_deep_copy(former) ?: json_object();
+	const struct server_site site = { state->fd, files, volumes, fleet->lasts ? keepers : NULL,
+		                          fleet->lasts ? remembered : NULL };
+	int r = volumes_open(&(struct volumes_spec){ state->fd, volumes,
+	                                             fleet_ceiling(fleet)->of[LIMIT_DISK],
+	                                             state->private },
+	                     &fleet->volumes, err);
+
 	if (r == 0)
-		r = volumes_open(&(struct volumes_spec){ state->fd, volumes,
-		                                         policy->limits.of[LIMIT_DISK],
-		                                         state->private },
-		                 &fleet->volumes, err);
-	if (r == 0)
-		r = isolation_open_for_server(policy, state->fd, layers, &fleet->isolation, err);
-	if (r == 0)
-		r = try_a_sandbox(fleet, err);
-	if (r < 0) {
-		fleet_close(fleet);
+		r = isolation_open_for_server(fleet->policy, &site, &fleet->isolation, err);
+	return r < 0 || !fleet->lasts || json_equal(former, remembered)
+	               ? r
+	               : remember(fleet, remembered, err);
+}
+
+static bool wants_files(void *fleet, const char *id)
+{
+	return fleet_look_up(fleet, id) || fleet_has_snapshot_files(fleet, id);
+}
+
+/* Nothing of an earlier server's is touched until all that could refuse the start has been read. */
+static int take_over(struct fleet *fleet, const struct state *state, struct error *err)
+{
+	AUTO_JSON json_t *sandboxes = NULL, *snapshots = NULL;
+	int r;
+
+	if ((r = store_open(state->store_path, &fleet->store, err)) < 0 ||
+	    (r = vault_open(state, fleet->store, fleet_on_secret_changed, fleet, &fleet->vault,
+	                    err)) < 0 ||
+	    (r = record_read_in_order(fleet, TABLE_SANDBOXES, &sandboxes, err)) < 0 ||
+	    (r = record_read_in_order(fleet, TABLE_SNAPSHOTS, &snapshots, err)) < 0 ||
+	    (r = open_level(fleet, state, err)) < 0)
 		return r;
-	}
-	*out = fleet;
+	fleet_load_snapshots(fleet, snapshots);
+	fleet_adopt(fleet, sandboxes);
+	fleet->isolation->ops->prune(fleet->isolation, wants_files, fleet);
 	return 0;
 }
 
-void fleet_close(struct fleet *fleet)
+int fleet_open(const struct policy *policy, const struct state *state, struct fleet **out,
+               struct error *err)
+{
+	struct fleet *fleet = NEW(struct fleet);
+
+	fleet->policy = policy;
+	fleet->lasts = !state->private;
+	list_init(&fleet->all);
+	list_init(&fleet->snapshots);
+	ARRAY_EACH(bucket, fleet->buckets)
+		list_init(bucket);
+
+	int r = take_over(fleet, state, err) ?: try_a_sandbox(fleet, err);
+	if (r < 0)
+		fleet_leave(fleet);
+	else
+		*out = fleet;
+	return r;
+}
+
+static void shut(struct fleet *fleet, bool leaves_processes)
 {
 	if (!fleet)
 		return;
 	fleet->closing = true;
+	fleet_end_builds(fleet);
 	LIST_EACH(link, &fleet->all)
-		sandbox_kill(CONTAINER_OF(link, struct sandbox, link), NULL);
+		sandbox_release(CONTAINER_OF(link, struct sandbox, link), leaves_processes);
 	while (fleet->count > 0)
 		loop_run_once();
+	fleet_close_snapshots(fleet);
 	isolation_close(fleet->isolation);
 	volumes_close(fleet->volumes);
 	store_close(fleet->store);
 	vault_close(fleet->vault);
 	template_store_done(&fleet->templates);
+	template_store_done(&fleet->records);
 	free(fleet);
+}
+
+void fleet_close(struct fleet *fleet)
+{
+	shut(fleet, false);
+}
+
+void fleet_leave(struct fleet *fleet)
+{
+	shut(fleet, true);
 }
 
 const struct protections *fleet_protections(const struct fleet *fleet)
@@ -113,11 +179,6 @@ const struct limits *fleet_ceiling(const struct fleet *fleet)
 struct vault *fleet_vault(const struct fleet *fleet)
 {
 	return fleet->vault;
-}
-
-void fleet_leave(struct fleet *fleet)
-{
-	fleet_close(fleet);
 }
 
 struct volumes *fleet_volumes(const struct fleet *fleet)

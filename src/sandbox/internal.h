@@ -1,19 +1,42 @@
-/* What sandbox.c and call.c share. */
+/* What the files of this folder share. */
 #pragma once
 
 #include "base/loop.h"
 #include "channel/channel.h"
 #include "sandbox/sandbox.h"
+#include "sandbox/volumes.h"
 
 #define FLEET_BUCKETS 1024
 
-/* The states follow one another in this order. A failure at any point leads to stopping. */
+/* Any of them may lead to stopping. task.h has what leads from one to the next. */
 enum sandbox_state {
-	SANDBOX_RECORDING, /* the store is noting the intent */
-	SANDBOX_STARTING,  /* until the agent has answered */
+	SANDBOX_STARTING,
 	SANDBOX_RUNNING,
-	SANDBOX_STOPPING, /* until its processes have ended */
-	SANDBOX_STOPPED,  /* until its files are gone */
+	SANDBOX_PAUSING,
+	SANDBOX_PAUSED,
+	SANDBOX_RESUMING,
+	SANDBOX_STOPPING, /* it cannot be found any more */
+};
+
+/* A sandbox has one machine after another, or none. */
+enum machine_state {
+	MACHINE_NONE,
+	MACHINE_UP,
+	MACHINE_HALTING,
+	MACHINE_DOWN, /* until it is removed */
+};
+
+/* What a sandbox's task is waiting for. */
+enum awaited {
+	AWAIT_NOTHING,
+	AWAIT_AGENT,
+	AWAIT_STARTUP,
+	AWAIT_STILLNESS,
+	AWAIT_STOP,
+	AWAIT_REMOVAL,
+	AWAIT_FILES,
+	AWAIT_STORE,
+	AWAIT_SOURCE, /* of a fork, to copy its files */
 };
 
 struct fleet {
@@ -23,10 +46,20 @@ struct fleet {
 	struct vault *vault;
 	struct volumes *volumes;
 	struct template_store templates; /* zeroed until there is one */
+	struct template_store records;   /* the same store, for what goes by id and not by name */
 	struct list all, buckets[FLEET_BUCKETS];
 	size_t count;
+	struct list snapshots;
+	size_t snapshot_count,
+		snapshots_leaving; /* the first has those being made or removed too */
 	uint64_t last_serial;
+	bool lasts; /* its store is not a private one */
 	bool closing;
+};
+
+struct sandbox_mount {
+	struct volume_hold hold;
+	struct sandbox *sandbox;
 };
 
 struct sandbox {
@@ -34,21 +67,92 @@ struct sandbox {
 	struct fleet *fleet;
 	enum sandbox_state state;
 	struct sandbox_info info;
-	struct strv env;
-	struct template_handle template; /* until its machine starts; zeroed for `host` */
+	struct strv own_env;             /* the client's */
+	struct strv env;                 /* all that a command gets, while it has a machine */
+	char record_id[RECORD_ID_SIZE];  /* its template's; empty for `host` */
+	struct template_handle template; /* from the request, until its first machine starts */
+	struct sandbox_mount *mounts;    /* one for each in `info` */
+	uint64_t run_began_ms;           /* Unix time; at its start, or its last resume */
+
+	/* What the store is told of it. */
+	bool is_stored;
+	bool rests;      /* a later server is to keep it paused */
+	bool is_dirty;   /* its files may not all be on disk */
+	bool is_intact;  /* its processes, if it has them still, are fit to go on */
+	bool files_only; /* its client had it paused without them */
+
 	struct machine *machine;
+	enum machine_state machine_state;
+	enum files_origin files;
 	struct channel *channel;
-	struct timer deadline;
+	struct startup *startup;
+	uint64_t excused_until_ms; /* from answering, as it has been frozen */
 	struct usage usage;
 	struct error failure;
-	struct list start_waiters, stop_waiters, usage_waiters;
+	struct list usage_waiters;
 	size_t call_count;
+
+	struct timer deadline; /* of its agent's first word, of its life, or of its pause */
+	struct list tasks;
+	size_t task_count;
+	enum awaited awaited;
+	struct timer next_step;
+	struct files_job files_job;
+
+	json_t *notes; /* [[Unix ms, text]] */
+	struct sandbox_metric *metrics;
+	size_t metric_count;
+	bool has_metric; /* of this run */
+	struct timer metric_due;
+	uint64_t gauged_ms, gauged_cpu_ms;
 };
 
-/* Ends a sandbox that has misbehaved, and logs why. */
+/* In sandbox.c. The caller fills in all but the id, which may be NULL for a new one. */
+struct sandbox *sandbox_new(struct fleet *fleet, const char *id);
+void sandbox_free(struct sandbox *sandbox);
+/* In any state. */
+struct sandbox *fleet_look_up(struct fleet *fleet, const char *id);
+/* Does nothing once it is stopping. */
+void sandbox_become(struct sandbox *sandbox, enum sandbox_state state);
+/* Ends its calls. The state must say why first, for a client whose stream breaks will ask. */
+void sandbox_cut_off(struct sandbox *sandbox);
+/* Ends the processes of a sandbox that has misbehaved, and logs why. Only a paused one is kept. */
 void sandbox_abort(struct sandbox *sandbox, const char *reason);
-/* The waiter, if any, hears once `usage` is fresh, or that the sandbox has ended. */
-void sandbox_measure(struct sandbox *sandbox, struct sandbox_waiter *waiter);
+/* As the fleet closes: frees it soon, having ended it or left it to the next server. */
+void sandbox_release(struct sandbox *sandbox, bool leaves_processes);
+
+/* In lifetime.c. Sets the timer that its state calls for. */
+void sandbox_watch_deadline(struct sandbox *sandbox);
+uint64_t sandbox_latest_end_ms(const struct sandbox *sandbox);
+int fleet_check_limits(const struct fleet *fleet, const struct limits *limits, struct error *err);
+
+/* In boot.c. */
+/* The operator may have stopped offering `host`. */
+int sandbox_check_template(const struct sandbox *sandbox, struct error *err);
+void sandbox_halt(struct sandbox *sandbox);
+/* Lets a machine that is up run, and opens a channel to it. */
+int sandbox_reconnect(struct sandbox *sandbox, struct error *err);
+/* Fails as the level's `adopt` does. */
+int sandbox_adopt_machine(struct sandbox *sandbox, struct error *err);
+
+/* In pause.c: a pause that nobody may refuse. It also settles one that was cut short. */
+void sandbox_force_pause(struct sandbox *sandbox, bool keeps_memory);
+void sandbox_pause_at_deadline(struct sandbox *sandbox);
+
+/* In create.c. `awaited` is AWAIT_SOURCE for a fork, and else AWAIT_NOTHING. */
+int sandbox_begin(struct fleet *fleet, const struct sandbox_request *request, enum awaited awaited,
+                  struct sandbox_waiter *waiter, struct sandbox **out, struct error *err);
+
+/* In mounts.c. */
+/* From a request's, with their ids. */
+int fleet_resolve_mounts(struct fleet *fleet, json_t *asked, json_t **out, struct error *err);
+void sandbox_hold_volumes(struct sandbox *sandbox);
+void sandbox_release_volumes(struct sandbox *sandbox);
+/* Adds the "id" or the "path" of each. */
+void sandbox_list_mounts(const struct sandbox *sandbox, const char *key, struct strv *out);
+
+/* In history.c: samples until it is cut off. */
+void sandbox_begin_metrics(struct sandbox *sandbox);
 
 /* In rules.c. */
 int fleet_check_rules(const struct fleet *fleet, json_t *rules, struct error *err);

@@ -1,6 +1,7 @@
 /* A client's network rules: checked against the ceiling, and with stored secrets put in their
  * place. */
 #include "base/alloc.h"
+#include "policy/socks_proxy.h"
 #include "sandbox/internal.h"
 #include "sandbox/vault.h"
 
@@ -74,11 +75,14 @@ int fleet_check_rules(const struct fleet *fleet, json_t *rules, struct error *er
 {
 	CLEANUP(client_rules_done) struct client_rules parsed = { 0 };
 	AUTO_BUF struct buf text = { 0 };
+	struct socks_proxy proxy;
 
 	if (!rules)
 		return 0;
 	int r = client_rules_from_json(&parsed, rules, err);
-	if (r < 0)
+	if (r < 0 ||
+	    (r = socks_proxy_from_json(&proxy, json_object_get(rules, "proxy"), err)) < 0 ||
+	    (r = socks_proxy_check(&proxy, &fleet->policy->network, err)) < 0)
 		return r;
 	for (size_t i = 0; i < parsed.allowed_count; i++) {
 		parsed.allowed[i].port = PORTS_WEB;
@@ -109,7 +113,7 @@ static void push_rules(struct sandbox *sandbox)
 {
 	AUTO_JSON json_t *expanded = sandbox_expanded_rules(sandbox);
 
-	if (sandbox->machine && sandbox->state < SANDBOX_STOPPING)
+	if (sandbox->machine_state == MACHINE_UP)
 		machine_set_rules(sandbox->machine, expanded);
 }
 

@@ -12,11 +12,13 @@
 
 struct fleet;
 struct sandbox;
+struct snapshot;
 
 struct sandbox_lifecycle {
-	bool pauses;       /* at its deadline, and is not killed */
-	bool drops_memory; /* as it does so */
-	bool wakes;        /* traffic resumes it */
+	bool pauses;           /* at its deadline, and is not killed */
+	bool drops_memory;     /* as it does so */
+	bool wakes;            /* traffic resumes it */
+	uint64_t retention_ms; /* how long it may stay paused; 0 is for ever */
 };
 
 struct sandbox_request {
@@ -30,6 +32,21 @@ struct sandbox_request {
 	struct template_handle *template;
 	json_t *mounts; /* [{"name": a volume's, "path"}], or NULL */
 	struct sandbox_lifecycle lifecycle;
+	struct snapshot *snapshot; /* in place of a template, or NULL */
+	bool is_trial;             /* the fleet's own, which is neither counted nor stored */
+};
+
+/* What a paused sandbox is to resume with. */
+struct sandbox_resumption {
+	uint64_t lifetime_ms;
+	bool from_files;      /* even if it has its processes */
+	struct limits limits; /* 0 for each that stays as it is */
+};
+
+struct sandbox_metric {
+	uint64_t unix_ms;
+	uint64_t busy; /* thousandths of a core, since the one before */
+	struct gauges gauges;
 };
 
 struct sandbox_info {
@@ -41,7 +58,7 @@ struct sandbox_info {
 	json_t *mounts; /* [{"id", "name", "path"}], or NULL */
 	struct sandbox_lifecycle lifecycle;
 	struct limits limits;
-	uint64_t started_ms, ends_ms; /* Unix time */
+	uint64_t started_ms, ends_ms; /* Unix time; a paused one ended as it was paused */
 	uint64_t serial;              /* rises with each sandbox */
 };
 
@@ -53,10 +70,16 @@ struct sandbox_waiter {
 	             const struct error *err);
 };
 
-/* Tries a sandbox, so that a wall that cannot be built stops the start. Runs the loop meanwhile. */
+/*
+ * Adopts what an earlier server left. Tries a sandbox, so that a wall that cannot be built stops
+ * the start. Runs the loop meanwhile.
+ */
 int fleet_open(const struct policy *policy, const struct state *state, struct fleet **out,
                struct error *err);
-/* Ends every sandbox, and runs the loop until nothing of them is left. Accepts NULL. */
+/*
+ * Ends every process, and runs the loop until that is done. Paused sandboxes keep their files, as
+ * do those that pause at their deadline, unless the store is private. Accepts NULL.
+ */
 void fleet_close(struct fleet *fleet);
 /* The same, but running sandboxes stay for the next server, unless the store is private. */
 void fleet_leave(struct fleet *fleet);
@@ -91,13 +114,39 @@ int sandbox_create(struct fleet *fleet, const struct sandbox_request *request,
                    struct sandbox_waiter *waiter, struct error *err);
 /* It cannot be found from now on. The waiter, if any, hears when its last process has ended. */
 void sandbox_kill(struct sandbox *sandbox, struct sandbox_waiter *waiter);
-/* Counted from now. -ERANGE above the ceiling, which also bounds its whole life. */
+/* -EEXIST, to the waiter, if it is paused already. Its calls end as they do at a kill. */
+int sandbox_pause(struct sandbox *sandbox, bool keeps_memory, struct sandbox_waiter *waiter,
+                  struct error *err);
+/* One that is running by then is only prolonged. */
+int sandbox_resume(struct sandbox *sandbox, const struct sandbox_resumption *how,
+                   struct sandbox_waiter *waiter, struct error *err);
+/* Are its processes there to be resumed? */
+bool sandbox_has_memory(const struct sandbox *sandbox);
+/*
+ * Creates one with a copy of its files, which the waiter is given. Those that are asked for in one
+ * turn of the loop are copies of the same moment.
+ */
+int sandbox_fork(struct sandbox *sandbox, uint64_t lifetime_ms, struct sandbox_waiter *waiter,
+                 struct error *err);
+
+/* The waiter hears once the changes that the calls below have made would outlast the server. */
+int sandbox_save(struct sandbox *sandbox, struct sandbox_waiter *waiter, struct error *err);
+/* For a running one, counted from now. -ERANGE above the ceiling, which also bounds each run. */
 int sandbox_set_lifetime(struct sandbox *sandbox, uint64_t lifetime_ms, struct error *err);
 /* Lengthens it as far towards that as the ceiling allows, and never shortens it. */
 void sandbox_prolong(struct sandbox *sandbox, uint64_t lifetime_ms);
-const struct sandbox_info *sandbox_info(const struct sandbox *sandbox);
-struct fleet *sandbox_fleet(const struct sandbox *sandbox);
-/* For every command there, from now on. */
-void sandbox_set_variable(struct sandbox *sandbox, const char *name, const char *value);
+void sandbox_set_lifecycle(struct sandbox *sandbox, const struct sandbox_lifecycle *lifecycle);
 /* Replaces its rules. -ERANGE if they ask for more than the operator allows. */
 int sandbox_set_rules(struct sandbox *sandbox, json_t *rules, struct error *err);
+
+const struct sandbox_info *sandbox_info(const struct sandbox *sandbox);
+struct fleet *sandbox_fleet(const struct sandbox *sandbox);
+/* When a paused sandbox will be deleted, as Unix time, or 0. */
+uint64_t sandbox_expiry_ms(const struct sandbox *sandbox);
+/* Oldest first. */
+size_t sandbox_count_notes(const struct sandbox *sandbox);
+const char *sandbox_read_note(const struct sandbox *sandbox, size_t index, uint64_t *unix_ms);
+/* For a running one. The waiter, if any, hears once its usage is fresh, or that it has ended. */
+void sandbox_measure(struct sandbox *sandbox, struct sandbox_waiter *waiter);
+/* Oldest first; the last is of now, if it runs. Do not keep them across a turn of the loop. */
+const struct sandbox_metric *sandbox_metrics(struct sandbox *sandbox, size_t *count);

@@ -18,19 +18,32 @@ static const char *const migrations[] = {
 	"  id TEXT PRIMARY KEY, name TEXT NOT NULL UNIQUE, reference TEXT NOT NULL,"
 	"  metadata TEXT NOT NULL, version INTEGER NOT NULL, created_ms INTEGER NOT NULL,"
 	"  updated_ms INTEGER NOT NULL, sealed BLOB NOT NULL) WITHOUT ROWID",
+	/* Until then, sandboxes ended with their server. */
+	"DROP TABLE sandboxes;"
+	"CREATE TABLE sandboxes (id TEXT PRIMARY KEY, sealed BLOB NOT NULL);"
+	"CREATE TABLE snapshots (id TEXT PRIMARY KEY, sealed BLOB NOT NULL);"
+	"CREATE TABLE settings (id TEXT PRIMARY KEY, sealed BLOB NOT NULL)",
+};
+
+static const char *const table_names[TABLE_COUNT] = {
+	[TABLE_SANDBOXES] = "sandboxes",
+	[TABLE_SNAPSHOTS] = "snapshots",
+	[TABLE_SETTINGS] = "settings",
 };
 
 struct store {
 	sqlite3 *db;
-	sqlite3_stmt *put, *delete;
+	sqlite3_stmt *put[TABLE_COUNT], *delete[TABLE_COUNT];
 	struct worker *worker;
 };
 
 struct change {
 	struct job job;
 	struct store *store;
-	char *id, *template_name, *metadata; /* a deletion has only the first */
-	uint64_t started_ms, ends_ms;
+	enum store_table table;
+	char *id;
+	struct buf sealed;
+	bool durable;
 	const struct secret_record *secret;
 	store_done_fn *done;
 	void *owner;
@@ -72,32 +85,33 @@ static int migrate(struct store *store, struct error *err)
 	return r;
 }
 
-static int prepare(struct store *store, const char *path, size_t *forgotten, struct error *err)
+static int prepare(struct store *store, const char *path, struct error *err)
 {
-	/* A sandbox does not survive a power cut, so its record need not wait for the disk. */
+	/* A running sandbox does not survive a power cut, so its record need not either. */
 	if (sqlite3_open(path, &store->db) != SQLITE_OK ||
 	    !run(store, "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL"))
 		return fail(store, err);
 	int r = migrate(store, err);
 	if (r < 0)
 		return r;
-	if (!run(store, "DELETE FROM sandboxes"))
-		return fail(store, err);
-	*forgotten = (size_t)sqlite3_changes(store->db);
-	if (sqlite3_prepare_v2(store->db, "REPLACE INTO sandboxes VALUES (?, ?, ?, ?, ?)", -1,
-	                       &store->put, NULL) != SQLITE_OK ||
-	    sqlite3_prepare_v2(store->db, "DELETE FROM sandboxes WHERE id = ?", -1, &store->delete,
-	                       NULL) != SQLITE_OK)
-		return fail(store, err);
+	for (enum store_table table = 0; table < TABLE_COUNT; table++) {
+		AUTO_FREE char *put = xformat("REPLACE INTO %s VALUES (?, ?)", table_names[table]);
+		AUTO_FREE char *delete = xformat("DELETE FROM %s WHERE id = ?", table_names[table]);
+
+		if (sqlite3_prepare_v2(store->db, put, -1, &store->put[table], NULL) != SQLITE_OK ||
+		    sqlite3_prepare_v2(store->db, delete, -1, &store->delete[table], NULL) !=
+		            SQLITE_OK)
+			return fail(store, err);
+	}
 	r = worker_new(&store->worker);
 	return r < 0 ? error_sys(err, r, "cannot start a thread") : 0;
 }
 
-int store_open(const char *folder, struct store **out, size_t *forgotten, struct error *err)
+int store_open(const char *folder, struct store **out, struct error *err)
 {
 	AUTO_FREE char *path = path_resolve(folder, "store.db");
 	struct store *store = NEW(struct store);
-	int r = prepare(store, path, forgotten, err);
+	int r = prepare(store, path, err);
 
 	if (r < 0) {
 		error_prefix(err, "%s", path);
@@ -113,8 +127,10 @@ void store_close(struct store *store)
 	if (!store)
 		return;
 	worker_free(store->worker);
-	sqlite3_finalize(store->put);
-	sqlite3_finalize(store->delete);
+	for (enum store_table table = 0; table < TABLE_COUNT; table++) {
+		sqlite3_finalize(store->put[table]);
+		sqlite3_finalize(store->delete[table]);
+	}
 	sqlite3_close(store->db);
 	free(store);
 }
@@ -122,19 +138,20 @@ void store_close(struct store *store)
 static void apply(struct job *job)
 {
 	struct change *change = CONTAINER_OF(job, struct change, job);
-	sqlite3_stmt *statement = change->metadata ? change->store->put : change->store->delete;
+	struct store *store = change->store;
+	struct span sealed = buf_span(&change->sealed);
+	sqlite3_stmt *statement = (sealed.len ? store->put : store->delete)[change->table];
 
 	sqlite3_bind_text(statement, 1, change->id, -1, SQLITE_STATIC);
-	if (change->metadata) {
-		sqlite3_bind_text(statement, 2, change->template_name, -1, SQLITE_STATIC);
-		sqlite3_bind_text(statement, 3, change->metadata, -1, SQLITE_STATIC);
-		sqlite3_bind_int64(statement, 4, (sqlite3_int64)change->started_ms);
-		sqlite3_bind_int64(statement, 5, (sqlite3_int64)change->ends_ms);
-	}
-	if (sqlite3_step(statement) != SQLITE_DONE)
-		fail(change->store, &change->err);
+	if (sealed.len)
+		sqlite3_bind_blob(statement, 2, sealed.data, (int)sealed.len, SQLITE_STATIC);
+	if ((change->durable && !run(store, "PRAGMA synchronous = FULL")) ||
+	    sqlite3_step(statement) != SQLITE_DONE)
+		fail(store, &change->err);
 	sqlite3_reset(statement);
 	sqlite3_clear_bindings(statement);
+	if (change->durable)
+		run(store, "PRAGMA synchronous = NORMAL");
 }
 
 static void report(struct job *job)
@@ -146,8 +163,7 @@ static void report(struct job *job)
 	else if (change->err.code)
 		log_line("%s", change->err.text);
 	free(change->id);
-	free(change->template_name);
-	free(change->metadata);
+	buf_done(&change->sealed);
 	free(change);
 }
 
@@ -161,23 +177,16 @@ static struct change *change_new(struct store *store, const char *id)
 	return change;
 }
 
-void store_put(struct store *store, const struct sandbox_record *record, store_done_fn *done,
-               void *owner)
+void store_put(struct store *store, const struct store_change *asked, struct span sealed)
 {
-	struct change *change = change_new(store, record->id);
+	struct change *change = change_new(store, asked->id);
 
-	change->template_name = xstrdup(record->template_name);
-	change->metadata = xstrdup(record->metadata);
-	change->started_ms = record->started_ms;
-	change->ends_ms = record->ends_ms;
-	change->done = done;
-	change->owner = owner;
+	change->table = asked->table;
+	change->durable = asked->durable;
+	change->done = asked->done;
+	change->owner = asked->owner;
+	buf_add(&change->sealed, sealed);
 	worker_submit(store->worker, &change->job);
-}
-
-void store_delete(struct store *store, const char *id)
-{
-	worker_submit(store->worker, &change_new(store, id)->job);
 }
 
 struct secret_record secret_record_copy(const struct secret_record *record)
@@ -211,7 +220,7 @@ static void apply_secret(struct job *job)
 	sqlite3_stmt *statement = NULL;
 	int at = 1;
 
-	/* Unlike a sandbox, a secret must outlast a power cut. */
+	/* A secret must outlast a power cut. */
 	bool ready = run(change->store, "PRAGMA synchronous = FULL") &&
 	             sqlite3_prepare_v2(
 			     change->store->db,
@@ -269,6 +278,27 @@ int store_load_secrets(struct store *store, struct secret_record **records, size
 		APPEND(*records, *count) = record;
 	}
 	int r = result == SQLITE_DONE ? 0 : fail(store, err);
+	sqlite3_finalize(row);
+	return r;
+}
+
+int store_read(struct store *store, enum store_table table,
+               int (*visit)(void *owner, const char *id, struct span sealed, struct error *err),
+               void *owner, struct error *err)
+{
+	AUTO_FREE char *query = xformat("SELECT id, sealed FROM %s", table_names[table]);
+	sqlite3_stmt *row = NULL;
+	int r = 0, result = sqlite3_prepare_v2(store->db, query, -1, &row, NULL);
+
+	while (r == 0 && row && (result = sqlite3_step(row)) == SQLITE_ROW) {
+		AUTO_FREE char *id = column_text(row, 0);
+		const char *sealed = sqlite3_column_blob(row, 1);
+
+		r = visit(owner, id, (struct span){ sealed, (size_t)sqlite3_column_bytes(row, 1) },
+		          err);
+	}
+	if (r == 0 && result != SQLITE_DONE)
+		r = fail(store, err);
 	sqlite3_finalize(row);
 	return r;
 }

@@ -1,5 +1,4 @@
-/* The record of which sandboxes exist. It is written before a sandbox is made, off the event loop.
- */
+/* A fleet's records, which are written in order, off the event loop. */
 #pragma once
 
 #include "base/buf.h"
@@ -7,9 +6,11 @@
 
 struct store;
 
-struct sandbox_record {
-	const char *id, *template_name, *metadata;
-	uint64_t started_ms, ends_ms; /* Unix time */
+enum store_table {
+	TABLE_SANDBOXES,
+	TABLE_SNAPSHOTS,
+	TABLE_SETTINGS,
+	TABLE_COUNT,
 };
 
 struct secret_record {
@@ -26,15 +27,20 @@ void secret_record_done(struct secret_record *record);
 /* `err` is NULL on success. */
 typedef void store_done_fn(void *owner, const struct error *err);
 
-/* Forgets the sandboxes of an earlier server, which ended with it, and says how many those were. */
-int store_open(const char *folder, struct store **out, size_t *forgotten, struct error *err);
+struct store_change {
+	enum store_table table;
+	const char *id;
+	bool durable;        /* it outlasts a power cut, and not only the server */
+	store_done_fn *done; /* without it, a failure is logged */
+	void *owner;
+};
+
+int store_open(const char *folder, struct store **out, struct error *err);
 /* Finishes what was asked for. Accepts NULL. */
 void store_close(struct store *store);
 
-/* These take effect in the order called. Without `done`, a failure is logged. */
-void store_put(struct store *store, const struct sandbox_record *record, store_done_fn *done,
-               void *owner);
-void store_delete(struct store *store, const char *id);
+/* Replaces a row, or deletes it if `sealed` is empty. Changes take effect in the order called. */
+void store_put(struct store *store, const struct store_change *change, struct span sealed);
 /* Deletes it if nothing is sealed in it. It is safely on disk before `done`, until when it is
  * borrowed. */
 void store_write_secret(struct store *store, const struct secret_record *record,
@@ -42,3 +48,7 @@ void store_write_secret(struct store *store, const struct secret_record *record,
 /* In order of creation. Only just after opening, as it does not wait its turn. */
 int store_load_secrets(struct store *store, struct secret_record **records, size_t *count,
                        struct error *err);
+/* The same holds for this. It stops at the first row that `visit` fails on. */
+int store_read(struct store *store, enum store_table table,
+               int (*visit)(void *owner, const char *id, struct span sealed, struct error *err),
+               void *owner, struct error *err);

@@ -291,3 +291,21 @@ void vault_forget_owner(struct vault *vault, const void *owner)
 			pending->done = NULL;
 	}
 }
+
+int vault_seal(struct vault *vault, const char *id, struct span text, struct buf *out,
+               struct error *err)
+{
+	struct secret_record record = { .id = (char *)id };
+	int r = seal(vault, &record, text, err);
+
+	*out = record.sealed;
+	return r;
+}
+
+char *vault_unseal(const struct vault *vault, const char *id, struct span sealed)
+{
+	AUTO_BUF struct buf copy = { 0 };
+
+	buf_add(&copy, sealed);
+	return unseal(vault, &(struct secret_record){ .id = (char *)id, .sealed = copy });
+}

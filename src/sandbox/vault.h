@@ -37,3 +37,8 @@ int vault_delete(struct vault *vault, const struct secret_record *secret, vault_
                  void *owner, struct error *err);
 /* The change goes on, but its owner hears nothing. */
 void vault_forget_owner(struct vault *vault, const void *owner);
+
+/* For other records that hold something secret. Only the same `id` opens one; else NULL. */
+int vault_seal(struct vault *vault, const char *id, struct span text, struct buf *out,
+               struct error *err);
+char *vault_unseal(const struct vault *vault, const char *id, struct span sealed);

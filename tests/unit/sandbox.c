@@ -6,6 +6,7 @@
 
 #include <unistd.h>
 
+#include "base/alloc.h"
 #include "fuzz/mutator.h"
 #include "sandbox/call_cell.h"
 #include "sandbox/call_command.h"
@@ -96,6 +97,37 @@ static void level_set_rules(struct machine *machine, json_t *rules)
 	json_decref(TAKE(level.rules, json_incref(rules)));
 }
 
+static void level_gauge(struct machine *machine, struct gauges *out)
+{
+	*out = (struct gauges){ 0 };
+}
+
+struct tending {
+	struct timer timer;
+	struct files_job *job;
+};
+
+static void on_tended(struct timer *timer)
+{
+	struct tending *tending = CONTAINER_OF(timer, struct tending, timer);
+
+	tending->job->done(tending->job, NULL);
+	free(tending);
+}
+
+static void level_tend_files(struct isolation *isolation, struct files_job *job)
+{
+	struct tending *tending = NEW(struct tending);
+
+	tending->job = job;
+	timer_start(&tending->timer, 0, on_tended);
+}
+
+static void level_prune(struct isolation *isolation, bool (*is_wanted)(void *owner, const char *id),
+                        void *owner)
+{
+}
+
 static void level_close(struct isolation *isolation)
 {
 	assert_false(level.running);
@@ -106,8 +138,8 @@ static void level_close(struct isolation *isolation)
 /* The linker sends the fleet's call of isolation_open_for_server() here. */
 __typeof__(isolation_open_for_server) level_open __asm__("__wrap_isolation_open_for_server");
 
-int level_open(const struct policy *policy, int state_fd, const char *folder,
-               struct isolation **out, struct error *err)
+int level_open(const struct policy *policy, const struct server_site *site, struct isolation **out,
+               struct error *err)
 {
 	static const struct isolation_ops ops = {
 		.start = level_start,
@@ -116,6 +148,9 @@ int level_open(const struct policy *policy, int state_fd, const char *folder,
 		.fork_kernel = level_fork_kernel,
 		.close = level_close,
 		.set_rules = level_set_rules,
+		.gauge = level_gauge,
+		.tend_files = level_tend_files,
+		.prune = level_prune,
 	};
 
 	level = (struct fake_level){ .base.ops = &ops, .machine.isolation = &level.base };

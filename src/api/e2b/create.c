@@ -2,8 +2,10 @@
 #include <stdio.h>
 
 #include "api/e2b/handlers.h"
+#include "api/e2b/options.h"
 #include "base/alloc.h"
 #include "policy/quantity.h"
+#include "sandbox/snapshots.h"
 
 #define RESERVED_PREFIX "hutch."
 
@@ -23,8 +25,12 @@ static int read_template(struct order *order, json_t *value, struct error *err)
 
 	if (!name || span_has(json_span(value), '\0'))
 		return error_set(err, -EINVAL, "it must be the name of a template");
-	int r = fleet_open_template(order->fleet, name, &order->template, err);
-	if (r == 0 && !order->template.name && !fleet_tenant(order->fleet)->offers_host_template)
+
+	struct snapshot *snapshot = order->request.snapshot =
+		fleet_find_snapshot(order->fleet, name);
+	int r = snapshot ? 0 : fleet_open_template(order->fleet, name, &order->template, err);
+	bool is_host = snapshot ? snapshot_info(snapshot)->is_of_host : !order->template.name;
+	if (r == 0 && is_host && !fleet_tenant(order->fleet)->offers_host_template)
 		return error_set(err, -ENOENT,
 		                 "a server with a second tenant, or that listens beyond loopback, "
 		                 "offers its host's files only "
@@ -113,10 +119,48 @@ static int read_memory(struct order *order, json_t *value, struct error *err)
 	return read_limit(order, LIMIT_MEMORY, value, "M", err);
 }
 
-/* Either value is met: access always needs the token, and nothing is ever paused. */
-static int read_moot_flag(struct order *order, json_t *value, struct error *err)
+/* Either value is met: access always needs the token. */
+static int read_secure(struct order *order, json_t *value, struct error *err)
 {
 	return json_is_boolean(value) ? 0 : error_set(err, -EINVAL, "it must be true or false");
+}
+
+/* The SDK starts the template's MCP gateway itself, with this as an argument. */
+static int read_mcp(struct order *order, json_t *value, struct error *err)
+{
+	return json_is_object(value) ? 0 : error_set(err, -EINVAL, "it must be an object");
+}
+
+static int read_mounts(struct order *order, json_t *list, struct error *err)
+{
+	int r = json_is_array(list) ? 0 : error_set(err, -EINVAL, "it must be an array");
+
+	for (size_t i = 0; r == 0 && i < json_array_size(list); i++)
+		r = E2B_ALLOW_FIELDS(json_array_get(list, i), err, "name", "path");
+	order->request.mounts = list;
+	return r;
+}
+
+static int read_auto_resume(struct order *order, json_t *value, struct error *err)
+{
+	if (!json_is_object(value))
+		return error_set(err, -EINVAL, "it must be an object, with `enabled`");
+	return E2B_ALLOW_FIELDS(value, err, "enabled")
+	               ?: e2b_read_flag(value, "enabled", &order->request.lifecycle.wakes, err);
+}
+
+static int read_lifecycle(json_t *body, struct sandbox_lifecycle *lifecycle, struct error *err)
+{
+	bool keeps_memory = true;
+	int r;
+
+	if ((r = e2b_read_flag(body, "autoPause", &lifecycle->pauses, err)) < 0 ||
+	    (r = e2b_read_flag(body, "autoPauseMemory", &keeps_memory, err)) < 0)
+		return r;
+	lifecycle->drops_memory = !keeps_memory;
+	if (lifecycle->wakes && (!lifecycle->pauses || !keeps_memory))
+		return error_set(err, -EINVAL, "autoResume needs autoPause, with its memory kept");
+	return e2b_read_retention(body, &lifecycle->retention_ms, err);
 }
 
 static bool is_off(json_t *value)
@@ -130,23 +174,34 @@ static bool is_off(json_t *value)
 
 static const struct field {
 	const char *name;
+	/* NULL for those that are read together. */
 	int (*read)(struct order *order, json_t *value, struct error *err);
 } fields[] = {
-	{ "templateID", read_template },       { "metadata", read_metadata },
-	{ "envVars", read_variables },         { "cpuCount", read_cpus },
-	{ "memoryMB", read_memory },           { "secure", read_moot_flag },
-	{ "autoPauseMemory", read_moot_flag }, /* means nothing without autoPause */
+	{ "templateID", read_template },
+	{ "metadata", read_metadata },
+	{ "envVars", read_variables },
+	{ "cpuCount", read_cpus },
+	{ "memoryMB", read_memory },
+	{ "secure", read_secure },
+	{ "mcp", read_mcp },
+	{ "volumeMounts", read_mounts },
+	{ "autoResume", read_auto_resume },
+	{ "autoPause" },
+	{ "autoPauseMemory" },
+	{ "pausedRetentionSeconds" },
+	{ "timeout" },
+	{ "network" },
+	{ "allow_internet_access" },
 };
 
 static int read_field(struct order *order, const char *name, json_t *value, struct error *err)
 {
-	if (json_is_null(value) || strcmp(name, "timeout") == 0 || strcmp(name, "network") == 0 ||
-	    strcmp(name, "allow_internet_access") == 0)
+	if (json_is_null(value))
 		return 0;
 	ARRAY_EACH(field, fields) {
 		if (strcmp(field->name, name) != 0)
 			continue;
-		int r = field->read(order, value, err);
+		int r = field->read ? field->read(order, value, err) : 0;
 		if (r < 0)
 			error_prefix(err, "%s", name);
 		return r;
@@ -169,21 +224,24 @@ static void take_default(struct order *order, enum limit limit, uint64_t of_temp
 static int read_order(struct order *order, json_t *body, struct error *err)
 {
 	uint64_t *lifetime_ms = &order->request.limits.of[LIMIT_TIMEOUT];
-	uint64_t asked_ms = E2B_DEFAULT_TIMEOUT_MS;
-	int r = e2b_read_timeout(body, &asked_ms, err);
+	int r = e2b_read_first_lifetime(body, *lifetime_ms, lifetime_ms, err);
 	const char *name;
 	json_t *value;
 
-	/* Many SDKs send their default as if it had been asked for. */
-	*lifetime_ms = asked_ms == E2B_DEFAULT_TIMEOUT_MS ? MIN(asked_ms, *lifetime_ms) : asked_ms;
 	json_object_foreach(body, name, value) {
 		if (r == 0)
 			r = read_field(order, name, value, err);
 	}
 	if (r == 0 && !order->request.template_name)
 		return error_set(err, -EINVAL, "templateID is required");
-	take_default(order, LIMIT_CPUS, order->template.record.cpu_millis);
-	take_default(order, LIMIT_MEMORY, order->template.record.memory_bytes);
+	if (r == 0)
+		r = read_lifecycle(body, &order->request.lifecycle, err);
+
+	const struct template_record *record = &order->template.record;
+	const struct snapshot_info *snapshot =
+		order->request.snapshot ? snapshot_info(order->request.snapshot) : NULL;
+	take_default(order, LIMIT_CPUS, snapshot ? snapshot->cpus : record->cpu_millis);
+	take_default(order, LIMIT_MEMORY, snapshot ? snapshot->memory : record->memory_bytes);
 	return r
 	               ?: e2b_read_network(json_object_get(body, "network"),
 	                                   json_object_get(body, "allow_internet_access"),
@@ -194,16 +252,12 @@ static void on_created(struct sandbox_waiter *waiter, struct sandbox *sandbox,
                        const struct error *err)
 {
 	struct e2b_job *job = CONTAINER_OF(waiter, struct e2b_job, waiter);
-	const struct sandbox_info *info = sandbox_info(sandbox);
 
-	if (err) {
-		job_fail(job, 500, "cannot create a sandbox: %s", err->text);
-		return;
-	}
-	sandbox_set_variable(sandbox, "E2B_SANDBOX", "true");
-	sandbox_set_variable(sandbox, "E2B_SANDBOX_ID", info->id);
-	sandbox_set_variable(sandbox, "E2B_TEMPLATE_ID", info->template_name);
-	job_reply(job, 201, e2b_describe_access(job->front, sandbox));
+	if (err)
+		job_fail(job, err->code == -ENOSPC || err->code == -EFBIG ? 507 : 500,
+		         "cannot create a sandbox: %s", err->text);
+	else
+		job_reply(job, 201, e2b_describe_access(job->front, sandbox));
 }
 
 void e2b_create(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
@@ -220,8 +274,6 @@ void e2b_create(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 	job->waiter.done = on_created;
 	if (r == 0)
 		r = sandbox_create(job->fleet, &order.request, &job->waiter, &err);
-	if (r == -EAGAIN)
-		http_add_header(job->exchange, "Retry-After", "1");
 	if (r < 0)
 		job_fail_with(job, &err);
 	strv_done(&order.env);

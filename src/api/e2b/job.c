@@ -179,7 +179,7 @@ void e2b_done(void)
 	replay_forget_all();
 }
 
-static int status_of(int code)
+int job_status_of(int code)
 {
 	static const struct {
 		int code, status;
@@ -201,7 +201,7 @@ static int status_of(int code)
 
 void job_fail_with(struct e2b_job *job, const struct error *err)
 {
-	job_fail(job, status_of(err->code), "%s", err->text);
+	job_fail(job, job_status_of(err->code), "%s", err->text);
 }
 
 /* The SDKs know this answer by its status and its words. */
@@ -223,7 +223,7 @@ void job_fail_call(struct e2b_job *job, const struct call_end *end)
 	else if (end->failure == CALL_NO_SUCH_USER || end->failure == CALL_BAD_CWD)
 		job_fail(job, end->failure == CALL_BAD_CWD ? 400 : 401, "%s", text);
 	else if (end->limit_hit)
-		job_fail(job, status_of(end->error.code), "%s: %s", text, end->limit_hit);
+		job_fail(job, job_status_of(end->error.code), "%s: %s", text, end->limit_hit);
 	else
 		job_fail_with(job, &end->error);
 }

@@ -70,6 +70,8 @@ void job_fail_with(struct e2b_job *job, const struct error *err);
 void job_fail_call(struct e2b_job *job, const struct call_end *end);
 void job_fail_sandbox_gone(struct e2b_job *job);
 void job_end_stream(struct e2b_job *job);
+/* The status that fits a negative errno. */
+int job_status_of(int code);
 
 /* Begins the response if need be. The call's output is paused while the client lags. */
 void job_stream(struct e2b_job *job, const char *type, struct span bytes);

@@ -250,7 +250,7 @@ static void update_network(struct e2b_job *job, struct sandbox *sandbox, json_t 
 	    sandbox_set_rules(sandbox, rules, &err) < 0)
 		job_fail_with(job, &err);
 	else
-		job_reply(job, 204, NULL);
+		e2b_reply_when_saved(job, sandbox);
 }
 
 const struct route e2b_network_routes[] = {

@@ -10,6 +10,8 @@ extern const struct route e2b_interpreter_routes[];
 extern const struct route e2b_list_routes[];
 extern const struct route e2b_team_routes[];
 extern const struct route e2b_sandbox_routes[];
+extern const struct route e2b_copy_routes[];
+extern const struct route e2b_history_routes[];
 extern const struct route e2b_network_routes[];
 extern const struct route e2b_secret_routes[];
 extern const struct route e2b_template_routes[];
@@ -38,6 +40,8 @@ static const struct route *const areas[] = {
 	e2b_list_routes,
 	e2b_team_routes,
 	e2b_sandbox_routes,
+	e2b_copy_routes,
+	e2b_history_routes,
 	e2b_network_routes,
 	e2b_secret_routes,
 	e2b_template_routes,

@@ -18,6 +18,17 @@
 /* A sandbox that grows this many times while over its limit is given up on. */
 #define OFFENCES_MAX 5
 
+void disk_punish(struct kept_machine *machine, unsigned *offences)
+{
+	struct monitor *monitor = &machine->base.monitor;
+
+	/* Commands that only delete may still run. */
+	procs_signal_guests(monitor->handles.proc_fd, SIGKILL);
+	monitor->usage.hits[LIMIT_DISK]++;
+	if (++*offences == OFFENCES_MAX)
+		monitor->usage.stuck = LIMIT_DISK;
+}
+
 static void on_weighed(struct keeper_call *call, struct span reply, struct fds *fds,
                        const struct error *err)
 {
@@ -31,25 +42,24 @@ static void on_weighed(struct keeper_call *call, struct span reply, struct fds *
 	machine->being_weighed = false;
 	machine->weighing_took_ms = clock_monotonic_ms() - machine->weighed_ms;
 	machine->weight = weight;
+	if (machine->is_over) {
+		kept_machine_free(machine);
+		return;
+	}
 	if (machine->base.stop_wanted)
 		return;
 	monitor->usage.disk_full = weight >= monitor->limits.of[LIMIT_DISK];
-	if (!monitor->usage.disk_full) {
+	if (!monitor->usage.disk_full)
 		machine->disk_offences = 0;
-	} else if (grew) {
-		/* Commands that only delete may still run. */
-		procs_signal_guests(monitor->handles.proc_fd, SIGKILL);
-		monitor->usage.hits[LIMIT_DISK]++;
-		if (++machine->disk_offences == OFFENCES_MAX)
-			monitor->usage.stuck = LIMIT_DISK;
-	}
+	else if (grew)
+		disk_punish(machine, &machine->disk_offences);
 	if (TAKE(machine->weigh_again, false))
 		disk_measure(machine, true);
 	else
 		process_machine_measure(&machine->base.base, false);
 }
 
-static void weigh(struct kept_machine *machine)
+void disk_weigh(struct kept_machine *machine)
 {
 	machine->being_weighed = true;
 	machine->weighed_at_growth = machine->kept->disk_growth;
@@ -77,14 +87,16 @@ static uint64_t possible_growth(const struct kept_machine *machine)
 
 static bool could_be_full(const struct kept_machine *machine)
 {
-	return machine->weight + possible_growth(machine) >=
-	       machine->base.monitor.limits.of[LIMIT_DISK];
+	uint64_t limit = machine->base.monitor.limits.of[LIMIT_DISK];
+
+	return machine->weight >= limit || machine->weight + possible_growth(machine) >= limit;
 }
 
 static bool is_due(const struct kept_machine *machine, uint64_t now_ms)
 {
 	if (!machine->base.connected || machine->base.stop_wanted || machine->being_weighed ||
-	    machine->base.monitor.limits.of[LIMIT_DISK] == UNLIMITED || !possible_growth(machine))
+	    machine->is_stilled || machine->base.monitor.limits.of[LIMIT_DISK] == UNLIMITED ||
+	    !possible_growth(machine))
 		return false;
 	return could_be_full(machine) || now_ms - machine->weighed_ms > WEIGH_AT_LEAST_EVERY_MS;
 }
@@ -99,7 +111,7 @@ static void on_poll(struct timer *timer)
 		struct kept_machine *machine = CONTAINER_OF(link, struct kept_machine, link);
 
 		if (is_due(machine, now_ms))
-			weigh(machine);
+			disk_weigh(machine);
 	}
 	if (!list_empty(&kept->machines))
 		timer_start(timer, POLL_MS, on_poll);
@@ -123,7 +135,7 @@ void disk_measure(struct kept_machine *machine, bool closely)
 	if (machine->being_weighed)
 		machine->weigh_again = true;
 	else if ((could_be_full(machine) || (closely && is_cheap)) && !machine->base.stop_wanted)
-		weigh(machine);
+		disk_weigh(machine);
 	else
 		process_machine_measure(&machine->base.base, false);
 }

@@ -88,7 +88,7 @@ static enum motion look_at_process(int all_fd, pid_t pid, uint64_t *digest)
 	return most;
 }
 
-static void sweep_take(int proc_fd, struct sweep *out)
+static void sweep_take(const struct freezer *freezer, int proc_fd, struct sweep *out)
 {
 	/* It may be the agent's own folder; see procs.h. */
 	AUTO_CLOSE int all_fd =
@@ -102,7 +102,7 @@ static void sweep_take(int proc_fd, struct sweep *out)
 	if (out->procs.count == 0)
 		out->most = MOTION_RUNNING;
 	for (size_t i = 0; i < out->procs.count; i++) {
-		if (out->procs.items[i].pid != out->procs.first)
+		if (freezer->with_agent || out->procs.items[i].pid != out->procs.first)
 			out->motions[i] =
 				look_at_process(all_fd, out->procs.items[i].pid, &out->digest);
 		out->most = MAX(out->most, out->motions[i]);
@@ -142,11 +142,19 @@ void freezer_hold_back(struct freezer *freezer, int proc_fd)
 {
 	CLEANUP(sweep_done) struct sweep sweep;
 
-	sweep_take(proc_fd, &sweep);
+	sweep_take(freezer, proc_fd, &sweep);
 	stop_those_in_motion(freezer, proc_fd, &sweep, false);
 }
 
-static _Noreturn void look_out(int proc_fd, uint64_t digest, pid_t sleeper)
+bool freezer_has_stirred(const struct freezer *freezer, int proc_fd)
+{
+	CLEANUP(sweep_done) struct sweep sweep;
+
+	sweep_take(freezer, proc_fd, &sweep);
+	return sweep.digest != freezer->digest || sweep.most == MOTION_RUNNING;
+}
+
+static _Noreturn void look_out(const struct freezer *freezer, int proc_fd, pid_t sleeper)
 {
 	bool stirred = false;
 
@@ -156,12 +164,7 @@ static _Noreturn void look_out(int proc_fd, uint64_t digest, pid_t sleeper)
 	fd_close_others(0, &proc_fd, 1);
 	while (getppid() == sleeper) {
 		poll(NULL, 0, LOOK_EVERY_MS);
-		if (!stirred) {
-			CLEANUP(sweep_done) struct sweep sweep;
-
-			sweep_take(proc_fd, &sweep);
-			stirred = sweep.digest != digest || sweep.most == MOTION_RUNNING;
-		}
+		stirred = stirred || freezer_has_stirred(freezer, proc_fd);
 		/* Again and again, as it may not have stopped yet. */
 		if (stirred)
 			kill(sleeper, SIGCONT);
@@ -169,49 +172,76 @@ static _Noreturn void look_out(int proc_fd, uint64_t digest, pid_t sleeper)
 	_exit(0);
 }
 
-static int post_lookout(struct freezer *freezer, int proc_fd, uint64_t digest)
+static int post_lookout(struct freezer *freezer, int proc_fd)
 {
 	pid_t sleeper = getpid(), pid = fork();
 
 	if (pid == 0)
-		look_out(proc_fd, digest, sleeper);
+		look_out(freezer, proc_fd, sleeper);
 	freezer->lookout = MAX(pid, 0);
 	return pid < 0 ? last_errno() : 0;
 }
 
-static int stop_all(struct freezer *freezer, int proc_fd, uint64_t *digest)
+static int end_attempt(struct freezer *freezer, int result)
 {
-	uint64_t started_ms = clock_monotonic_ms();
-	bool was_still = false;
+	freezer->began_ms = 0;
+	freezer->was_still = false;
+	return result;
+}
 
-	for (uint64_t spent_ms = 0; was_still || spent_ms < GIVE_UP_MS;
-	     spent_ms = clock_monotonic_ms() - started_ms) {
-		CLEANUP(sweep_done) struct sweep sweep;
-		bool gently = spent_ms < GENTLE_MS;
+int freezer_step(struct freezer *freezer, int proc_fd)
+{
+	CLEANUP(sweep_done) struct sweep sweep = { 0 };
+	uint64_t now_ms = clock_monotonic_ms();
 
-		sweep_take(proc_fd, &sweep);
-		bool is_still = sweep.most <= (gently ? MOTION_STOPPED : MOTION_IN_KERNEL);
-		if (was_still && is_still && sweep.digest == *digest)
-			return 0;
-		stop_those_in_motion(freezer, proc_fd, &sweep, gently);
-		was_still = is_still && !was_still;
-		*digest = sweep.digest;
-		if (!is_still && gently)
-			poll(NULL, 0, 1);
-	}
-	return -EBUSY;
+	freezer->began_ms = freezer->began_ms ?: now_ms;
+	if (!freezer->was_still && now_ms - freezer->began_ms >= GIVE_UP_MS)
+		return end_attempt(freezer, -EBUSY);
+	sweep_take(freezer, proc_fd, &sweep);
+
+	bool gently = now_ms - freezer->began_ms < GENTLE_MS;
+	bool is_still = sweep.most <= (gently ? MOTION_STOPPED : MOTION_IN_KERNEL);
+	if (freezer->was_still && is_still && sweep.digest == freezer->digest)
+		return end_attempt(freezer, 0);
+	stop_those_in_motion(freezer, proc_fd, &sweep, gently);
+	freezer->was_still = is_still && !freezer->was_still;
+	freezer->digest = sweep.digest;
+	return !is_still && gently ? FREEZER_WAIT : FREEZER_AGAIN;
 }
 
 int freezer_freeze(struct freezer *freezer, int proc_fd)
 {
-	uint64_t digest = 0;
-	int r = stop_all(freezer, proc_fd, &digest);
+	int r;
 
+	while ((r = freezer_step(freezer, proc_fd)) > 0)
+		if (r == FREEZER_WAIT)
+			poll(NULL, 0, 1);
 	if (r == 0)
-		r = post_lookout(freezer, proc_fd, digest);
+		r = post_lookout(freezer, proc_fd);
 	if (r < 0)
 		freezer_thaw(freezer, proc_fd);
 	return r;
+}
+
+/* It is the first to be stopped and the last to be woken. Its signal may still be on the way. */
+static bool is_agent_stopped(int proc_fd)
+{
+	AUTO_BUF struct buf text = { 0 };
+
+	file_read(proc_fd, "1/status", &text, STATUS_MAX);
+	const char *pending = strstr(buf_string(&text), "\nShdPnd:");
+	return strstr(buf_string(&text), "\nState:\tT") || !pending ||
+	       strtoull(pending + strlen("\nShdPnd:"), NULL, 16) & 1ULL << (SIGSTOP - 1);
+}
+
+void freezer_thaw_inherited(int proc_fd)
+{
+	AUTO_PROCS struct proc_list all = { 0 };
+
+	if (is_agent_stopped(proc_fd))
+		procs_list(proc_fd, &all);
+	for (size_t left = all.count; left > 0; left--)
+		procs_signal(proc_fd, all.items[left - 1].pid, SIGCONT);
 }
 
 void freezer_thaw(struct freezer *freezer, int proc_fd)

@@ -14,6 +14,14 @@ struct freezer {
 	pid_t *stopped; /* in the order in which they were */
 	size_t count;
 	pid_t lookout;
+	bool with_agent;
+	uint64_t began_ms, digest; /* of the attempt that is under way, and its last sweep */
+	bool was_still;
+};
+
+enum {
+	FREEZER_AGAIN = 1,
+	FREEZER_WAIT, /* a moment, for signals to take effect */
 };
 
 /* One sweep, which does not wait. A guest may slip through it. */
@@ -25,3 +33,10 @@ void freezer_hold_back(struct freezer *freezer, int proc_fd);
 int freezer_freeze(struct freezer *freezer, int proc_fd);
 void freezer_thaw(struct freezer *freezer, int proc_fd);
 void freezer_done(struct freezer *freezer);
+
+/* One sweep of freezing, with no lookout: 0 once that is done, -EBUSY, or one of the above. */
+int freezer_step(struct freezer *freezer, int proc_fd);
+/* Has anything run since? */
+bool freezer_has_stirred(const struct freezer *freezer, int proc_fd);
+/* For when whoever stopped them is gone: if the agent is stopped, wakes every process. */
+void freezer_thaw_inherited(int proc_fd);

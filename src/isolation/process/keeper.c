@@ -8,6 +8,7 @@
 #include "base/linux.h"
 #include "base/log.h"
 #include "base/loop.h"
+#include "base/text.h"
 #include "isolation/process/keeper_view.h"
 
 #define START_WAIT_MS 30000
@@ -24,6 +25,9 @@ struct line {
 struct keeper {
 	const struct ids *ids;
 	const struct cgroup_home *cgroups;
+	const struct keeper_legacy *legacy;
+	char socket_name[16]; /* in the legacy's folder, or empty */
+	bool is_spared;
 	struct cgroup cgroup;
 	struct view view;
 	struct buf configuration;
@@ -59,14 +63,31 @@ static int configure(struct keeper *keeper, int fd, struct error *err)
 	return field_error((struct span){ reply, (size_t)len }, err);
 }
 
+static int bequeath(struct keeper *keeper, int fd, struct error *err)
+{
+	const struct keeper_legacy *legacy = keeper->legacy;
+
+	text_random(keeper->socket_name, sizeof(keeper->socket_name), ALPHABET_ID);
+	AUTO_CLOSE int listener_fd = socket_listen_at(legacy->folder_fd, keeper->socket_name);
+	struct fds fds = { { listener_fd }, 1 }; /* borrowed */
+	for (size_t i = 0; i < legacy->cgroups.count; i++)
+		fds_push(&fds, legacy->cgroups.items[i]);
+
+	ssize_t r =
+		listener_fd < 0 ? listener_fd : socket_send(fd, buf_span(&legacy->fields), &fds, 0);
+	return r < 0 ? error_sys(err, (int)r, "cannot give the keeper its socket") : 0;
+}
+
 static void end_process(struct keeper *keeper)
 {
 	watch_close(&keeper->control.watch);
 	watch_close(&keeper->janitor.watch);
-	if (keeper->pid > 0) {
-		kill(keeper->pid, SIGKILL);
-		waitpid(TAKE(keeper->pid, 0), NULL, 0);
-	}
+	if (keeper->pid == 0 || keeper->is_spared)
+		return;
+	kill(keeper->pid, SIGKILL);
+	waitpid(TAKE(keeper->pid, 0), NULL, 0);
+	if (*keeper->socket_name)
+		unlinkat(keeper->legacy->folder_fd, keeper->socket_name, 0);
 }
 
 static int start_process(struct keeper *keeper, struct error *err)
@@ -85,7 +106,7 @@ static int start_process(struct keeper *keeper, struct error *err)
 		.cgroup = &door,
 		.rlimits = RLIMITS_NONE,
 		.creds = creds_builder(keeper->ids->kind != IDS_SINGLE),
-		.dies_with_parent = true,
+		.dies_with_parent = !keeper->legacy,
 		.keeps_stderr = true,
 		.argv = (char *[]){ KEEPER_PROGRAMS "/hutch-keeper", NULL },
 		.envp = (char *[]){ NULL },
@@ -106,7 +127,8 @@ static int start_process(struct keeper *keeper, struct error *err)
 	r = await_start(child.status_fd, err);
 	close(child.status_fd);
 	close(child.pidfd);
-	if (r < 0 || (r = configure(keeper, control_fd, err)) < 0) {
+	if (r < 0 || (r = configure(keeper, control_fd, err)) < 0 ||
+	    (keeper->legacy && (r = bequeath(keeper, control_fd, err)) < 0)) {
 		end_process(keeper);
 		return r;
 	}
@@ -160,6 +182,7 @@ static void handle_death(struct keeper *keeper)
 	struct line *lines[] = { &keeper->control, &keeper->janitor };
 
 	log_line("%s; another will be started", lost.text);
+	keeper->is_spared = false;
 	end_process(keeper);
 	ARRAY_EACH(line, lines) {
 		if ((*line)->busy)
@@ -196,6 +219,19 @@ void keeper_submit(struct keeper *keeper, struct keeper_call *call)
 	field_add_number(&call->fields, KEEPER_REQUEST, call->request);
 	list_append(&line->calls, &call->link);
 	send_next(line);
+}
+
+int keeper_tell(struct keeper *keeper, struct span fields, const struct fds *fds, struct error *err)
+{
+	const struct watch *watch = &keeper->control.watch;
+	ssize_t sent = watch_active(watch) ? socket_send(watch->fd, fields, fds, 0) : -EPIPE;
+
+	return sent < 0 ? error_sys(err, (int)sent, "cannot reach the keeper") : 0;
+}
+
+void keeper_spare(struct keeper *keeper)
+{
+	keeper->is_spared = true;
 }
 
 static void share_cgroup(const struct keeper *keeper, const char *name)
@@ -245,6 +281,7 @@ int keeper_new(const struct keeper_spec *spec, struct keeper **out, struct error
 
 	keeper->ids = spec->ids;
 	keeper->cgroups = spec->cgroups;
+	keeper->legacy = spec->legacy;
 	keeper->serial = spec->serial;
 	keeper->guest_uid = spec->furnished ? spec->furnished->user.account.uid : GUEST_ID;
 	keeper->guest_gid = spec->furnished ? spec->furnished->user.account.gid : GUEST_ID;

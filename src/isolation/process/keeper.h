@@ -20,6 +20,13 @@ struct keeper_call {
 	             const struct error *err);
 };
 
+/* What a keeper needs to outlive its server. */
+struct keeper_legacy {
+	int folder_fd; /* for its socket */
+	struct buf fields;
+	struct fds cgroups; /* borrowed */
+};
+
 /* All that it points at must outlive the keeper. */
 struct keeper_spec {
 	const struct policy *policy;
@@ -27,8 +34,10 @@ struct keeper_spec {
 	const struct ids *ids;
 	const struct cgroup_home *cgroups; /* where its own and its sandboxes' are made */
 	const char *layers_folder;
-	const struct furnished *furnished; /* NULL for `host` */
-	unsigned serial;                   /* tells a server's keepers apart */
+	const char *volumes_folder;         /* may be NULL */
+	const struct keeper_legacy *legacy; /* NULL if it is to end with us */
+	const struct furnished *furnished;  /* NULL for `host` */
+	unsigned serial;                    /* tells a server's keepers apart */
 };
 
 int keeper_new(const struct keeper_spec *spec, struct keeper **out, struct error *err);
@@ -37,11 +46,16 @@ bool keeper_is_busy(const struct keeper *keeper);
 /* Creates a cgroup beside the keeper's own, with `role` and its serial for a name. */
 int keeper_create_cgroup(const struct keeper *keeper, const char *role, const struct limits *limits,
                          struct cgroup *out, struct error *err);
+/* It has a sandbox for the next server, so freeing it will not end its process. */
+void keeper_spare(struct keeper *keeper);
 /* Lets the janitor finish first. Accepts NULL. */
 void keeper_free(struct keeper *keeper);
 
 /* Calls for the keeper are made in order, and so are those for its janitor. */
 void keeper_submit(struct keeper *keeper, struct keeper_call *call);
+/* For a request that has no reply. It overtakes calls, and arrives even if we are killed next. */
+int keeper_tell(struct keeper *keeper, struct span fields, const struct fds *fds,
+                struct error *err);
 /* Adds a door to the cgroup, and the rlimits, to a call that starts a process. */
 int keeper_call_add_limits(struct keeper *keeper, struct keeper_call *call,
                            const struct cgroup *cgroup, const struct rlimits *rlimits,

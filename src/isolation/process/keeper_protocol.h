@@ -19,7 +19,18 @@
 #define KEEPER_LOWER GUEST_PROGRAMS "/lower" /* the template, without what is mounted on it */
 #define KEEPER_STAGE GUEST_PROGRAMS "/stage" /* of a stored template, which is shown instead */
 #define KEEPER_LAYERS GUEST_PROGRAMS "/layers"
+#define KEEPER_VOLUMES GUEST_PROGRAMS "/volumes"
 #define KEEPER_MOUNTS GUEST_PROGRAMS "/mounts"
+
+/*
+ * A later server connects to the keeper's listener, and is sent a byte with a SOCK_SEQPACKET
+ * socket. On that come the KEEPER_LEGACY request and each KEEPER_HOLD, with a pidfd in front of
+ * their descriptors, and then a message with none. Each but the last is answered with a byte. The
+ * socket stays open while that server lives. A change to any of this is a new LEGACY_FORMAT, and
+ * servers must go on reading the earlier ones.
+ */
+#define LEGACY_FORMAT 1
+#define LEGACY_GRACE_MS 30000
 
 enum keeper_request {
 	/*
@@ -27,11 +38,24 @@ enum keeper_request {
 	 * as ARG, and the one id's numbers as UID and GID. Comes first.
 	 */
 	KEEPER_CONFIGURE = 1,
-	/* ID, SHM_BYTES, rlimits; carries a listener and a door. The reply carries pidfd and
-	 * status. */
+	/*
+	 * ID, SHM_BYTES, ORIGIN, a BIND for each volume, rlimits; carries a listener and a door.
+	 * The reply carries pidfd and status.
+	 */
 	KEEPER_CREATE,
 	/* ARG..., ENV...; carries the warm process's socket and a door. The reply is the same. */
 	KEEPER_WARM,
+	/*
+	 * Makes it outlive us; no reply. FORMAT, GRACE_MS, GRANT..., our cgroup as ID,
+	 * CGROUP_VERSION and CONTROLLERS...; carries a listener, and that cgroup's folders.
+	 */
+	KEEPER_LEGACY,
+	/* Makes a sandbox do so; no reply. ID, LOOK_WITHIN_MS; carries its /proc, then others. */
+	KEEPER_HOLD,
+	/* These carry a socket for a second reply, at the end. ID, and each volume as SOURCE. */
+	KEEPER_SYNC,
+	/* ID, SOURCE, and the most as SIZE. */
+	KEEPER_COPY,
 	/* To the janitor: ID. The reply to the second has SIZE. */
 	KEEPER_REMOVE,
 	KEEPER_MEASURE,
@@ -40,10 +64,9 @@ enum keeper_request {
 /* In addition to the tags of channel/protocol.h. */
 enum keeper_tag {
 	KEEPER_REQUEST = 128,
-	KEEPER_BIND, /* fields: PATH, SOURCE, FLAGS, MODE, and FOR_WARM if the warm process sees it
-	              */
+	KEEPER_BIND, /* fields: PATH, SOURCE, FLAGS, MODE, BIND_KIND */
 	KEEPER_SOURCE,
-	KEEPER_FOR_WARM,
+	KEEPER_BIND_KIND,
 	KEEPER_HAS_RANGE,
 	KEEPER_HAS_NETWORK,
 	KEEPER_ALLOWS_SETID,
@@ -55,6 +78,21 @@ enum keeper_tag {
 	KEEPER_DOOR_HAS_DIR, /* the door's first descriptor is the cgroup's folder */
 	KEEPER_UID,
 	KEEPER_GID,
+	KEEPER_ORIGIN, /* an enum files_origin */
+	/* Other versions read these. */
+	KEEPER_FORMAT = 200,
+	KEEPER_GRACE_MS,
+	KEEPER_GRANT,
+	KEEPER_CGROUP_VERSION,
+	KEEPER_CONTROLLERS,
+	KEEPER_LOOK_WITHIN_MS,
+};
+
+/* The warm process sees all but the first kind. */
+enum bind_kind {
+	BIND_OF_HOST, /* an operator's path, or a volume */
+	BIND_OF_TEMPLATE,
+	BIND_OF_PROGRAMS,
 };
 
 /* Of every process in a sandbox that has one id. */

@@ -14,7 +14,7 @@
 #define TEMPLATE_BYTES MIB
 
 static void describe_bind(struct buf *out, const char *path, const char *source,
-                          const struct view_entry *like, bool for_warm)
+                          const struct view_entry *like, enum bind_kind kind)
 {
 	AUTO_BUF struct buf bind = { 0 };
 
@@ -22,7 +22,7 @@ static void describe_bind(struct buf *out, const char *path, const char *source,
 	field_add_text(&bind, KEEPER_SOURCE, source);
 	field_add_number(&bind, FIELD_FLAGS, like->flags & (VIEW_WRITABLE | VIEW_DEVICE));
 	field_add_number(&bind, FIELD_MODE, like->mode);
-	field_add_number(&bind, KEEPER_FOR_WARM, for_warm);
+	field_add_number(&bind, KEEPER_BIND_KIND, kind);
 	field_add(out, KEEPER_BIND, buf_span(&bind));
 }
 
@@ -59,10 +59,11 @@ static int add_template(struct view *view, const struct keeper_spec *spec,
 		const struct view_entry *entry = &view->entries[i];
 
 		if (entry->kind == VIEW_BIND && (!spec->furnished || entry->flags & VIEW_DEVICE))
-			describe_bind(configuration, entry->path, entry->path, entry, true);
+			describe_bind(configuration, entry->path, entry->path, entry,
+			              BIND_OF_TEMPLATE);
 	}
 	describe_bind(configuration, GUEST_PROGRAMS, KEEPER_PROGRAMS "/guest",
-	              &(struct view_entry){ .mode = S_IFDIR | 0755 }, true);
+	              &(struct view_entry){ .mode = S_IFDIR | 0755 }, BIND_OF_PROGRAMS);
 	if (spec->furnished) {
 		add_stored_template(view, spec->furnished, configuration);
 		return r;
@@ -95,6 +96,8 @@ int keeper_view_build(const struct keeper_spec *spec, struct view *view, struct 
 		r = view_add_bind(view, KEEPER_PROGRAMS, libexec, VIEW_CALLERS, err);
 	if (r == 0)
 		r = view_add_bind(view, KEEPER_LAYERS, spec->layers_folder, VIEW_WRITABLE, err);
+	if (r == 0 && spec->volumes_folder)
+		r = view_add_bind(view, KEEPER_VOLUMES, spec->volumes_folder, VIEW_WRITABLE, err);
 
 	for (size_t i = 0; r == 0 && i < policy->mount_count; i++) {
 		const struct policy_mount *mount = &policy->mounts[i];
@@ -104,9 +107,19 @@ int keeper_view_build(const struct keeper_spec *spec, struct view *view, struct 
 
 		r = shown_add(view, policy, mount, held, err);
 		if (r == 0)
-			describe_bind(configuration, mount->dest, held, &view->entries[at], false);
+			describe_bind(configuration, mount->dest, held, &view->entries[at],
+			              BIND_OF_HOST);
 	}
 	if (r == 0 && buf_len(configuration) > KEEPER_MESSAGE_MAX)
 		return error_set(err, -E2BIG, "the paths to show are too long; show fewer");
 	return r;
+}
+
+void keeper_view_add_volume(struct buf *fields, const char *id, const char *path)
+{
+	AUTO_FREE char *source = xformat(KEEPER_VOLUMES "/%s", id);
+
+	describe_bind(fields, path, source,
+	              &(struct view_entry){ .flags = VIEW_WRITABLE, .mode = S_IFDIR | 0755 },
+	              BIND_OF_HOST);
 }

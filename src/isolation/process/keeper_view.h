@@ -10,3 +10,5 @@
 /* `configuration` becomes the fields of a KEEPER_CONFIGURE request. */
 int keeper_view_build(const struct keeper_spec *spec, struct view *view, struct buf *configuration,
                       struct error *err);
+/* To a KEEPER_CREATE request. */
+void keeper_view_add_volume(struct buf *fields, const char *id, const char *path);

@@ -1,9 +1,12 @@
-/* A server's machines. kept.c runs their lives, and disk.c weighs them. */
+/* A server's machines. kept.c opens the level, kept_machine.c runs their lives, and disk.c weighs
+ * them. */
 #pragma once
 
 #include <sys/resource.h>
 
+#include "isolation/process/elders.h"
 #include "isolation/process/machine.h"
+#include "isolation/process/stillness.h"
 #include "isolation/process/warm.h"
 
 #define IDLE_TEMPLATES_MAX 16
@@ -18,6 +21,7 @@ struct kept_template {
 	struct warm warm;
 	struct creds kernel_creds;
 	size_t machine_count;
+	bool is_left; /* its keeper has a machine for the next server */
 	struct timer idle_check;
 	uint64_t idle_since_ms;
 };
@@ -27,12 +31,16 @@ struct kept {
 	const struct policy *policy;
 	enum purpose purpose;
 	struct ids ids;
-	struct cgroup_home home, held;
+	const struct cgroup_home *home; /* all of a process's levels share it */
+	struct cgroup_home held;
 	struct cgroup cgroup;
 	struct kept_template *host; /* NULL for a build */
 	struct list templates;      /* the stored ones */
 	unsigned keepers_started;
-	char *folder;
+	char *folder, *volumes_folder;
+	struct keeper_legacy legacy; /* its folder is -1 unless machines outlive us */
+	struct elders elders;
+	struct timer second_sweep;
 	int layers_fd;
 	struct rlimit open_files; /* as we were started with */
 	bool allows_setid;
@@ -48,13 +56,30 @@ struct kept_machine {
 	struct list link;
 	struct kept *kept;
 	struct kept_template *template;
-	struct keeper_call call; /* to create it, and later to remove it */
+	struct keeper_call call; /* to create it */
+	struct elder *elder;     /* whose it is, if it was adopted */
+	struct stillness stillness;
+	bool is_stilled, is_over;
+	struct timer removal;
 
 	struct keeper_call weighing;
 	bool being_weighed, weigh_again;
 	uint64_t weight, weighed_at_growth, weighed_ms, weighing_took_ms;
-	unsigned disk_offences;
+	unsigned disk_offences, volume_offences;
 };
+
+extern const struct isolation_ops kept_ops;
+void kept_close(struct isolation *isolation);
+/* For one that is over, once nothing else refers to it. */
+void kept_machine_free(struct kept_machine *machine);
+
+int kept_give_to_keeper(const struct kept *kept, int fd);
+/* Returns the descriptor of the machine's folder, which is made if its files are to be new. */
+int kept_open_files(const struct kept_template *template, const struct machine_spec *spec,
+                    struct error *err);
+void kept_tend_files(struct isolation *isolation, struct files_job *job);
+void kept_prune(struct isolation *isolation, bool (*is_wanted)(void *owner, const char *id),
+                void *owner);
 
 int kept_template_open_host(struct kept *kept, struct error *err);
 /* Finds it running, or takes over the handle and starts it. kept_template_hold() is due. */
@@ -73,5 +98,9 @@ void kept_template_free(struct kept_template *template);
 
 /* Polls for as long as there are machines. */
 void disk_watch(struct kept *kept, struct kept_machine *machine);
+/* For a machine that does not start empty. */
+void disk_weigh(struct kept_machine *machine);
+/* Ends its guests, and gives up on it if `offences` has risen too often. */
+void disk_punish(struct kept_machine *machine, unsigned *offences);
 /* Weighs the machine if it could be over its limit, and then has it measured. */
 void disk_measure(struct kept_machine *machine, bool closely);

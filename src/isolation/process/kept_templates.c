@@ -46,6 +46,8 @@ static int start_keeper(struct kept_template *template, const struct furnished *
 		.ids = &kept->ids,
 		.cgroups = &kept->held,
 		.layers_folder = kept->folder,
+		.volumes_folder = kept->volumes_folder,
+		.legacy = kept->legacy.folder_fd < 0 ? NULL : &kept->legacy,
 		.furnished = furnished,
 		.serial = kept->keepers_started++,
 	};
@@ -138,7 +140,7 @@ void kept_template_hold(struct kept_template *template)
 void kept_template_release(struct kept_template *template)
 {
 	/* A build's has no name to look after, and ends with its step. */
-	if (--template->machine_count > 0 || !template->handle.name)
+	if (--template->machine_count > 0 || !template->handle.name || template->is_left)
 		return;
 	template->idle_since_ms = clock_monotonic_ms();
 	timer_start(&template->idle_check, IDLE_CHECK_MS, on_idle_check);

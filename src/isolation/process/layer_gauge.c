@@ -54,12 +54,13 @@ bool layer_gauge_is_full(struct layer_gauge *gauge, const char *layer, uint64_t 
 	uint64_t now_ms = clock_monotonic_ms();
 	struct statfs fs;
 
-	if (limit == UNLIMITED || statfs(layer, &fs) < 0)
+	if (limit == UNLIMITED)
 		return false;
-	uint64_t free_bytes = fs.f_bfree * (uint64_t)fs.f_bsize;
+	bool is_blind = statfs(layer, &fs) < 0;
+	uint64_t free_bytes = is_blind ? gauge->free_bytes : fs.f_bfree * (uint64_t)fs.f_bsize;
 	gauge->bytes += gauge->free_bytes - MIN(free_bytes, gauge->free_bytes);
 	gauge->free_bytes = free_bytes;
-	if (gauge->bytes > limit || now_ms >= gauge->next_walk_ms) {
+	if (is_blind || gauge->bytes > limit || now_ms >= gauge->next_walk_ms) {
 		gauge->bytes =
 			gauge->store ? measure_inside(gauge, layer) : tree_measure(AT_FDCWD, layer);
 		gauge->next_walk_ms =

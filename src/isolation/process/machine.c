@@ -44,11 +44,25 @@ void process_machine_init(struct process_machine *machine, struct isolation *iso
 		.events = spec->events,
 		.owner = spec->owner,
 		.channel_fd = -1,
+		.aliases_fd = -1,
 		.is_setup = spec->is_setup,
 	};
 	snprintf(machine->id, sizeof(machine->id), "%s", spec->id);
 	monitor_init(&machine->monitor, &spec->limits, home, &machine->cgroup);
 	machine->monitor.changed = report_usage;
+}
+
+static void take_handles(struct process_machine *machine)
+{
+	struct handles *handles = &machine->monitor.handles;
+
+	machine->egress = egress_attach(machine->base.isolation->egress, machine->id,
+	                                machine->is_setup, machine->client_rules,
+	                                TAKE_FD(handles->dns_fd), TAKE_FD(handles->tcp_fd));
+	egress_keep_aliases_in(machine->egress, machine->aliases_fd);
+	if (machine->root_fd)
+		*machine->root_fd = TAKE_FD(handles->root_fd);
+	machine->connected = true;
 }
 
 static void on_status(struct watch *watch, uint32_t events)
@@ -65,15 +79,22 @@ static void on_status(struct watch *watch, uint32_t events)
 		sys_pidfd_kill(machine->exit.fd, SIGKILL);
 		return;
 	}
-	struct handles *handles = &machine->monitor.handles;
-	machine->egress = egress_attach(machine->base.isolation->egress, machine->id,
-	                                machine->is_setup, machine->client_rules,
-	                                TAKE_FD(handles->dns_fd), TAKE_FD(handles->tcp_fd));
-	if (machine->root_fd)
-		*machine->root_fd = TAKE_FD(handles->root_fd);
-	machine->connected = true;
+	take_handles(machine);
 	monitor_start(&machine->monitor);
 	machine->events->connected(machine->owner, TAKE_FD(machine->channel_fd));
+}
+
+void process_machine_let_go(struct process_machine *machine)
+{
+	machine->stop_wanted = true;
+	watch_close(&machine->status);
+	watch_close(&machine->exit);
+	timer_stop(&machine->measure_due);
+	fd_close(&machine->channel_fd);
+	egress_detach(TAKE_PTR(machine->egress));
+	fd_close(&machine->aliases_fd);
+	json_decref(TAKE_PTR(machine->client_rules));
+	monitor_done(&machine->monitor);
 }
 
 void process_machine_conclude(struct process_machine *machine)
@@ -83,14 +104,7 @@ void process_machine_conclude(struct process_machine *machine)
 			&machine->failure, -ECHILD, false,
 			"the sandbox was killed as it started; is --memory %s enough?",
 			limit_format(LIMIT_MEMORY, machine->monitor.limits.of[LIMIT_MEMORY]).text);
-	machine->stop_wanted = true;
-	watch_close(&machine->status);
-	watch_close(&machine->exit);
-	timer_stop(&machine->measure_due);
-	fd_close(&machine->channel_fd);
-	egress_detach(TAKE_PTR(machine->egress));
-	json_decref(TAKE_PTR(machine->client_rules));
-	monitor_done(&machine->monitor);
+	process_machine_let_go(machine);
 	machine->events->stopped(machine->owner, machine->failure.code ? &machine->failure : NULL);
 	machine->clean_up(machine);
 }
@@ -115,6 +129,16 @@ void process_machine_attach(struct process_machine *machine, int pidfd, int stat
 	watch_start(&machine->status, status_fd, EPOLLIN, on_status);
 	if (machine->stop_wanted)
 		sys_pidfd_kill(pidfd, SIGKILL);
+}
+
+void process_machine_adopt(struct process_machine *machine, int pidfd)
+{
+	watch_start(&machine->exit, pidfd, EPOLLIN, on_exited);
+	take_handles(machine);
+	monitor_resume(&machine->monitor);
+	/* What its limits stopped before is no news. */
+	monitor_refresh(&machine->monitor);
+	machine->audited = machine->monitor.usage;
 }
 
 void process_machine_stop(struct machine *base)

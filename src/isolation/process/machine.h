@@ -18,6 +18,7 @@ struct process_machine {
 	struct watch status, exit; /* the latter holds the pidfd of PID 1 */
 	struct timer measure_due;
 	int channel_fd;
+	int aliases_fd; /* from egress_new_aliases(), or -1 */
 	bool connected, stop_wanted;
 	struct error failure;
 	/* Optional: the walls stand, and no guest runs yet. A failure stops the machine. */
@@ -36,6 +37,10 @@ void process_machine_init(struct process_machine *machine, struct isolation *iso
                           const struct machine_spec *spec, const struct cgroup_home *home);
 /* Takes over both descriptors. */
 void process_machine_attach(struct process_machine *machine, int pidfd, int status_fd);
+/* For one that runs already, once its monitor has the handles. Takes over the pidfd. */
+void process_machine_adopt(struct process_machine *machine, int pidfd);
+/* Stops looking after it, whether or not it runs. No event follows. */
+void process_machine_let_go(struct process_machine *machine);
 /* For a machine that never got a process: reports `failure`, and cleans up. */
 void process_machine_conclude(struct process_machine *machine);
 void process_machine_stop(struct machine *base);

@@ -252,3 +252,26 @@ void monitor_start(struct monitor *monitor)
 	monitor->started_ms = monitor->sampled_ms = clock_monotonic_ms();
 	schedule(monitor);
 }
+
+struct freezer monitor_rest(struct monitor *monitor)
+{
+	timer_stop(&monitor->tick);
+	monitor->throttled = false;
+	return TAKE(monitor->freezer, (struct freezer){ 0 });
+}
+
+void monitor_resume(struct monitor *monitor)
+{
+	if (is_soft(monitor, LIMIT_CPUS))
+		monitor->cpu_ms = take_sample(monitor, false).cpu_ms;
+	memset(monitor->pushing_since_ms, 0, sizeof(monitor->pushing_since_ms));
+	monitor_start(monitor);
+}
+
+void monitor_gauge(const struct monitor *monitor, struct gauges *out)
+{
+	struct sample sample = take_sample(monitor, false);
+
+	*out = (struct gauges){ .cpu_ms = sample.cpu_ms, .memory_bytes = sample.memory };
+	cgroup_read_memory(monitor->cgroup, &out->memory_bytes, &out->cache_bytes);
+}

@@ -42,6 +42,12 @@ void monitor_init(struct monitor *monitor, const struct limits *limits,
 void monitor_start(struct monitor *monitor);
 /* Brings `usage` up to date, just after a command has ended. */
 void monitor_refresh(struct monitor *monitor);
+/* Stops watching, and hands over the guests that it was holding back. */
+struct freezer monitor_rest(struct monitor *monitor);
+/* Goes on after that, or starts on a machine that has run for a while. */
+void monitor_resume(struct monitor *monitor);
+/* All but the disk. */
+void monitor_gauge(const struct monitor *monitor, struct gauges *out);
 /* See freezer_freeze(). */
 int monitor_freeze(struct monitor *monitor, bool frozen);
 void monitor_done(struct monitor *monitor);

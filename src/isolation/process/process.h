@@ -8,7 +8,7 @@
 #include "isolation/isolation.h"
 
 int process_open_direct(const struct policy *policy, struct isolation **out, struct error *err);
-int process_open_kept(const struct policy *policy, int state_fd, const char *folder,
+int process_open_kept(const struct policy *policy, const struct server_site *site,
                       struct isolation **out, struct error *err);
 int process_open_step(const struct policy *policy, const struct layer_draft *draft,
                       struct isolation **out, struct error *err);

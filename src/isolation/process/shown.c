@@ -5,10 +5,11 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/path.h"
+#include "layers/unseen.h"
 
 static int refuse_secret_files(const struct policy *policy, const char *source, struct error *err)
 {
-	int r = 0;
+	int r = unseen_check(source, err);
 
 	for (size_t i = 0; r == 0 && i < policy->secrets.count; i++) {
 		const struct secret *secret = &policy->secrets.items[i];

@@ -7,10 +7,10 @@
 #include "base/fd.h"
 #include "base/linux.h"
 #include "channel/protocol.h"
-#include "confine/cgroup.h"
 #include "confine/creds.h"
 #include "confine/filter.h"
 #include "confine/landlock.h"
+#include "confine/spawn.h"
 #include "isolation/landlock/warden/traps.h"
 #include "isolation/landlock/warden/warden.h"
 
@@ -51,14 +51,7 @@ int warden_prepare(const struct warden *warden, struct error *err)
 
 static int lead_session(struct start *start)
 {
-	const uint64_t by_default[4] = { 0 };
-	sigset_t none;
-
-	/* Directly, because libc leaves the signals that it keeps for threads ignored. */
-	for (int signal = 1; signal < NSIG; signal++)
-		syscall(SYS_rt_sigaction, signal, by_default, NULL, sizeof(uint64_t));
-	sigemptyset(&none);
-	sigprocmask(SIG_SETMASK, &none, NULL);
+	spawn_reset_signals();
 	return setsid() < 0 ? last_errno() : SYS(prctl, PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0);
 }
 

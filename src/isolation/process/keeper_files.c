@@ -1,0 +1,160 @@
+/* The keeper's work on sandboxes' files, whose owners only its namespace knows. */
+#include <signal.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/linux.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "base/tree.h"
+#include "base/tree_copy.h"
+#include "isolation/process/keeper_parts.h"
+
+#define UPPER "upper"
+
+static int open_folder(const char *top, const char *name)
+{
+	AUTO_FREE char *path = xformat("%s/%s", top, name);
+
+	return fd_open(AT_FDCWD, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW, 0);
+}
+
+int keeper_measure(struct keeper_request_in *request, struct error *err)
+{
+	AUTO_CLOSE int layers_fd = open_folder(KEEPER_LAYERS, ".");
+
+	field_add_number(&request->reply, FIELD_SIZE, tree_measure(layers_fd, request->id));
+	return 0;
+}
+
+int keeper_remove(struct keeper_request_in *request, struct error *err)
+{
+	AUTO_CLOSE int layers_fd = open_folder(KEEPER_LAYERS, ".");
+	int r = tree_remove(layers_fd, request->id);
+
+	return r < 0 ? error_sys(err, r, "cannot remove the files of sandbox %s", request->id) : 0;
+}
+
+/* Others may be writing to it, and a walk can stumble over that. */
+static int sync_tree(int fd)
+{
+	int r = fd < 0 ? fd : tree_sync(fd);
+
+	return fd >= 0 && r == -ENOENT ? sys_result(syncfs(fd)) : r;
+}
+
+static int sync_layer(const char *id)
+{
+	AUTO_CLOSE int layers_fd = open_folder(KEEPER_LAYERS, ".");
+	AUTO_CLOSE int fd = open_folder(KEEPER_LAYERS, id);
+	AUTO_CLOSE int upper_fd = fd < 0 ? fd : fd_open(fd, UPPER, O_RDONLY | O_DIRECTORY, 0);
+	int r = sync_tree(upper_fd);
+
+	return r < 0 || (r = sys_result(fsync(fd))) < 0 ? r : sys_result(fsync(layers_fd));
+}
+
+static int sync_all(struct keeper_request_in *request, struct error *err)
+{
+	AUTO_STRV struct strv volumes = { 0 };
+	int r = sync_layer(request->id);
+
+	field_list(request->fields, KEEPER_SOURCE, &volumes);
+	for (size_t i = 0; r == 0 && i < volumes.count; i++) {
+		AUTO_CLOSE int fd = open_folder(KEEPER_VOLUMES, volumes.items[i]);
+
+		r = sync_tree(fd);
+	}
+	return r < 0 ? error_sys(err, r, "cannot write the sandbox's files to disk") : 0;
+}
+
+static int copy(struct keeper_request_in *request, struct error *err)
+{
+	AUTO_FREE char *source = field_text(request->fields, KEEPER_SOURCE);
+	AUTO_CLOSE int from_fd = source ? open_folder(KEEPER_LAYERS, source) : -EINVAL;
+	AUTO_CLOSE int to_fd = open_folder(KEEPER_LAYERS, request->id);
+	int r = from_fd < 0 || to_fd < 0 ? MIN(from_fd, to_fd)
+	                                 : tree_copy(from_fd, UPPER, to_fd,
+	                                             field_number(request->fields, FIELD_SIZE, 0));
+
+	if (r == -EFBIG)
+		return error_set(err, r, "the files to copy are over the disk limit; delete some");
+	if (r == -ELOOP)
+		return error_set(err, r,
+		                 "the folders to copy are over 500 deep; remove the deepest");
+	return r < 0 ? error_sys(err, r, "cannot copy the sandbox's files") : 0;
+}
+
+/* It may take minutes, so it gets a process, which answers on the request's socket. */
+static int start_errand(keeper_handler *errand, struct keeper_request_in *request,
+                        struct error *err)
+{
+	AUTO_CLOSE int fd = fds_shift(&request->fds);
+	pid_t pid = fork();
+
+	if (pid < 0)
+		return error_errno(err, "cannot start a process");
+	if (pid > 0) {
+		wards_add(pid, NULL);
+		return 0;
+	}
+	fd_close_others(STDERR_FILENO + 1, &fd, 1);
+	if (errand(request, err) < 0)
+		field_add_error(&request->reply, err);
+	socket_send(fd, buf_span(&request->reply), NULL, 0);
+	_exit(0);
+}
+
+int keeper_start_sync(struct keeper_request_in *request, struct error *err)
+{
+	return start_errand(sync_all, request, err);
+}
+
+int keeper_start_copy(struct keeper_request_in *request, struct error *err)
+{
+	return start_errand(copy, request, err);
+}
+
+static int move_aside(int dir_fd, const char *name)
+{
+	char unique[9];
+
+	text_random(unique, sizeof(unique), ALPHABET_ID);
+	AUTO_FREE char *aside = xformat("%.200s.moved-%s", name, unique);
+	return sys_result(renameat(dir_fd, name, dir_fd, aside));
+}
+
+/* A guest can rename the folders above a mount, and leave anything in their place. */
+static int make_way(int upper_fd, const struct view_entry *entry)
+{
+	AUTO_CLOSE int fd = fcntl(upper_fd, F_DUPFD_CLOEXEC, 0);
+	struct span rest = span_of(entry->path + 1), part;
+	struct stat st;
+
+	while (fd >= 0 && span_take_item(&rest, '/', &part)) {
+		AUTO_FREE char *name = span_dup(part);
+		bool wants_folder = rest.len > 0 || S_ISDIR(entry->mode);
+
+		/* A character device is a whiteout, and stands for nothing. */
+		if (fstatat(fd, name, &st, AT_SYMLINK_NOFOLLOW) < 0 || S_ISCHR(st.st_mode))
+			return 0;
+		if (S_ISLNK(st.st_mode) || S_ISDIR(st.st_mode) != wants_folder)
+			return move_aside(fd, name);
+		close(TAKE(fd, fd_open(fd, name, O_PATH | O_NOFOLLOW, 0)));
+	}
+	return MIN(fd, 0);
+}
+
+int keeper_reuse_layer(const struct view *view, struct error *err)
+{
+	AUTO_CLOSE int fd = open_folder(view->layer, ".");
+	AUTO_CLOSE int upper_fd = open_folder(view->layer, UPPER);
+	/* A volatile overlay leaves a mark there, which forbids another. */
+	int r = upper_fd < 0 ? upper_fd : tree_remove(fd, "work");
+
+	for (size_t i = 0; r == 0 && i < view->count; i++)
+		if (view->entries[i].kind != VIEW_FILE)
+			r = make_way(upper_fd, &view->entries[i]);
+	return r < 0 ? error_sys(err, r, "cannot use the sandbox's files") : 0;
+}

@@ -1,0 +1,218 @@
+/* The keeper's starting of sandboxes, and of their warm process. */
+#include <sys/stat.h>
+
+#include "base/alloc.h"
+#include "base/fd.h"
+#include "base/linux.h"
+#include "base/text.h"
+#include "confine/spawn.h"
+#include "isolation/isolation.h"
+#include "isolation/process/keeper_parts.h"
+
+#define WARM_TMP_BYTES (64 * MIB)
+#define BOOT_ID GUEST_PROGRAMS "/boot_id"
+
+static struct buf configuration;
+static struct view warm_view;
+static bool has_range;
+static uid_t sole_uid;
+static gid_t sole_gid;
+static char *agent;
+static uint16_t host_ports[HOST_PORTS_MAX];
+static struct capture capture = { .lookups = true, .loopback_ports = host_ports };
+static enum filter filter;
+
+static void add_bind(struct view *view, struct span fields)
+{
+	AUTO_FREE char *path = field_text(fields, FIELD_PATH);
+	AUTO_FREE char *source = field_text(fields, KEEPER_SOURCE);
+	struct view_entry *entry = view_add(view, VIEW_BIND, path, source);
+
+	entry->flags = (unsigned)field_number(fields, FIELD_FLAGS, 0);
+	entry->mode = (mode_t)field_number(fields, FIELD_MODE, 0);
+}
+
+static void add_binds(struct view *view, struct span fields, enum bind_kind kind)
+{
+	struct span bind;
+	uint8_t tag;
+
+	while (field_take(&fields, &tag, &bind))
+		if (tag == KEEPER_BIND && field_number(bind, KEEPER_BIND_KIND, 0) == kind)
+			add_bind(view, bind);
+}
+
+static void configure_capture(struct span fields)
+{
+	struct span value;
+	uint64_t port;
+	uint8_t tag;
+
+	capture.connections = field_number(fields, KEEPER_HAS_NETWORK, 0);
+	while (capture.loopback_port_count < HOST_PORTS_MAX && field_take(&fields, &tag, &value))
+		if (tag == FIELD_PORT && span_take_be64(&value, &port))
+			host_ports[capture.loopback_port_count++] = (uint16_t)port;
+}
+
+int keeper_configure(struct keeper_request_in *request, struct error *err)
+{
+	struct span fields = request->fields;
+
+	buf_add(&configuration, fields);
+	has_range = field_number(fields, KEEPER_HAS_RANGE, 0);
+	configure_capture(fields);
+	filter = field_number(fields, KEEPER_ALLOWS_SETID, 0) ? FILTER_JOINING_SETID
+	                                                      : FILTER_JOINING;
+	sole_uid = (uid_t)field_number(fields, KEEPER_UID, GUEST_ID);
+	sole_gid = (gid_t)field_number(fields, KEEPER_GID, GUEST_ID);
+	agent = field_text(fields, FIELD_ARG);
+	warm_view.lower = field_text(fields, FIELD_PATH);
+
+	/* No /proc, in which it would see every sandbox, and none of the operator's paths. */
+	add_binds(&warm_view, fields, BIND_OF_TEMPLATE);
+	add_binds(&warm_view, fields, BIND_OF_PROGRAMS);
+	view_add(&warm_view, VIEW_TMPFS, "/tmp", NULL)->bytes = WARM_TMP_BYTES;
+
+	/*
+	 * Under cgroup v1, a door that an ordinary user opened admits only a process whose real or
+	 * saved id is that user's, which here is `user`. Our children shed it once they are in.
+	 */
+	if (has_range && setresuid(0, 0, GUEST_ID) < 0)
+		return error_errno(err, "the keeper cannot set its ids");
+	return 0;
+}
+
+/* Completes the plan with the request's descriptors and limits, and starts it. */
+static int spawn(struct plan plan, struct keeper_request_in *request, struct error *err)
+{
+	struct span fields = request->fields;
+	struct fds *fds = &request->fds;
+	AUTO_CLOSE int passed_fd = fds_shift(fds);
+	AUTO_CLOSE int dir_fd = field_number(fields, KEEPER_DOOR_HAS_DIR, 0) ? fds_shift(fds) : -1;
+	struct child child;
+
+	plan.passed = (struct fds){ { passed_fd }, 1 };
+	plan.cgroup = &(struct cgroup_door){ dir_fd, *fds };
+	plan.filter = filter;
+	plan.rlimits = (struct rlimits){
+		field_number(fields, KEEPER_PROCESSES, UNLIMITED),
+		field_number(fields, KEEPER_FILE_BYTES, UNLIMITED),
+		field_number(fields, KEEPER_OPEN_FILES, UNLIMITED),
+		field_number(fields, KEEPER_OPEN_FILES_MAX, UNLIMITED),
+	};
+	int r = spawn_confined(&plan, &child, err);
+	if (r < 0)
+		return r;
+	wards_add(child.pid, request->id);
+	request->reply_fds = (struct fds){ { child.pidfd, child.status_fd }, 2 };
+	return 0;
+}
+
+static void add_random_file(struct view *view, const char *path, size_t digits, mode_t mode)
+{
+	AUTO_FREE char *text = xalloc(digits + 2);
+
+	text_random(text, digits + 1, ALPHABET_HEX);
+	text[digits] = '\n';
+
+	struct view_entry *entry = view_add(view, VIEW_FILE, path, text);
+	entry->flags = VIEW_REPLACES | VIEW_IF_FREE;
+	entry->mode = mode;
+}
+
+/* Or clones would pass for one machine, and could draw the same numbers. */
+static void renew_identity(struct view *view)
+{
+	static const struct {
+		const char *path;
+		size_t digits;
+		mode_t mode;
+	} if_there[] = {
+		{ "/var/lib/dbus/machine-id", 32, 0444 },
+		{ "/var/lib/systemd/random-seed", 511, 0600 },
+		{ "/var/lib/urandom/random-seed", 511, 0600 },
+	};
+	struct stat st;
+
+	add_random_file(view, "/etc/machine-id", 32, 0444);
+	ARRAY_EACH(file, if_there) {
+		AUTO_FREE char *upper = xformat("%s/upper%s", view->layer, file->path);
+		AUTO_FREE char *lower = xformat("%s%s", view->lower, file->path);
+
+		if ((lstat(upper, &st) == 0 || lstat(lower, &st) == 0) && S_ISREG(st.st_mode))
+			add_random_file(view, file->path, file->digits, file->mode);
+	}
+}
+
+/* Programs tell by it that their processes are gone. The programs' mount then hides its file. */
+static void renew_boot_id(struct view *view)
+{
+	add_random_file(view, BOOT_ID, 36, 0444);
+
+	char *uuid = view->entries[view->count - 1].source;
+	uuid[8] = uuid[13] = uuid[18] = uuid[23] = '-';
+	view_add(view, VIEW_ALIAS, "/proc/sys/kernel/random/boot_id", BOOT_ID)->mode = S_IFREG;
+}
+
+static int prepare_view(struct view *view, const struct keeper_request_in *request,
+                        struct error *err)
+{
+	uint64_t origin = field_number(request->fields, KEEPER_ORIGIN, FILES_NEW);
+	struct span common = buf_span(&configuration);
+
+	view->lower = field_text(common, FIELD_PATH);
+	view->layer = xformat(KEEPER_LAYERS "/%s", request->id);
+	if (origin == FILES_COPIED)
+		renew_identity(view);
+	view_add(view, VIEW_TMPFS, "/dev/shm", NULL)->bytes =
+		field_number(request->fields, KEEPER_SHM_BYTES, UNLIMITED);
+	add_binds(view, common, BIND_OF_TEMPLATE);
+	view_add(view, VIEW_DEVPTS, "/dev/pts", NULL);
+	view_add(view, VIEW_PROC, "/proc", NULL);
+	if (origin != FILES_NEW)
+		renew_boot_id(view);
+	add_binds(view, common, BIND_OF_PROGRAMS);
+	add_binds(view, common, BIND_OF_HOST);
+	add_binds(view, request->fields, BIND_OF_HOST);
+	return origin == FILES_NEW ? 0 : keeper_reuse_layer(view, err);
+}
+
+int keeper_create_sandbox(struct keeper_request_in *request, struct error *err)
+{
+	AUTO_VIEW struct view view = { 0 };
+	const struct plan plan = {
+		.namespaces = SPAWN_ALL_NAMESPACES,
+		.map = id_map_inner(has_range, sole_uid, sole_gid),
+		.view = &view,
+		.capture = capture,
+		.sealed = true,
+		.creds = has_range ? creds_multiuser(0, 0, filter == FILTER_JOINING_SETID)
+		                   : keeper_sole_creds(sole_uid, sole_gid),
+		.argv = (char *[]){ agent, "listen", NULL },
+		.envp = (char *[]){ NULL },
+	};
+	int r = prepare_view(&view, request, err);
+
+	return r < 0 ? r : spawn(plan, request, err);
+}
+
+int keeper_start_warm(struct keeper_request_in *request, struct error *err)
+{
+	AUTO_STRV struct strv argv = { 0 }, env = { 0 };
+
+	field_list(request->fields, FIELD_ARG, &argv);
+	field_list(request->fields, FIELD_ENV, &env);
+	/*
+	 * It holds no capability. Its forks can enter sandboxes because it has our uid, which owns
+	 * their user namespaces. It cannot have no_new_privs, as they could never shed that.
+	 */
+	const struct plan plan = {
+		.namespaces = SPAWN_ALL_NAMESPACES & ~(CLONE_NEWUSER | CLONE_NEWPID),
+		.view = &warm_view,
+		.creds = { .set_groups = has_range },
+		.expendable = true,
+		.argv = argv.items,
+		.envp = env.items,
+	};
+	return spawn(plan, request, err);
+}

@@ -1,0 +1,65 @@
+#include "isolation/process/stillness.h"
+
+/* A process that is asleep stops at once, so the first sweeps follow one another. */
+#define HASTY_STEPS 8
+#define FIRST_LOOK_MS 100
+#define STRIKES_MAX 4
+
+static void on_step_due(struct timer *timer);
+
+static void strike(struct stillness *stillness)
+{
+	if (++stillness->strikes == STRIKES_MAX)
+		stillness->changed(stillness, false);
+	else
+		timer_start(&stillness->timer, 0, on_step_due);
+}
+
+static void on_look_due(struct timer *timer)
+{
+	struct stillness *stillness = CONTAINER_OF(timer, struct stillness, timer);
+
+	stillness->wait_ms = MIN(2 * stillness->wait_ms, stillness->look_within_ms);
+	if (freezer_has_stirred(&stillness->freezer, stillness->proc_fd))
+		strike(stillness);
+	else
+		timer_start(timer, stillness->wait_ms, on_look_due);
+}
+
+static void on_step_due(struct timer *timer)
+{
+	struct stillness *stillness = CONTAINER_OF(timer, struct stillness, timer);
+	int r = freezer_step(&stillness->freezer, stillness->proc_fd);
+
+	if (r > 0) {
+		timer_start(timer, r == FREEZER_WAIT && ++stillness->steps > HASTY_STEPS,
+		            on_step_due);
+	} else if (r < 0) {
+		strike(stillness);
+	} else {
+		stillness->wait_ms = FIRST_LOOK_MS;
+		timer_start(timer, stillness->wait_ms, on_look_due);
+		if (!TAKE(stillness->reported, true))
+			stillness->changed(stillness, true);
+	}
+}
+
+void stillness_begin(struct stillness *stillness)
+{
+	stillness->freezer.with_agent = true;
+	stillness->steps = stillness->strikes = 0;
+	stillness->reported = false;
+	timer_start(&stillness->timer, 0, on_step_due);
+}
+
+void stillness_end(struct stillness *stillness)
+{
+	freezer_thaw(&stillness->freezer, stillness->proc_fd);
+	stillness_done(stillness);
+}
+
+void stillness_done(struct stillness *stillness)
+{
+	timer_stop(&stillness->timer);
+	freezer_done(&stillness->freezer);
+}

@@ -1,0 +1,103 @@
+/*
+ * What becomes of the sandboxes that an earlier server stored. It may have been killed at any
+ * moment, and the host may have restarted since.
+ */
+#include "base/log.h"
+#include "policy/quantity.h"
+#include "sandbox/record.h"
+#include "sandbox/task.h"
+
+enum fate {
+	FATE_RUNS,
+	FATE_RESTS,
+	FATE_ENDS,
+	FATE_COUNT,
+};
+
+/* Returns -ESTALE if its processes have more than the server now gives. */
+static int fit_under_ceiling(struct sandbox *sandbox, struct error *err)
+{
+	const struct limits *ceiling = fleet_ceiling(sandbox->fleet);
+	struct sandbox_info *info = &sandbox->info;
+	int r = sandbox_check_template(sandbox, err) < 0 ? -ESTALE : 0;
+
+	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++) {
+		if (info->limits.of[limit] > ceiling->of[limit] && limit != LIMIT_TIMEOUT)
+			r = error_set(err, -ESTALE, "its %s limit is above the server's new one",
+			              limit_name(limit));
+		info->limits.of[limit] = MIN(info->limits.of[limit], ceiling->of[limit]);
+	}
+	if (!sandbox->rests)
+		info->ends_ms = MIN(info->ends_ms, sandbox_latest_end_ms(sandbox));
+	return r;
+}
+
+static enum fate decide(struct sandbox *sandbox, const char *epoch)
+{
+	struct error err;
+	int r = fit_under_ceiling(sandbox, &err);
+	bool is_over = sandbox->info.ends_ms <= clock_unix_ms();
+
+	if (sandbox->is_dirty && strcmp(epoch, sandbox->fleet->isolation->epoch) != 0) {
+		log_line("sandbox %s was not paused when the host went down, so its files are lost",
+		         sandbox->info.id);
+		return FATE_ENDS;
+	}
+	if (!sandbox->rests && is_over && !sandbox->info.lifecycle.pauses)
+		return FATE_ENDS;
+	sandbox_hold_volumes(sandbox);
+	if (!sandbox->is_intact)
+		r = -ESRCH;
+	else if (r == 0)
+		r = sandbox_adopt_machine(sandbox, &err);
+	sandbox->is_intact = r == 0;
+	if (r == -ESTALE) {
+		log_line("sandbox %s is paused, with only its files: %s", sandbox->info.id,
+		         err.text);
+		sandbox_note(sandbox, "paused by a restart of the server, with only its files: %s",
+		             err.text);
+	}
+	if (r == -ESRCH && !sandbox->rests && !sandbox->info.lifecycle.pauses)
+		return FATE_ENDS;
+	return r == 0 && !sandbox->rests ? FATE_RUNS : FATE_RESTS;
+}
+
+static void run_on(struct sandbox *sandbox)
+{
+	struct error err;
+
+	sandbox->state = SANDBOX_RUNNING;
+	sandbox_note(sandbox, "the server has restarted, and has taken the sandbox over");
+	if (sandbox_reconnect(sandbox, &err) < 0)
+		sandbox_abort(sandbox, err.text);
+	else
+		step_go_live(sandbox, NULL, &err);
+}
+
+void fleet_adopt(struct fleet *fleet, json_t *records)
+{
+	size_t counts[FATE_COUNT] = { 0 }, i;
+	json_t *record;
+
+	json_array_foreach(records, i, record) {
+		struct sandbox *sandbox = sandbox_from_record(fleet, record);
+		enum fate fate = decide(sandbox, json_get_string(record, "epoch") ?: "");
+
+		counts[fate]++;
+		if (fate == FATE_RUNS) {
+			run_on(sandbox);
+		} else if (fate == FATE_RESTS) {
+			sandbox->state = SANDBOX_PAUSED;
+			sandbox_force_pause(sandbox, sandbox->rests);
+		} else {
+			store_put(fleet->store,
+			          &(struct store_change){ TABLE_SANDBOXES, sandbox->info.id },
+			          SPAN(""));
+			sandbox_free(sandbox);
+		}
+	}
+	if (json_array_size(records) > 0)
+		log_line("of an earlier server's sandboxes, %zu run on, %zu are paused and %zu "
+		         "have ended",
+		         counts[FATE_RUNS], counts[FATE_RESTS], counts[FATE_ENDS]);
+}

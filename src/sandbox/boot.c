@@ -1,0 +1,302 @@
+/* A sandbox's machine: starting one, hearing from it, and the steps that wait for it. */
+#include "base/alloc.h"
+#include "base/log.h"
+#include "policy/quantity.h"
+#include "sandbox/call_kind.h"
+#include "sandbox/startup.h"
+#include "sandbox/task.h"
+#include "sandbox/tenants.h"
+
+#define START_WITHIN_MS 60000
+
+void sandbox_halt(struct sandbox *sandbox)
+{
+	if (sandbox->machine_state != MACHINE_UP)
+		return;
+	sandbox->machine_state = MACHINE_HALTING;
+	sandbox->is_intact = false;
+	machine_stop(sandbox->machine);
+	sandbox_cut_off(sandbox);
+}
+
+static void on_stopped(void *owner, const struct error *err)
+{
+	static const enum awaited in_vain[] = { AWAIT_AGENT, AWAIT_STARTUP, AWAIT_STILLNESS };
+	struct sandbox *sandbox = owner;
+
+	sandbox->machine_state = MACHINE_DOWN;
+	sandbox->is_intact = false;
+	if (err)
+		sandbox->failure = *err;
+	else if (!sandbox->failure.code)
+		error_format(&sandbox->failure, -ESHUTDOWN, false, "the sandbox has ended");
+	if (sandbox->state == SANDBOX_RUNNING)
+		log_line("sandbox %s ended unexpectedly", sandbox->info.id);
+	ARRAY_EACH(awaited, in_vain)
+		task_go_on(sandbox, *awaited, &sandbox->failure);
+	task_go_on(sandbox, AWAIT_STOP, NULL);
+	if (!sandbox_is_paused(sandbox))
+		sandbox_kill(sandbox, NULL);
+	sandbox_cut_off(sandbox);
+	waiters_wake(&sandbox->usage_waiters, sandbox, &sandbox->failure);
+}
+
+static void on_removed(void *owner)
+{
+	struct sandbox *sandbox = owner;
+
+	sandbox->machine = NULL;
+	sandbox->machine_state = MACHINE_NONE;
+	task_go_on(sandbox, AWAIT_REMOVAL, NULL);
+}
+
+static void on_stilled(void *owner, bool is_still)
+{
+	static const struct error restless = { -EBUSY, "a process in it would not stay stopped" };
+	struct sandbox *sandbox = owner;
+
+	if (sandbox->awaited == AWAIT_STILLNESS)
+		task_go_on(sandbox, AWAIT_STILLNESS, is_still ? NULL : &restless);
+	else if (!is_still && sandbox_is_paused(sandbox))
+		sandbox_abort(sandbox, restless.text);
+}
+
+void sandbox_measure(struct sandbox *sandbox, struct sandbox_waiter *waiter)
+{
+	if (waiter)
+		list_append(&sandbox->usage_waiters, &waiter->link);
+	machine_measure(sandbox->machine, waiter != NULL);
+}
+
+static void on_measured(void *owner, const struct usage *usage)
+{
+	struct sandbox *sandbox = owner;
+
+	sandbox->usage = *usage;
+	waiters_wake(&sandbox->usage_waiters, sandbox, NULL);
+	if (usage->stuck != LIMIT_COUNT) {
+		AUTO_FREE char *reason =
+			xformat("it kept going past its %s limit", limit_name(usage->stuck));
+
+		sandbox_abort(sandbox, reason);
+	}
+}
+
+static void on_agent_ready(void *owner)
+{
+	struct sandbox *sandbox = owner;
+
+	if (sandbox->awaited == AWAIT_AGENT)
+		timer_stop(&sandbox->deadline);
+	task_go_on(sandbox, AWAIT_AGENT, NULL);
+}
+
+static void on_channel_failed(void *owner, const struct error *err)
+{
+	sandbox_abort(owner, err->text);
+}
+
+static void on_connected(void *owner, int channel_fd)
+{
+	static const struct channel_ops ops = { .ready = on_agent_ready,
+		                                .failed = on_channel_failed };
+	struct sandbox *sandbox = owner;
+
+	sandbox->channel = channel_new(channel_fd, &ops, sandbox);
+}
+
+int sandbox_reconnect(struct sandbox *sandbox, struct error *err)
+{
+	const struct isolation_ops *ops = sandbox->fleet->isolation->ops;
+
+	ops->stir(sandbox->machine);
+	sandbox->excused_until_ms = clock_monotonic_ms() + ANSWER_WITHIN_MS;
+	if (sandbox->channel)
+		return 0;
+
+	int fd = ops->connect(sandbox->machine, err);
+	if (fd >= 0)
+		on_connected(sandbox, fd);
+	return MIN(fd, 0);
+}
+
+static void gather_env(struct sandbox *sandbox)
+{
+	const struct guest_defaults *defaults = sandbox->machine->defaults;
+	struct strv *env = &sandbox->env;
+
+	strv_done(env);
+	env_merge(env, defaults ? &defaults->env : &sandbox->fleet->isolation->env);
+	env_merge(env, &sandbox->fleet->policy->env);
+	env_merge(env, &sandbox->own_env);
+	env_set(env, "E2B_SANDBOX", "true");
+	env_set(env, "E2B_SANDBOX_ID", sandbox->info.id);
+	env_set(env, "E2B_TEMPLATE_ID", sandbox->info.template_name);
+}
+
+int sandbox_check_template(const struct sandbox *sandbox, struct error *err)
+{
+	if (*sandbox->record_id || fleet_tenant(sandbox->fleet)->offers_host_template)
+		return 0;
+	return error_set(err, -EPERM,
+	                 "its template is `host`, which the server now offers only if started with "
+	                 "--template host");
+}
+
+/* By its record, since the name may mean another by now, or nothing. */
+static int open_template(struct sandbox *sandbox, struct template_handle *out, struct error *err)
+{
+	struct template_store *records = &sandbox->fleet->records;
+
+	*out = TAKE(sandbox->template, (struct template_handle){ 0 });
+	if (!*sandbox->record_id)
+		return 0;
+	if (!records->path &&
+	    template_store_open(records, sandbox->fleet->policy->context->state, false, err) < 0) {
+		template_store_done(records);
+		*records = (struct template_store){ 0 };
+		return err->code = -EIO;
+	}
+	if (!out->name && template_open_record(records, sandbox->record_id, out, err) < 0)
+		return err->code = -EIO;
+	return 0;
+}
+
+/* `how` is the level's `start` or `adopt`. */
+static int get_machine(struct sandbox *sandbox, __typeof__(machine_start) *how,
+                       struct template_handle *template, struct error *err)
+{
+	static const struct machine_events events = { on_connected, on_measured, on_stopped,
+		                                      on_removed, on_stilled };
+	struct fleet *fleet = sandbox->fleet;
+	AUTO_JSON json_t *rules = sandbox_expanded_rules(sandbox);
+	AUTO_STRV struct strv volumes = { 0 }, paths = { 0 };
+
+	sandbox_list_mounts(sandbox, "id", &volumes);
+	sandbox_list_mounts(sandbox, "path", &paths);
+
+	const struct machine_spec spec = {
+		sandbox->info.id,
+		sandbox->info.limits,
+		&events,
+		sandbox,
+		rules,
+		.template = template->name ? template : NULL,
+		.templates = template->name ? &fleet->records : NULL,
+		.files = sandbox->files,
+		.volumes = volumes,
+		.volume_paths = paths,
+	};
+	int r = how(fleet->isolation, &spec, &sandbox->machine, err);
+	if (r < 0)
+		return r;
+	sandbox->machine_state = MACHINE_UP;
+	sandbox->files = FILES_OWN;
+	sandbox->usage = (struct usage){ .stuck = LIMIT_COUNT };
+	sandbox->failure.code = 0;
+	gather_env(sandbox);
+	return 0;
+}
+
+int sandbox_adopt_machine(struct sandbox *sandbox, struct error *err)
+{
+	AUTO_TEMPLATE struct template_handle template = { 0 };
+
+	if (open_template(sandbox, &template, err) < 0)
+		return -ESTALE;
+	int r = get_machine(sandbox, sandbox->fleet->isolation->ops->adopt, &template, err);
+	if (r == 0)
+		sandbox_measure(sandbox, NULL);
+	return r;
+}
+
+static void on_agent_late(struct timer *timer)
+{
+	sandbox_abort(CONTAINER_OF(timer, struct sandbox, deadline),
+	              "it did not start within a minute");
+}
+
+int step_boot(struct sandbox *sandbox, struct task *task, struct error *err)
+{
+	AUTO_TEMPLATE struct template_handle template = { 0 };
+
+	if (sandbox->machine)
+		return sandbox->is_intact
+		               ? sandbox_reconnect(sandbox, err)
+		               : error_set(err, -ESHUTDOWN, "its processes have just ended");
+	int r = task->is_trial ? 0 : sandbox_check_template(sandbox, err);
+	if (r < 0 || (r = open_template(sandbox, &template, err)) < 0)
+		return r;
+	sandbox->startup = task->is_trial ? NULL : startup_new(&template.record);
+	if ((r = get_machine(sandbox, machine_start, &template, err)) < 0)
+		return r;
+	timer_start(&sandbox->deadline, START_WITHIN_MS, on_agent_late);
+	return task_await(sandbox, AWAIT_AGENT);
+}
+
+static void on_started_up(struct sandbox *sandbox, const struct error *err)
+{
+	startup_free(TAKE_PTR(sandbox->startup));
+	task_go_on(sandbox, AWAIT_STARTUP, err);
+}
+
+int step_run_startup(struct sandbox *sandbox, struct task *task, struct error *err)
+{
+	if (!sandbox->startup)
+		return 0;
+	startup_run(sandbox->startup, sandbox, on_started_up);
+	return task_await(sandbox, AWAIT_STARTUP);
+}
+
+static int check_up(const struct sandbox *sandbox, struct error *err)
+{
+	return sandbox->machine_state == MACHINE_UP
+	               ? 0
+	               : error_set(err, -ESHUTDOWN, "%s",
+	                           sandbox->failure.code ? sandbox->failure.text
+	                                                 : "it was stopped");
+}
+
+int step_begin_run(struct sandbox *sandbox, struct task *task, struct error *err)
+{
+	struct sandbox_info *info = &sandbox->info;
+
+	if (check_up(sandbox, err) < 0)
+		return err->code;
+	sandbox->run_began_ms = clock_unix_ms();
+	info->started_ms = info->started_ms ?: sandbox->run_began_ms;
+	info->ends_ms =
+		MIN(sandbox->run_began_ms + task->lifetime_ms, sandbox_latest_end_ms(sandbox));
+	sandbox->rests = sandbox->files_only = false;
+	sandbox->is_dirty = sandbox->is_intact = true;
+	return task->is_trial ? 0 : task_save(sandbox, false, err);
+}
+
+int step_go_live(struct sandbox *sandbox, struct task *task, struct error *err)
+{
+	if (check_up(sandbox, err) < 0)
+		return err->code;
+	sandbox_become(sandbox, SANDBOX_RUNNING);
+	sandbox_watch_deadline(sandbox);
+	sandbox_begin_metrics(sandbox);
+	return 0;
+}
+
+int step_await_stop(struct sandbox *sandbox, struct task *task, struct error *err)
+{
+	return sandbox->machine_state == MACHINE_HALTING ? task_await(sandbox, AWAIT_STOP) : 0;
+}
+
+int step_await_removal(struct sandbox *sandbox, struct task *task, struct error *err)
+{
+	return sandbox->machine_state > MACHINE_UP ? task_await(sandbox, AWAIT_REMOVAL) : 0;
+}
+
+int step_freeze(struct sandbox *sandbox, struct task *task, struct error *err)
+{
+	if (sandbox->machine_state != MACHINE_UP)
+		return step_await_stop(sandbox, task, err);
+	sandbox->excused_until_ms = UNLIMITED;
+	sandbox->fleet->isolation->ops->still(sandbox->machine);
+	return task_await(sandbox, AWAIT_STILLNESS);
+}

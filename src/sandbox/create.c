@@ -1,0 +1,122 @@
+/*
+ * A new sandbox. The store hears of it once it is ready, and before its client does. Until then a
+ * later server would find processes and files that have no record, and remove them.
+ */
+#include <stdio.h>
+
+#include "base/alloc.h"
+#include "base/text.h"
+#include "sandbox/admission.h"
+#include "sandbox/snapshot_parts.h"
+#include "sandbox/task.h"
+
+static int copy_snapshot(struct sandbox *sandbox, struct task *task, struct error *err)
+{
+	if (!task->snapshot)
+		return 0;
+	return task_tend_files(sandbox, (struct files_job){ FILES_COPY, sandbox->info.id,
+	                                                    task->snapshot->files_id,
+	                                                    sandbox_copy_budget(sandbox) });
+}
+
+static int release_snapshot(struct sandbox *sandbox, struct task *task, struct error *err)
+{
+	snapshot_release(TAKE_PTR(task->snapshot));
+	return 0;
+}
+
+/* If whoever asked has left, nobody knows its id. */
+static int check_wanted(struct sandbox *sandbox, struct task *task, struct error *err)
+{
+	return list_empty(&task->waiters) ? error_set(err, -ECANCELED, "its client has left") : 0;
+}
+
+static int give_up(struct sandbox *sandbox, struct task *task, struct error *err)
+{
+	if (sandbox->state == SANDBOX_STOPPING && sandbox->failure.code)
+		task->failure = sandbox->failure;
+	sandbox_kill(sandbox, NULL);
+	return 0;
+}
+
+static task_step *const steps[] = {
+	copy_snapshot,  release_snapshot, step_boot,    step_run_startup,
+	step_begin_run, check_wanted,     step_go_live, NULL,
+};
+static task_step *const after_failure[] = { release_snapshot, give_up, NULL };
+static const struct task_kind creating = { NULL, steps, after_failure };
+
+static int admit(struct fleet *fleet, const struct sandbox_request *request, struct error *err)
+{
+	int r = fleet_check_limits(fleet, &request->limits, err);
+
+	if (r < 0 || request->is_trial)
+		return r;
+	if (fleet->closing)
+		return error_set(err, -EAGAIN, "the server is shutting down");
+	if (fleet->count >= SANDBOXES_MAX)
+		return error_set(
+			err, -EAGAIN,
+			"the server has %d sandboxes, which is the most; kill some, or wait",
+			SANDBOXES_MAX);
+	return fleet_check_rules(fleet, request->rules, err)
+	               ?: admit_create(fleet, &request->limits, err);
+}
+
+static void take_origin(struct sandbox *sandbox, struct task *task,
+                        const struct sandbox_request *request)
+{
+	struct snapshot *snapshot = request->snapshot;
+
+	if (request->template)
+		sandbox->template = TAKE(*request->template, (struct template_handle){ 0 });
+	snprintf(sandbox->record_id, sizeof(sandbox->record_id), "%s",
+	         snapshot ? snapshot->record_id : sandbox->template.record.id);
+	if (!snapshot)
+		return;
+	task->snapshot = snapshot_hold(snapshot);
+	sandbox->files = FILES_COPIED;
+	env_merge(&sandbox->own_env, &snapshot->env);
+	sandbox_note(sandbox, "made from the snapshot %s, which has files only, and no processes",
+	             snapshot->info.id);
+}
+
+int sandbox_begin(struct fleet *fleet, const struct sandbox_request *request, enum awaited awaited,
+                  struct sandbox_waiter *waiter, struct sandbox **out, struct error *err)
+{
+	AUTO_JSON json_t *mounts = NULL;
+	int r = fleet_resolve_mounts(fleet, request->mounts, &mounts, err)
+	                ?: admit(fleet, request, err);
+
+	if (r < 0)
+		return r;
+
+	struct sandbox *sandbox = *out = sandbox_new(fleet, NULL);
+	struct sandbox_info *info = &sandbox->info;
+	text_random(info->token, sizeof(info->token), ALPHABET_HEX);
+	text_random(info->traffic_token, sizeof(info->traffic_token), ALPHABET_HEX);
+	info->template_name = xstrdup(request->template_name);
+	info->metadata = xstrdup(request->metadata);
+	info->limits = request->limits;
+	info->lifecycle = request->lifecycle;
+	info->rules = json_incref(request->rules);
+	info->mounts = TAKE_PTR(mounts);
+	info->serial = ++fleet->last_serial;
+	sandbox_hold_volumes(sandbox);
+	sandbox_note(sandbox, "created from the template %s", info->template_name);
+
+	struct task *task = task_add(sandbox, &creating, waiter);
+	task->lifetime_ms = request->limits.of[LIMIT_TIMEOUT];
+	task->is_trial = request->is_trial;
+	take_origin(sandbox, task, request);
+	env_merge(&sandbox->own_env, request->env);
+	return task_await(sandbox, awaited);
+}
+
+int sandbox_create(struct fleet *fleet, const struct sandbox_request *request,
+                   struct sandbox_waiter *waiter, struct error *err)
+{
+	struct sandbox *sandbox;
+
+	return sandbox_begin(fleet, request, AWAIT_NOTHING, waiter, &sandbox, err);
+}

@@ -1,0 +1,25 @@
+/* What the store is told, as sealed JSON: it holds tokens, and whatever clients put in variables.
+ */
+#pragma once
+
+#include "sandbox/internal.h"
+#include "sandbox/store.h"
+
+/* Adds the format to `object`. On failure `done` is not called. */
+int record_put(struct fleet *fleet, const struct store_change *change, json_t *object,
+               struct error *err);
+/* A table as one object, by id. */
+int record_read_all(struct fleet *fleet, enum store_table table, json_t **out, struct error *err);
+/* The same, as an array in order of "serial". Each gains its "id". */
+int record_read_in_order(struct fleet *fleet, enum store_table table, json_t **out,
+                         struct error *err);
+uint64_t record_number(const json_t *object, const char *key);
+json_t *record_from_list(const struct strv *list);
+void record_to_list(json_t *array, struct strv *out);
+
+json_t *sandbox_to_record(const struct sandbox *sandbox);
+/* It is added to the fleet, as starting. */
+struct sandbox *sandbox_from_record(struct fleet *fleet, json_t *record);
+
+/* In adopt.c: takes over the sandboxes of these records, or forgets them. */
+void fleet_adopt(struct fleet *fleet, json_t *records);

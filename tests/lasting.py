@@ -1,0 +1,54 @@
+"""What the tests of pauses, copies and restarts share."""
+
+import contextlib
+import shlex
+import sqlite3
+from pathlib import Path
+
+from harness import wait_until
+from serving import named, status_of, unique_name
+
+BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
+
+
+def daemon(sandbox, script="read -t 120 <> <(:)"):
+    """Starts a shell that outlives its command, and returns its pid on the host."""
+    name = unique_name()
+    inner = shlex.quote(f"exec -a {name} bash -c {shlex.quote(script)}")
+    sandbox.commands.run(f"setsid bash -c {inner} &> /dev/null &")
+    return min(wait_until(lambda: named(name), "the daemon runs"), key=started_at)
+
+
+def stat_of(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+
+
+def started_at(pid):
+    try:
+        return int(stat_of(pid)[19]), pid
+    except OSError:
+        return float("inf"), pid
+
+
+def ticks_of(pid):
+    return sum(map(int, stat_of(pid)[11:13]))
+
+
+def is_frozen(pid):
+    return status_of(pid)["State"][0] == "T"
+
+
+def state_of(sandbox):
+    return sandbox.get_info().state.value
+
+
+def log_of(server, sandbox):
+    _, answer = server.request("GET", f"/sandboxes/{sandbox.sandbox_id}/logs")
+    return "\n".join(entry["message"] for entry in answer["logEntries"])
+
+
+def in_store(hutch, script):
+    with contextlib.closing(sqlite3.connect(hutch.state / "stores/main/store.db")) as store:
+        rows = store.execute(script).fetchall()
+        store.commit()
+    return rows

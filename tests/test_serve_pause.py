@@ -1,0 +1,231 @@
+"""Pausing and resuming, by a client, at a deadline and on traffic."""
+
+import os
+import signal
+
+import e2b
+import pytest
+from e2b_code_interpreter import Sandbox
+from harness import wait_until
+from lasting import BOOT_ID, daemon, is_frozen, log_of, state_of, ticks_of
+from serving import as_caller, is_alive, layers, named, output, status_of, unique_name, value
+
+# A program that has the kernel wake it, whoever stops it.
+RESTLESS = """
+import ctypes, signal, struct
+signal.signal(signal.SIGCONT, lambda *_: None)
+libc, timer = ctypes.CDLL(None), ctypes.c_void_p()
+assert libc.timer_create(1, struct.pack("Qii48x", 0, 18, 0), ctypes.byref(timer)) == 0
+assert libc.timer_settime(timer, 0, struct.pack("4q", 0, 30_000_000, 0, 30_000_000), None) == 0
+open("armed", "w").close()
+for _ in range(1200):
+    libc.usleep(50_000)
+"""
+
+
+def test_a_pause_uses_no_cpu_and_keeps_processes_servers_and_state(server):
+    with Sandbox.create(envs={"KEPT": "yes"}) as sandbox:
+        spinner = daemon(sandbox, "while [ $SECONDS -lt 60 ]; do :; done")
+        sandbox.commands.run("python3 -m http.server 8000", background=True, timeout=0)
+        fetch = "until curl -so /dev/null localhost:8000; do sleep 0.05; done; echo served"
+        assert output(sandbox, fetch) == "served"
+        value(sandbox, "x = 41")
+        before = sorted(process.pid for process in sandbox.commands.list())
+        boot_id = output(sandbox, BOOT_ID)
+
+        assert sandbox.pause()
+        ticks = ticks_of(spinner)
+        assert not sandbox.is_running()
+        assert not sandbox.pause()
+        with pytest.raises(e2b.SandboxException):
+            sandbox.commands.run("true")
+        details = server.request("GET", f"/sandboxes/{sandbox.sandbox_id}")[1]
+        assert (details["state"], details["pauseMode"]) == ("paused", "full")
+        assert is_frozen(spinner)
+        assert ticks_of(spinner) == ticks
+
+        sandbox.connect()
+        wait_until(lambda: ticks_of(spinner) > ticks, "it runs again")
+        assert sorted(process.pid for process in sandbox.commands.list()) == before
+        assert output(sandbox, fetch) == "served"
+        assert output(sandbox, f"echo $KEPT; {BOOT_ID}") == f"yes\n{boot_id}"
+        assert value(sandbox, "x + 1") == "42"
+
+
+@as_caller
+def test_a_resume_leaves_stopped_what_the_guest_had_stopped(server):
+    with Sandbox.create() as sandbox:
+        stopped, running = daemon(sandbox), daemon(sandbox)
+        os.kill(stopped, signal.SIGSTOP)
+        wait_until(lambda: is_frozen(stopped), "it has stopped")
+        sandbox.pause()
+        sandbox.connect()
+        wait_until(lambda: not is_frozen(running), "the other runs")
+        assert is_frozen(stopped)
+
+
+def test_a_pause_without_memory_reboots_with_the_same_files_and_tokens(server):
+    with Sandbox.create(envs={"KEPT": "yes"}) as sandbox:
+        sandbox.files.write("file", "kept")
+        boot_ids = {output(sandbox, BOOT_ID)}
+        for how in "at the pause", "at the resume":
+            sleeper = daemon(sandbox)
+            sandbox.pause(mode="filesystem" if how == "at the pause" else "full")
+            assert is_alive(sleeper) == (how == "at the resume")
+            sandbox.connect(on_resume="reboot" if how == "at the resume" else "restore")
+            assert not is_alive(sleeper)
+            assert output(sandbox, "cat file; echo $KEPT") == "keptyes"
+            boot_ids.add(output(sandbox, BOOT_ID))
+        assert len(boot_ids) == 3
+        assert value(sandbox, "1 + 1") == "2"
+
+
+@as_caller
+def test_unsynced_lines_outlast_ten_pauses_of_every_kind(server):
+    with Sandbox.create(lifecycle={"on_timeout": "pause"}) as sandbox:
+        for line in range(10):
+            sandbox.commands.run(f"echo {line} >> lines")
+            if line % 2:
+                sandbox.set_timeout(0)
+                wait_until(lambda: state_of(sandbox) == "paused", "it pauses by itself")
+            else:
+                sandbox.pause(mode="filesystem" if line % 4 else "full")
+            sandbox.connect()
+        assert output(sandbox, "cat lines").split() == list("0123456789")
+
+
+@as_caller
+def test_traffic_wakes_only_a_sandbox_that_asked_for_it(server):
+    with (
+        Sandbox.create(lifecycle={"on_timeout": "pause", "auto_resume": True}) as waking,
+        Sandbox.create(lifecycle={"on_timeout": "pause"}) as sleeping,
+    ):
+        for sandbox in waking, sleeping:
+            sandbox.set_timeout(0)
+            wait_until(lambda s=sandbox: state_of(s) == "paused", "it pauses by itself")
+        assert output(waking, "echo awake") == "awake"
+        with pytest.raises(e2b.SandboxException):
+            output(sleeping, "echo awake")
+        assert (state_of(waking), state_of(sleeping)) == ("running", "paused")
+        waking.pause(mode="filesystem")
+        with pytest.raises(e2b.SandboxException):
+            output(waking, "echo awake")
+
+
+@as_caller
+def test_a_paused_sandbox_whose_processes_died_resumes_from_its_files(server):
+    with Sandbox.create() as sandbox:
+        sandbox.files.write("file", "kept")
+        agent = sleeper = daemon(sandbox)
+        while not status_of(agent)["NSpid"].endswith(" 1"):
+            agent = int(status_of(agent)["PPid"])
+        sandbox.pause()
+        os.kill(agent, signal.SIGKILL)
+        wait_until(lambda: not is_alive(agent), "its processes have gone")
+        assert not is_alive(sleeper)
+        assert sandbox.connect().files.read("file") == "kept"
+        assert "its processes are gone" in log_of(server, sandbox)
+
+
+@as_caller
+def test_a_guest_that_wakes_itself_loses_its_processes_and_not_its_files(server):
+    with Sandbox.create() as sandbox:
+        name = unique_name()
+        sandbox.files.write("restless.py", RESTLESS)
+        sandbox.commands.run(f"exec -a {name} python3 restless.py", background=True)
+        wait_until(lambda: sandbox.files.exists("armed"), "its timer is set")
+        assert named(name)
+        sandbox.pause()
+        wait_until(lambda: not named(name), "it is ended")
+        assert sandbox.connect().files.exists("armed")
+        assert "would not stay stopped" in log_of(server, sandbox)
+
+
+@as_caller
+def test_the_statuses_of_both_generations(server):
+    def post(path, body=None):
+        return server.request("POST", path.format(sandbox.sandbox_id), body or {})[0]
+
+    sandbox = Sandbox.create()
+    assert post("/sandboxes/{}/resume") == 409
+    assert post("/sandboxes/{}/refreshes", {"duration": 30}) == 204
+    assert post("/sandboxes/{}/pause", {"unheard": 1}) == 400
+    for resume in "/sandboxes/{}/resume", "/sandboxes/{}/connect", "/v2/sandboxes/{}/connect":
+        assert [post("/sandboxes/{}/pause") for _ in range(2)] == [204, 409]
+        assert post("/sandboxes/{}/timeout", {"timeout": 60}) == 409
+        assert post(resume, {"timeout": 60, "memoryMB": 128}) == 400
+        assert post(resume, {"timeout": 60}) == 201
+        assert post("/v2/sandboxes/{}/connect") == 200
+    sandbox.pause()
+    assert post("/v2/sandboxes/{}/connect", {"memoryMB": 128, "memory": False}) == 201
+    assert sandbox.get_info().memory_mb == 128
+
+    sleeper = daemon(sandbox)
+    sandbox.pause()
+    assert sandbox.kill()
+    assert not is_alive(sleeper)
+    assert post("/sandboxes/{}/resume") == 404
+    wait_until(lambda: sandbox.sandbox_id not in [p.name for p in layers(server.hutch)], "it goes")
+
+
+@as_caller
+def test_a_paused_sandbox_is_deleted_after_its_retention(server):
+    sandbox = Sandbox.create()
+    path = f"/sandboxes/{sandbox.sandbox_id}"
+    sandbox.pause()
+    assert server.request("GET", path)[1]["expiresAt"] is None
+    server.request("PUT", f"{path}/paused-retention", {"pausedRetentionSeconds": 3600})
+    assert server.request("GET", path)[1]["expiresAt"]
+    server.request("PUT", f"{path}/paused-retention", {"pausedRetentionSeconds": 1})
+    wait_until(lambda: server.request("GET", path)[0] == 404, "it is deleted")
+
+
+@as_caller
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"autoResume": {"enabled": True}}, "autoResume needs autoPause"),
+        ({"autoPause": "yes"}, "autoPause must be true or false"),
+        ({"pausedRetentionSeconds": -1}, "pausedRetentionSeconds must be"),
+        ({"iam": {"tokens": {"a": {}}}}, "`iam`"),
+    ],
+)
+def test_a_lifecycle_that_cannot_be_is_refused_by_name(server, fields, cause):
+    status, answer = server.request("POST", "/v2/sandboxes", {"templateID": "base"} | fields)
+    assert status == 400
+    assert cause in answer["message"]
+
+
+def test_metrics_follow_what_a_sandbox_uses(server):
+    with Sandbox.create() as sandbox:
+        (idle,) = sandbox.get_metrics()[-1:]
+        value(sandbox, "held = b'x' * (100 << 20); open('file', 'wb').write(held[: 8 << 20])")
+        daemon(sandbox, "while [ $SECONDS -lt 60 ]; do :; done")
+        busy = wait_until(
+            lambda: [m for m in sandbox.get_metrics() if m.cpu_used_pct and m.disk_used >= 8 << 20],
+            "its work shows",
+        )[-1]
+        assert idle.mem_used + (90 << 20) < busy.mem_used < busy.mem_total
+        path = f"/sandboxes/{sandbox.sandbox_id}/metrics"
+        assert server.request("GET", f"{path}?start=1&end=2") == (200, [])
+        assert server.request("GET", f"{path}?start=soon")[0] == 400
+        _, several = server.request("GET", f"/sandboxes/metrics?sandbox_ids={sandbox.sandbox_id},x")
+        assert list(several["sandboxes"]) == [sandbox.sandbox_id]
+
+
+@as_caller
+def test_the_log_can_be_searched_and_read_backwards(server):
+    def messages(query):
+        status, answer = server.request("GET", f"/v2/sandboxes/{sandbox.sandbox_id}/logs?{query}")
+        return (
+            [entry["message"].split()[0] for entry in answer["logs"]] if status == 200 else status
+        )
+
+    with Sandbox.create() as sandbox:
+        sandbox.pause()
+        sandbox.connect()
+        assert messages("") == ["created", "paused,", "resumed,"]
+        assert messages("direction=backward&limit=2") == ["resumed,", "paused,"]
+        assert messages("search=frozen") == ["paused,"]
+        assert messages("level=error") == messages("cursor=99999999999999") == []
+        assert messages("direction=up") == messages("colour=red") == 400
