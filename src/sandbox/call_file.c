@@ -219,14 +219,3 @@ int call_file(const struct call_target *target, const struct file_request *reque
 		field_add_list(&fields, FILE_METADATA, request->metadata);
 	return call_begin(target, &kinds[request->verb], &fields, err);
 }
-
-int call_read_file(const struct call_target *target, const char *path, struct error *err)
-{
-	return call_file(target, &(struct file_request){ VERB_READ, .path = path }, err);
-}
-
-int call_write_file(const struct call_target *target, const char *path, struct error *err)
-{
-	return call_file(target, &(struct file_request){ VERB_WRITE, FILE_MAKES_PARENTS, path },
-	                 err);
-}

@@ -60,8 +60,6 @@ struct file_entry {
 int call_file(const struct call_target *target, const struct file_request *request,
               struct error *err);
 /* The same with nothing but a path. */
-int call_read_file(const struct call_target *target, const char *path, struct error *err);
-int call_write_file(const struct call_target *target, const char *path, struct error *err);
 
 /* -ENOSPC if the call is a write to a sandbox whose disk has filled up since it began. */
 int call_check_room(const struct call *call, struct error *err);

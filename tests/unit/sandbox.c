@@ -265,13 +265,13 @@ static void begin_timed(uint8_t request, uint64_t timeout_ms)
 	} else if (request == FRAME_EXECUTE) {
 		r = call_cell(&target, language_of_context(SPAN("python")), SPAN("{}"), &err);
 	} else if (request == FRAME_READ_FILE) {
-		r = call_read_file(&target, "/a", &err);
+		r = call_file(&target, &(struct file_request){ VERB_READ, .path = "/a" }, &err);
 	} else if (request == FRAME_LIST) {
 		target.ops = &with_list;
 		r = call_list_commands(&target, &err);
 	} else {
 		target.ops = &plain;
-		r = call_write_file(&target, "/a", &err);
+		r = call_file(&target, &(struct file_request){ VERB_WRITE, .path = "/a" }, &err);
 	}
 	assert_int_equal(r, 0);
 	RUN_UNTIL(level.agent.requests > 0);
