@@ -18,6 +18,7 @@ from pathlib import Path
 
 from bench import api, bubblewrap, network
 from bench.cases import CASES, Case, Rig, Unit
+from bench.cells import Cells
 from bench.gateway import Lab, MissingProgramError
 from bench.images import Images
 from bench.launch import BenchError, Launcher
@@ -90,7 +91,8 @@ def set_up(build: Path) -> Iterator[Rig]:
             lab = Lab(hutch, folder / "lab", stack)
             images = Images(hutch, folder / "images", stack)
             served = Templates(hutch, client, folder), Lifecycle(client, folder)
-            yield Rig(hutch, *yardsticks, client, lab, Projects(hutch, folder), images, *served)
+            cells, projects = Cells(hutch, client, folder, stack), Projects(hutch, folder)
+            yield Rig(hutch, *yardsticks, client, lab, projects, images, *served, cells)
 
 
 def measure(case: Case, rig: Rig, runs: int) -> tuple[list[float], list[float]]:

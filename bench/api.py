@@ -64,10 +64,11 @@ class Client:
         if not any(end.get("exited") and end.get("exitCode", 0) == 0 for end in ends):
             raise BenchError(f"{program} did not succeed: {answer!r}")
 
-    def run_cell(self, sandbox: Json, code: str) -> str:
+    def run_cell(self, sandbox: Json, code: str, language: str = "python") -> str:
         """The text of the last expression's value."""
         headers = self.headers(sandbox, INTERPRETER_PORT, "application/json")
-        answer = self._request("POST", "/execute", json.dumps({"code": code}).encode(), headers)
+        body = json.dumps({"code": code, "language": language}).encode()
+        answer = self._request("POST", "/execute", body, headers)
         for event in map(json.loads, answer.splitlines()):
             if event["type"] == "result":
                 return str(event["text"])
@@ -92,9 +93,9 @@ class Client:
 
 
 @contextlib.contextmanager
-def serve(hutch: str, env: Mapping[str, str], log: Path) -> Iterator[Client]:
+def serve(hutch: str, env: Mapping[str, str], log: Path, *flags: str) -> Iterator[Client]:
     """`hutch serve` with its default policy, and its store on disk."""
-    argv = [hutch, "serve", "--listen=0"]
+    argv = [hutch, "serve", "--listen=0", *flags]
     with (
         log.open("w") as out,
         subprocess.Popen(argv, env=env, stdin=subprocess.DEVNULL, stdout=out, stderr=out) as server,

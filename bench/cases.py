@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from bench.api import Client
 from bench.bubblewrap import PYTHON
+from bench.cells import Cells
 from bench.gateway import HUGE, SMALL, Lab
 from bench.images import Images
 from bench.launch import BenchError, Launcher
@@ -28,6 +29,7 @@ class Rig:
     images: Images
     templates: Templates
     life: Lifecycle
+    cells: Cells
 
 
 Work = Callable[[Rig], float]
@@ -133,6 +135,32 @@ CASES = (
     Case("run", "hutch run -- true", hutch_true, bubblewrap_true, 0.9, 300),
     Case("api", "API create, true", api_true, bubblewrap_true, 3, 300),
     Case("pandas", "API create, pandas cell, kill", api_pandas, bubblewrap_pandas, 0.1, 30),
+    Case(
+        "cell",
+        "A cell's round trip; ipykernel",
+        lambda rig: rig.cells.round_trip(),
+        lambda rig: rig.cells.jupyter_round_trip(),
+        0.5,
+        200,
+    ),
+    Case(
+        "idle",
+        "Idle after pandas; 10 MiB",
+        lambda rig: rig.cells.idle_memory(f"{IMPORTS}\n{EXPRESSION}"),
+        lambda rig: 10 << 20,
+        1,
+        1,
+        MEBIBYTES,
+        0,
+    ),
+    Case(
+        "isolate",
+        "A fresh isolate; node -e",
+        lambda rig: rig.cells.isolate(),
+        lambda rig: rig.cells.node(),
+        0.2,
+        100,
+    ),
     Case("minimal", "run; bubblewrap without /etc", hutch_true, minimal_bubblewrap_true, None, 300),
     Case("build", "Build in --rw .; outside", build("--rw", "."), build(), 1.05, 4, SECONDS, 0),
     Case("review", "Build in --review; outside", build("--review"), build(), 1.15, 4, SECONDS, 0),

@@ -27,11 +27,13 @@ PACKAGES = {
     "curl": "apt install curl",
     "docker-registry": "apt install docker-registry",
     "nginx": "apt install nginx-light",
+    "node": "apt install nodejs",
     "openssl": "apt install openssl",
     "rg": "apt install ripgrep",
     "skopeo": "apt install skopeo",
     "socat": "apt install socat",
     "srt": "npm install --global @anthropic-ai/sandbox-runtime",
+    "workerd": "npm install --global workerd",
     "wrk": "apt install wrk",
 }
 

@@ -40,3 +40,11 @@ COPY --from=python-libraries /installed/usr/local /usr/local
 # Otherwise each sandbox would list the fonts for itself.
 RUN python3 -c 'import matplotlib.pyplot'
 LABEL hutch.warm-modules="numpy, pandas"
+
+FROM debian AS isolate
+COPY workerd /usr/local/bin/workerd
+RUN echo 'user:x:1000:1000::/home/user:/bin/bash' >>/etc/passwd && echo 'user:x:1000:' >>/etc/group
+COPY --from=debian --chown=user /etc/skel /home/user
+ENV LANG=C.UTF-8
+USER user
+WORKDIR /home/user
