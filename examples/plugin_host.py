@@ -14,7 +14,7 @@ import sys
 from pathlib import Path
 
 from e2b import TimeoutException
-from e2b_code_interpreter import Sandbox
+from e2b_code_interpreter.code_interpreter_sync import Sandbox
 
 CALL = "\n;({ record: (await transform(JSON.parse(env.RECORD))) ?? null })"
 

@@ -38,7 +38,7 @@ def shared_sandbox(request, shared_server):
         for name, text in shared_server.env.items():
             patch.setenv(name, text)
         with Sandbox.create(envs=ENVIRONMENTS[request.param]) as created:
-            created.files.write("/tmp/plain/IPython.py", "raise ImportError")
+            created.files.write("/tmp/plain/IPython.py", "raise ImportError(name=__name__)")
             has_ipython = value(created, "import sys; 'IPython' in sys.modules") == "True"
             assert has_ipython == (request.param != "plain")
             yield created

@@ -10,6 +10,7 @@ import os
 import signal
 import site
 import sys
+import types
 from collections.abc import Iterator
 from typing import Any, Protocol
 
@@ -33,14 +34,27 @@ class Shell(Protocol):
         """Takes the current folder to be where it began."""
 
 
+@contextlib.contextmanager
+def without_terminal() -> Iterator[None]:
+    """IPython's line editor and completer are a third of its size. A cell may still import them."""
+    name = "IPython.terminal.embed"
+    stand_in: Any = types.ModuleType(name)
+    stand_in.embed = lambda **options: importlib.import_module(name).embed(**options)
+    missing: Any = None
+    sys.modules.update({name: stand_in, "jedi": missing})
+    try:
+        yield
+    finally:
+        del sys.modules[name], sys.modules["jedi"]
+
+
 def make_shell() -> Shell:
     try:
-        importlib.import_module("IPython")
-    except ImportError:
-        return hutch_plain.PlainShell()
-    try:
-        shell: Shell = importlib.import_module("hutch_ipython").make_shell()
+        with without_terminal():
+            shell: Shell = importlib.import_module("hutch_ipython").make_shell()
     except Exception as error:
+        if isinstance(error, ImportError) and error.name == "IPython":
+            return hutch_plain.PlainShell()
         return hutch_plain.PlainShell(f"IPython is not used, since it failed to start: {error!r}")
     return shell
 

@@ -14,7 +14,7 @@ import signal
 import site
 import socket
 import sys
-from collections.abc import Callable
+from typing import Any
 
 import hutch_link
 from hutch_cells import Kernel
@@ -54,6 +54,7 @@ def preload(kernel: Kernel, modules: list[str]) -> None:
             with contextlib.suppress(Exception):
                 kernel.shell.execute(code)
     kernel.shell.start_afresh()
+    reseed()  # the first time is what costs
     for name in THREAD_VARIABLES:
         os.environ.pop(name, None)
 
@@ -122,21 +123,20 @@ def reseed() -> None:
         modules["multiprocessing.process"].current_process().authkey = os.urandom(32)
 
 
-def become_kernel(join: Callable[[int], int], ticket: int, snapshot: Snapshot) -> Link:
+def become_kernel(library: Any, python: Any, ticket: int, snapshot: Snapshot) -> Link:
     """Exiting at any point is safe: the agent then starts a kernel cold."""
     # Until it has forked it is outside the pid namespace, and would outlive the sandbox.
     signal.alarm(JOIN_WITHIN_S)
-    if join(ticket) != 0:
+    if library.hutch_join(ticket) != 0:
         os._exit(1)
     link = Link()
     settings = link.receive_settings()
     if not snapshot.fits(settings):
         os._exit(0)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    # The first child is in the sandbox's pid namespace. The second, orphaned, is the agent's.
-    for _ in range(2):
-        if os.fork() != 0:
-            os._exit(0)
+    python.PyOS_BeforeFork()
+    library.hutch_become_orphan()
+    python.PyOS_AfterFork_Child()
     os.setsid()
     os.chdir(settings.cwd)
     os.environ.clear()
@@ -152,7 +152,10 @@ def serve_forks(kernel: Kernel, modules: list[str]) -> Link:
     """Returns only in a fork, which is then a process of a sandbox."""
     import ctypes  # only here: a Python without it can still start cold
 
-    join = ctypes.PyDLL(JOIN_LIBRARY).hutch_join
+    library, libc, python = ctypes.PyDLL(JOIN_LIBRARY), ctypes.PyDLL(None), ctypes.pythonapi
+    # Looked up now, or each fork would do it.
+    _ = library.hutch_join, library.hutch_become_orphan, libc.fork
+    _ = python.PyOS_BeforeFork, python.PyOS_AfterFork_Child
     preload(kernel, modules)
     snapshot = Snapshot()
     requests = socket.socket(fileno=hutch_link.FD)
@@ -165,11 +168,8 @@ def serve_forks(kernel: Kernel, modules: list[str]) -> Link:
         if not message:
             os._exit(0)
         for ticket in tickets:
-            try:
-                pid = os.fork()
-            except OSError:
-                pid = -1
-            if pid == 0:
+            # Python's own tidying after a fork is left to the last one.
+            if libc.fork() == 0:
                 os.close(requests.detach())
-                return become_kernel(join, ticket, snapshot)
+                return become_kernel(library, python, ticket, snapshot)
             os.close(ticket)

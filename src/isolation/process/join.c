@@ -1,6 +1,7 @@
 #include "isolation/process/join.h"
 
 #include <sys/prctl.h>
+#include <unistd.h>
 
 #include "base/fd.h"
 #include "base/linux.h"
@@ -41,6 +42,23 @@ int hutch_join(int ticket_fd)
 		r = cgroup_enter(&door);
 	if (r == 0)
 		r = replace_descriptors(kernel_fd);
-	/* Last, when nothing from outside is left for a guest's debugger to find. */
-	return r < 0 ? r : SYS(prctl, PR_SET_DUMPABLE, 1, 0, 0, 0);
+	/* This process stays outside the pid namespace, so no guest may ever write to its memory.
+	 */
+	return r < 0 ? r : SYS(prctl, PR_SET_DUMPABLE, 0, 0, 0, 0);
+}
+
+/*
+ * The child is in the sandbox's pid namespace, and its child, once orphaned, is the agent's. The
+ * one in between borrows our memory, since copying a large Python's page tables takes milliseconds.
+ * It never returns, but its own child, which has a copy of the stack, may.
+ */
+void hutch_become_orphan(void)
+{
+	/* NOLINTNEXTLINE(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
+	if (vfork() != 0 || fork() != 0)
+		_exit(0);
+	/* Last, when the memory is its own, and holds nothing from outside for a debugger to find.
+	 */
+	if (prctl(PR_SET_DUMPABLE, 1, 0, 0, 0) < 0)
+		_exit(0);
 }

@@ -16,8 +16,14 @@ struct join_ticket {
 #define JOIN_KERNEL_FD 3
 
 /*
- * The one function of libhutch-join.so. The caller must have one thread. On success it is confined
- * like any process of the sandbox, its next child is in the sandbox's pid namespace, and it holds
- * only /dev/null on 0 to 2 and the kernel's socket on 3. On failure it must exit.
+ * This and the next are libhutch-join.so. The caller must have one thread. On success it is
+ * confined like any process of the sandbox, its next child is in the sandbox's pid namespace, and
+ * it holds only /dev/null on 0 to 2 and the kernel's socket on 3. On failure it must exit.
  */
 __attribute__((visibility("default"))) int hutch_join(int ticket_fd);
+
+/*
+ * After joining: returns in a copy of the caller that is a child of the sandbox's PID 1. The caller
+ * itself exits.
+ */
+__attribute__((visibility("default"))) void hutch_become_orphan(void);
