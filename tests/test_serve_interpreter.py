@@ -33,6 +33,7 @@ def test_the_last_expression_is_the_result(sandbox):
 def test_each_stream_has_its_own_lines(sandbox):
     logs = sandbox.run_code("import sys; print('a', 1); print('b', file=sys.stderr)").logs
     assert (logs.stdout, logs.stderr) == (["a 1\n"], ["b\n"])
+    value(sandbox, "sys.stdout.reconfigure(encoding='utf-8')")
     assert printed(sandbox, "print('unfinished', end='')") == "unfinished"
 
 
@@ -140,6 +141,13 @@ def test_a_dead_kernel_is_explained_and_replaced(sandbox, code, cause):
     assert cause in execution.error.value
     assert execution.logs.stdout == ["last words\n"]
     assert value(sandbox, "'x' in globals()") == "False"
+
+
+def test_a_kernel_that_dies_of_an_interrupt_is_reported_to_the_next_cell(sandbox):
+    value(sandbox, "import signal, time")
+    with pytest.raises(e2b.TimeoutException):
+        sandbox.run_code("signal.signal(2, signal.SIG_DFL); time.sleep(60)", timeout=1)
+    assert "variables are gone" in sandbox.run_code("1").logs.stderr[0]
 
 
 def test_cells_sent_at_once_run_one_at_a_time(sandbox):

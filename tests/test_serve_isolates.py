@@ -11,6 +11,7 @@ from injecting import HOST, OTHER_HOST, VALUE
 from mocks import http_mock
 from serving import output, value
 
+pytestmark = pytest.mark.plain
 trusted = injecting.trusted
 
 ADD = "0061736d0100000001070160027f7f017f030201000707010361646400000a09010700200020016a0b"

@@ -26,7 +26,11 @@ SNIPPETS = {
         "console.log(x)",
         "console.log(process.env.V)",
         "throw new Error('näh')",
-        ["for (;;);", "await null; for (;;);", "await new Promise(() => {})"],
+        [
+            "for (;;) console.log(1);",
+            "await null; for (;;);",
+            "await new Promise(() => setTimeout(() => { for (;;); }))",
+        ],
     ),
     "ts": (
         "interface A { b: string }; enum E { F }; const x: A['b'] = 'é🙂'",
@@ -117,6 +121,13 @@ def test_javascript_has_values_await_and_modules(sandbox):
     assert (error.name, ":2:" in error.traceback) == ("TypeError", True)
     assert "hutch" not in error.traceback
     assert len(printed(sandbox, "console.log('a'.repeat(3e6))", language="js")) == 3_000_001
+
+
+def test_an_interrupted_javascript_cell_does_not_go_on_later(sandbox):
+    need("js")
+    value(sandbox, "let go, went = false; const gate = new Promise(f => go = f)", language="js")
+    abandon(sandbox, "await gate; went = true", "js")
+    assert value(sandbox, "go(); await new Promise(setImmediate); went", language="js") == "false"
 
 
 def test_a_newer_node_strips_types_itself(server, caller, point_sdk):

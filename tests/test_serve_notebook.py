@@ -11,6 +11,8 @@ from conftest import fresh_hutch, require
 from e2b_code_interpreter import Sandbox
 from serving import printed, value
 
+pytestmark = pytest.mark.plain
+
 ENVIRONMENTS = {
     "ipython": {},
     "plain": {"PYTHONPATH": "/tmp/plain"},

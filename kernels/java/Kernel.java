@@ -42,6 +42,7 @@ public class Kernel {
     final InputStream requests;
     final OutputStream events;
     volatile boolean interrupted;
+    volatile long beganNanos;
 
     @SuppressWarnings("unchecked")
     Kernel() throws ReflectiveOperationException {
@@ -66,6 +67,8 @@ public class Kernel {
         Class<?> handler = Class.forName("sun.misc.SignalHandler");
         Object stop = java.lang.reflect.Proxy.newProxyInstance(
             getClass().getClassLoader(), new Class<?>[] {handler}, (self, method, arguments) -> {
+                // One this soon may be meant for the last cell. If not, the agent sends another.
+                if (System.nanoTime() - beganNanos < 250_000_000) return null;
                 interrupted = true;
                 shell.stop();
                 return null;
@@ -177,6 +180,7 @@ public class Kernel {
         kernel.send("H");
         for (int count = 1; ; count++) {
             String[] request = kernel.receive();
+            kernel.beganNanos = System.nanoTime();
             kernel.interrupted = false;
             kernel.send("{\"type\":\"number_of_executions\",\"execution_count\":" + count + "}");
             kernel.run(request);

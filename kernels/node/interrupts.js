@@ -4,24 +4,51 @@
 const { Worker, isMainThread, parentPort, workerData } = require("node:worker_threads");
 
 const ANSWER_WITHIN_MS = 300;
+// A signal this soon may have been meant for the last cell. If not, the agent sends another.
+const YOUNG_MS = 250;
+// Where things are in the memory that the threads share.
+const [ANSWERS, CELL, BEGAN_MS] = [0, 1, 2];
+
+const shared = isMainThread ? new Int32Array(new SharedArrayBuffer(12)) : workerData;
+const nowMs = () => Number(process.hrtime.bigint() / 1000000n) | 0;
+
+/** With 0, none. */
+function setRunningCell(count) {
+  Atomics.store(shared, BEGAN_MS, nowMs());
+  Atomics.store(shared, CELL, count);
+}
+
+const runningCell = () => Atomics.load(shared, CELL);
 
 /** Resolves once the thread is waiting. */
 function watchInterrupts(onInterrupt) {
-  const answers = new Int32Array(new SharedArrayBuffer(4));
-  const worker = new Worker(__filename, { workerData: answers, execArgv: [] });
+  const worker = new Worker(__filename, { workerData: shared, execArgv: [] });
   // The handler is otherwise there only during each wait, and a signal between two would be fatal.
   process.binding("contextify").startSigintWatchdog();
   return new Promise((resolve) => {
     worker.on("message", (message) => {
       if (message === "waiting") return resolve();
-      Atomics.add(answers, 0, 1);
-      Atomics.notify(answers, 0);
-      onInterrupt();
+      Atomics.add(shared, ANSWERS, 1);
+      Atomics.notify(shared, ANSWERS);
+      if (message === runningCell()) onInterrupt();
     });
   });
 }
 
-function watch(answers) {
+function interrupt(session) {
+  const cell = runningCell();
+  const answers = Atomics.load(shared, ANSWERS);
+  const isAnswered = () => Atomics.wait(shared, ANSWERS, answers, ANSWER_WITHIN_MS) !== "timed-out";
+  if (((nowMs() - Atomics.load(shared, BEGAN_MS)) | 0) < YOUNG_MS) return;
+  parentPort.postMessage(cell);
+  if (isAnswered() || cell !== runningCell()) return;
+  session.connectToMainThread();
+  session.post("Runtime.terminateExecution");
+  isAnswered();
+  session.disconnect();
+}
+
+function watch() {
   const vm = require("node:vm");
   const session = new (require("node:inspector").Session)();
   const never = new Int32Array(new SharedArrayBuffer(4));
@@ -33,17 +60,10 @@ function watch(answers) {
     try {
       vm.runInThisContext("wait()", { breakOnSigint: true });
     } catch {
-      const before = Atomics.load(answers, 0);
-      parentPort.postMessage("interrupt");
-      if (Atomics.wait(answers, 0, before, ANSWER_WITHIN_MS) === "timed-out") {
-        session.connectToMainThread();
-        session.post("Runtime.terminateExecution");
-        Atomics.wait(answers, 0, before, ANSWER_WITHIN_MS);
-        session.disconnect();
-      }
+      interrupt(session);
     }
   }
 }
 
-if (!isMainThread) watch(workerData);
-module.exports = { watchInterrupts };
+if (!isMainThread) watch();
+module.exports = { runningCell, setRunningCell, watchInterrupts };

@@ -44,8 +44,8 @@ class Workerd {
     this.agent = new http.Agent({ keepAlive: true });
     this.unfinished = new Map();
     const config = path.join(__dirname, "isolate.capnp");
-    const options = ["--experimental", "--control-fd=3", `--socket-addr=main=unix:${this.socketPath}`];
-    this.process = spawn(program, ["serve", ...options, config], {
+    const socket = `--socket-addr=main=unix:${this.socketPath}`;
+    this.process = spawn(program, ["serve", "--experimental", "--control-fd=3", socket, config], {
       stdio: ["ignore", "pipe", "pipe", "pipe"],
     });
     let log = "";
@@ -53,7 +53,7 @@ class Workerd {
     readline.createInterface(this.process.stdout).on("line", (id) => this.unfinished.get(id)?.());
     this.ended = new Promise((resolve) => {
       this.process.on("error", (error) => resolve(error.message));
-      this.process.on("close", (status, signal) => resolve(`${signal ?? `status ${status}`} ${log}`));
+      this.process.on("close", (status, signal) => resolve(`${signal ?? status} ${log}`));
     }).then((cause) => {
       this.stop();
       fs.rmSync(this.folder, { recursive: true, force: true });
@@ -74,6 +74,7 @@ class Workerd {
     const request = http.request({ socketPath, agent, method: "POST", path: `/${id}` });
     const response = once(request, "response");
     response.catch(() => {});
+    request.on("error", () => {}); // the response fails too
     request.flushHeaders();
     const finished = new Promise((resolve) => this.unfinished.set(id, resolve));
     this.next = { request, response, finished: finished.then(() => this.unfinished.delete(id)) };

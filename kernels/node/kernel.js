@@ -7,11 +7,12 @@ const inspector = require("node:inspector");
 const util = require("node:util");
 const link = require("./link.js");
 const source = require("./source.js");
-const { watchInterrupts } = require("./interrupts.js");
+const { runningCell, setRunningCell, watchInterrupts } = require("./interrupts.js");
 
 const isTypeScript = process.argv[2] === "typescript";
 const session = new inspector.Session();
 const post = util.promisify(session.post.bind(session));
+const boxes = [];
 let interruptCell = () => {};
 
 async function importModule(name, options) {
@@ -43,22 +44,38 @@ function importAsConstants({ source: from, specifiers, attributes = [] }) {
   return `const ${bindings.join(", ") || `{} = ${loaded}`};`;
 }
 
-/** Code that the inspector evaluates can import nothing by itself. */
-function rewriteModuleSyntax(code) {
-  if (!/\b(import|export)\b/.test(code)) return code;
-  const edits = [];
-  const visit = (node) => {
-    if (node.type === "ImportExpression") edits.push([node.start, node.start, "__"]);
-    for (const child of Object.values(node)) if (child && typeof child === "object") visit(child);
-  };
-  for (const statement of source.parse(code).body) {
-    if (statement.type === "ImportDeclaration") {
-      edits.push([statement.start, statement.end, importAsConstants(statement)]);
-    } else {
-      edits.push(...source.exportEdits(statement));
-      visit(statement);
+/** Stands around each top-level `await`, so that a cell that was interrupted goes no further. */
+async function unlessInterrupted(count, awaited) {
+  try {
+    return await awaited;
+  } finally {
+    if (count !== runningCell()) await new Promise(() => {});
+  }
+}
+
+function findEdits(node, count, isTopLevel, edits) {
+  if (node.type === "ImportDeclaration") {
+    edits.push([node.start, node.end, importAsConstants(node)]);
+    return;
+  }
+  // Code that the inspector evaluates can import nothing by itself.
+  if (node.type === "ImportExpression") edits.push([node.start, node.start, "__"]);
+  if (node.type === "AwaitExpression" && isTopLevel) {
+    edits.push([node.start, node.start + "await".length, `await __await(${count},`]);
+    edits.push([node.end, node.end, ")"]);
+  }
+  edits.push(...source.exportEdits(node));
+  for (const child of Object.values(node)) {
+    if (child && typeof child === "object") {
+      findEdits(child, count, isTopLevel && !/Function/.test(node.type), edits);
     }
   }
+}
+
+function rewrite(code, count) {
+  if (!/\b(import|export|await)\b/.test(code)) return code;
+  const edits = [];
+  findEdits(source.parse(code), count, true, edits);
   return source.applyEdits(code, edits);
 }
 
@@ -77,7 +94,7 @@ async function unwrap({ objectId, value, unserializableValue }) {
 }
 
 async function evaluate(code, count) {
-  const script = rewriteModuleSyntax(isTypeScript ? source.stripTypes(code) : code);
+  const script = rewrite(isTypeScript ? source.stripTypes(code) : code, count);
   const { result, exceptionDetails } = await post("Runtime.evaluate", {
     expression: `${script}\n//# sourceURL=cell-${count}`,
     replMode: true,
@@ -99,6 +116,7 @@ function setVariables(variables) {
 async function run({ code, env, count }) {
   const before = Object.fromEntries(Object.keys(env).map((name) => [name, process.env[name]]));
   setVariables(env);
+  setRunningCell(count);
   globalThis.require = source.moduleHere().require;
   try {
     const value = await new Promise((resolve, reject) => {
@@ -109,20 +127,32 @@ async function run({ code, env, count }) {
       link.emitValue(typeof value === "string" ? value : util.inspect(value), value);
     }
   } finally {
+    setRunningCell(0);
     setVariables(before);
   }
 }
 
-const boxes = [];
+/** A stream's own queue could outlast the cell, and an interrupt in mid-write would jam it. */
+function writeDirectly(stream) {
+  stream._handle?.setBlocking(true); // for the sake of subprocesses
+  stream.write = (data, ...rest) => {
+    const [encoding, done] = typeof rest[0] === "function" ? [undefined, rest[0]] : rest;
+    link.writeAll(stream.fd, typeof data === "string" ? Buffer.from(data, encoding) : data);
+    if (done) process.nextTick(done, null);
+    return true;
+  };
+}
+
 Object.defineProperties(globalThis, {
+  __await: { value: unlessInterrupted },
   __boxes: { value: boxes },
   __import: { value: importModule },
 });
 globalThis.module = { exports: (globalThis.exports = {}) };
 process.argv.length = 1;
 process.execArgv.length = 0;
-// Otherwise what does not fit in a pipe would be written after its cell had ended.
-for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking(true);
+writeDirectly(process.stdout);
+writeDirectly(process.stderr);
 // What a cell has left running must not take the others' variables with it.
 process.on("uncaughtException", (error) => console.error("Uncaught", error));
 session.connect();

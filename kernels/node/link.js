@@ -49,7 +49,7 @@ function emitError(error) {
       return "(it cannot be printed)";
     }
   };
-  const isOurs = (line) => /^\s+at .*(\/kernels\/node\/|node:inspector|node:internal)/.test(line);
+  const isOurs = (line) => /^\s+at .*(\/kernels\/node\/|node:|new Promise \(<anon)/.test(line);
   const stack = text(() => error?.stack).split("\n");
   emit({
     type: "error",

@@ -34,16 +34,18 @@ function parse(code, options) {
 
 /** Each edit is [start, end, text]. Lines keep their numbers. */
 function applyEdits(code, edits) {
-  for (const [start, end, text] of edits.sort((a, b) => b[0] - a[0])) {
-    const newlines = code.slice(start, end).replace(/[^\n]/g, "");
-    code = code.slice(0, start) + text + newlines + code.slice(end);
+  let edited = "";
+  let copied = 0;
+  for (const [start, end, text] of edits.sort((a, b) => a[0] - b[0] || a[1] - b[1])) {
+    edited += code.slice(copied, start) + text + code.slice(start, end).replace(/[^\n]/g, "");
+    copied = end;
   }
-  return code;
+  return edited + code.slice(copied);
 }
 
 /** Nothing can import a cell, so an export is a plain declaration. */
 function exportEdits(statement) {
-  if (!statement.type.startsWith("Export")) return [];
+  if (!/^Export.*Declaration$/.test(statement.type)) return [];
   const { declaration } = statement;
   const isAnonymous = declaration?.id === null;
   if (!isAnonymous) return [[statement.start, declaration?.start ?? statement.end, ""]];

@@ -124,9 +124,6 @@ class Kernel:
         self.interruptible = False
         # A shell puts a module of its own there, so that pickle finds what cells define.
         self.own_main = sys.modules["__main__"]
-        for name, fd in ("stdout", 1), ("stderr", 2):
-            setattr(sys, name, open_output(fd, by_lines=False))
-            setattr(sys, f"__{name}__", getattr(sys, name))
         unbuffer_c_output()
         hutch_results.send = self.send
         hutch_libraries.install_hooks()
@@ -181,6 +178,9 @@ class Kernel:
 
     def serve(self, link: Link) -> None:
         self.pid = os.getpid()
+        for name, fd in ("stdout", 1), ("stderr", 2):
+            setattr(sys, name, open_output(fd, by_lines=False))
+            setattr(sys, f"__{name}__", getattr(sys, name))
         sys.argv = [""]
         sys.path.insert(0, "")
         add_user_site()

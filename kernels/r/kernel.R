@@ -84,7 +84,8 @@ local(envir = new.env(parent = baseenv()), {
       expression <- expressions[[at]]
       outcome <- withVisible(eval(expression, globalenv()))
       if (outcome$visible) {
-        text <- utils::capture.output(eval(quote(base::print(x)), list(x = outcome$value), globalenv()))
+        # From the global environment, where the cells' own methods are.
+        text <- utils::capture.output(eval(quote(base::print(value)), outcome, globalenv()))
         if (length(text) > 0) {
           send_result(at == length(expressions), paste0('"text":', to_json(text)))
         }

@@ -95,7 +95,8 @@ static void on_kernel_died(void *owner, int status)
 		context->running = victim = NULL;
 		context->state = CONTEXT_IDLE;
 	}
-	context->lost_state_unsaid |= context->state == CONTEXT_IDLE;
+	context->lost_state_unsaid |=
+		!victim && (context->state == CONTEXT_IDLE || context->state == CONTEXT_BUSY);
 	kernel_free(TAKE_PTR(context->kernel));
 	context->warm_was_refused = context->state == CONTEXT_AWAITING_WARM;
 	context->state = CONTEXT_EMPTY;

@@ -3,8 +3,9 @@
 #include "policy/policy.h"
 
 #define ARGV(...) ((const char *const[]){ __VA_ARGS__, NULL })
-/* Node's own parser is among its internals. */
-#define NODE(...) ARGV("node", "--expose-internals", __VA_ARGS__)
+/* Node's parser is among its internals. Those checks would abort it once a callback is interrupted.
+ */
+#define NODE(...) ARGV("node", "--expose-internals", "--no-force-async-hooks-checks", __VA_ARGS__)
 
 static const char python_kernel[] = GUEST_PROGRAMS "/kernels/python",
 		  node_kernel[] = GUEST_PROGRAMS "/kernels/node/kernel.js",
