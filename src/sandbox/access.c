@@ -121,6 +121,10 @@ static void update_member(struct member *member, const struct keyring *ring)
 	bool locked_out = keyring_count_keys(ring, member->name) == 0;
 	member->to_evict |= locked_out && !tenant->locked_out;
 	tenant->locked_out = locked_out;
+	/* Tokens name no tenant, so whatever one could open must be open before it is asked for. */
+	enum tenant_store store = state_inspect_tenant(member->access->state, member->name);
+	member->wanted |= !tenant->fleet &&
+	                  (locked_out ? store == STORE_HAS_SANDBOXES : store != STORE_IS_ABSENT);
 	if (record && strcmp(digest_policy(record).text, member->policy_digest.text) != 0) {
 		member->outdated = true;
 		member->failed_ms = 0;
@@ -335,24 +339,18 @@ static void on_look(struct timer *timer)
 	timer_start(timer, LOOK_EVERY_MS, on_look);
 }
 
-/* Tokens name no tenant, so whatever one could open must be open before the first request. */
 static int find_tenants(struct access *access, struct error *err)
 {
+	follow(&access->first_key_file, access->state->fd, API_KEY_FILE);
+	read_first_key(access);
 	follow(&access->keys_file, access->state->fd, KEYS_PATH);
 	int r = is_for_one(access) ? state_mark_for_one(access->state, err) : 0;
 
 	if (r < 0 || (r = read_keys(access, err)) < 0)
 		return r;
-	for (size_t i = 1; i < access->count; i++) {
-		struct member *member = access->members[i];
-		enum tenant_store store = state_inspect_tenant(access->state, member->name);
-
-		if (member->tenant.locked_out && store != STORE_HAS_SANDBOXES)
-			continue;
-		if (is_for_one(access))
-			return refuse_second_tenant(member->name, err);
-		member->wanted = store != STORE_IS_ABSENT;
-	}
+	for (size_t i = 1; i < access->count && is_for_one(access); i++)
+		if (access->members[i]->wanted || !access->members[i]->tenant.locked_out)
+			return refuse_second_tenant(access->members[i]->name, err);
 	access->has_work = true;
 	timer_start(&access->look, LOOK_EVERY_MS, on_look);
 	return 0;

@@ -1,14 +1,13 @@
 #include "state/state.h"
 
-#include <linux/magic.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/fd.h"
+#include "base/filesystem.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/tree.h"
@@ -30,24 +29,6 @@ char *state_locate(const struct strv *env, const char *cwd, const char *home)
 		return path_resolve(cwd, named);
 	return xdg && xdg[0] == '/' ? path_resolve(xdg, "hutch")
 	                            : path_resolve(home, ".local/state/hutch");
-}
-
-static bool is_network_file_system(int fd)
-{
-	/* NFS, SMB in three versions, Ceph, AFS in two, 9P, Lustre, GPFS, BeeGFS, and FUSE. */
-	static const uint32_t types[] = {
-		NFS_SUPER_MAGIC, SMB_SUPER_MAGIC, 0xff534d42,   0xfe534d42,
-		0x00c36400,      AFS_SUPER_MAGIC, AFS_FS_MAGIC, V9FS_MAGIC,
-		0x0bd00bd0,      0x47504653,      0x19830326,   0x65735546,
-	};
-	struct statfs fs = { 0 };
-
-	fstatfs(fd, &fs);
-	ARRAY_EACH(type, types) {
-		if ((uint32_t)fs.f_type == *type)
-			return true;
-	}
-	return false;
 }
 
 static int check_format(int fd, const char *path, bool create, struct error *err)
@@ -84,7 +65,7 @@ static int open_folder(struct state *state, struct error *err)
 			err, -EPERM,
 			"the state folder %s is another user's; set HUTCH_HOME to your own",
 			state->path);
-	if (is_network_file_system(state->fd))
+	if (filesystem_is_remote(state->fd))
 		return error_set(
 			err, -ENOTSUP,
 			"the state folder %s is on a network or FUSE file system, where locks "
