@@ -515,26 +515,47 @@ def test_finished_commands_leave_nothing_open_in_the_agent(sandbox, envd):
     wait_until(lambda: len(list(descriptors.iterdir())) <= before, "all are closed")
 
 
-@as_caller
-@pytest.mark.slow
-def test_input_terminals_and_what_is_left_of_a_timeout_outlast_a_pause(sandbox):
+def start_three(sandbox, timeout):
+    """The pids of a command that has had some input, a terminal, and a command with a timeout."""
     piped = sandbox.commands.run("sort", background=True, stdin=True)
     piped.send_stdin("before\n")
     terminal = sandbox.pty.create(SIZE)
     sandbox.pty.send_stdin(terminal.pid, b"kept=$((6 * 7))\n")
-    timed = sandbox.commands.run("sleep 60", background=True, timeout=4)
-    sandbox.pause()
-    time.sleep(4.5)
-    sandbox.connect()
+    timed = sandbox.commands.run("sleep 60", background=True, timeout=timeout)
+    return piped.pid, terminal.pid, timed.pid
 
-    assert timed.pid in [listed.pid for listed in sandbox.commands.list()]
-    timed = sandbox.commands.connect(timed.pid, timeout=30)
-    piped = sandbox.commands.connect(piped.pid)
-    piped.send_stdin("after\n")
-    piped.close_stdin()
-    assert piped.wait().stdout == "after\nbefore\n"
-    screen = Screen(sandbox, sandbox.pty.connect(terminal.pid))
+
+def finish_three(sandbox, piped, terminal, timed):
+    command = sandbox.commands.connect(piped)
+    command.send_stdin("after\n")
+    command.close_stdin()
+    assert command.wait().stdout == "after\nbefore\n"
+    screen = Screen(sandbox, sandbox.pty.connect(terminal))
     screen.type("echo $kept\n")
     screen.expect("42\r\n")
     with pytest.raises(e2b.CommandExitException, match="-1"):
-        timed.wait()
+        sandbox.commands.connect(timed, timeout=30).wait()
+
+
+@as_caller
+@pytest.mark.slow
+def test_input_terminals_and_what_is_left_of_a_timeout_outlast_a_pause(sandbox):
+    pids = start_three(sandbox, timeout=4)
+    sandbox.pause()
+    time.sleep(4.2)
+    sandbox.connect()
+    assert pids[-1] in [listed.pid for listed in sandbox.commands.list()]
+    finish_three(sandbox, *pids)
+
+
+def test_input_terminals_and_timeouts_outlast_their_server(caller, point_sdk):
+    with caller.serve() as server:
+        point_sdk(server)
+        sandbox = e2b.Sandbox.create()
+        pids = start_three(sandbox, timeout=2)
+        server.process.kill()
+        server.process.wait()
+    with caller.serve() as server:
+        point_sdk(server)
+        with e2b.Sandbox.connect(sandbox.sandbox_id) as adopted:
+            finish_three(adopted, *pids)
