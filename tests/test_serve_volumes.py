@@ -11,7 +11,7 @@ import pytest
 import serving
 from e2b import AsyncVolume, Sandbox, Volume
 from harness import wait_until
-from serving import MIB, Wire, as_caller, encode_request, unique_name
+from serving import MIB, Wire, as_caller, attempt, encode_request, output, unique_name
 
 
 @pytest.fixture
@@ -130,6 +130,40 @@ def test_an_upload_that_is_cut_short_leaves_the_old_file(server, volume):
         assert wire.response()[0] == 404
 
 
+def test_a_mounted_volume_is_shared_and_outlasts_its_sandboxes(volume):
+    volume.write_file("/from-api", "one")
+    with mounted(volume) as first, mounted(volume) as second:
+        first.commands.run("cd /mnt/data; echo -n ,two >> from-api; mkdir d; cp from-api d/f")
+        second.commands.run("mkdir -m 0 /mnt/data/d/locked", user="root")
+        assert second.files.read("/mnt/data/d/f") == "one,two"
+        with pytest.raises(e2b.VolumeException, match=r"409.*mounted"):
+            Volume.destroy(volume.volume_id)
+    assert volume.read_file("/d/f") == "one,two"
+    assert names(volume, "/d/locked") == []
+
+
+def test_a_link_in_a_volume_cannot_lead_out_of_it(server, volume):
+    canary = server.hutch.write(server.hutch.folder / "canary/file", "intact", 0o666)
+    with mounted(volume) as box:
+        box.commands.run(
+            f"cd /mnt/data; ln -s {canary} absolute; ln -s {'../' * 20}{canary} relative;"
+            f"ln -s ../{volume.volume_id}.json record; ln -s {canary.parent} folder;"
+            "echo -n inside > file; ln -s /file inner; mkfifo fifo"
+        )
+    for path in "absolute", "relative", "record", "folder/file", f"../{volume.volume_id}.json":
+        with pytest.raises(e2b.VolumePathNotFoundException):
+            volume.read_file(path)
+        with pytest.raises(e2b.VolumePathNotFoundException):
+            volume.update_metadata(path, mode=0)
+    with pytest.raises(e2b.VolumePathNotFoundException):
+        volume.write_file("absolute", "overwritten", force=True)
+    with pytest.raises(e2b.VolumeException, match="not a regular file"):
+        volume.read_file("fifo")
+    assert (volume.read_file("inner"), volume.get_info("inner").target) == ("inside", "/file")
+    volume.remove("folder")
+    assert canary.read_text() == "intact"
+
+
 def test_the_clerk_is_confined(server, volume):
     assert names(volume) == []
     clerks = [
@@ -174,6 +208,22 @@ def test_a_volume_takes_no_more_than_the_disk_limit(caller, point_sdk):
         assert names(volume) == ["/first"]
         volume.remove("/first")
         assert volume.write_file("/second", bytes(10 * MIB)).size == 10 * MIB
+
+
+def test_a_guest_cannot_fill_a_mounted_volume(hutch, point_sdk):
+    fill = "for i in {1..8}; do head -c 6M /dev/zero > /mnt/data/$i; done; sleep 20"
+    with hutch.serve("--disk=16M") as server:
+        point_sdk(server)
+        volume = Volume.create("small")
+        with mounted(volume) as box:
+            assert attempt(box, "head -c 6M /dev/zero > /mnt/data/1").exit_code == 0
+            assert "disk limit (16M)" in (attempt(box, fill).error or "it was not stopped")
+        with pytest.raises(e2b.SandboxException, match="no room"):
+            mounted(volume)
+        for name in names(volume)[1:]:
+            volume.remove(name)
+        with mounted(volume) as box:
+            assert output(box, "ls /mnt/data") == "1"
 
 
 def test_volumes_survive_a_killed_server_and_what_is_half_made_goes(hutch, point_sdk):
