@@ -21,7 +21,7 @@ class Tenant:
         self.id, self.name, self.key = made["id"], made["tenant"], made["key"]
 
     def request(self, server, method, path, body=None, headers=None):
-        return server.request(method, path, body, {"X-API-Key": self.key} | (headers or {}))
+        return call(server, method, path, body, {"X-API-Key": self.key} | (headers or {}))[:2]
 
     def create(self, **options):
         return Sandbox.create(api_key=self.key, **options)
@@ -36,10 +36,18 @@ def write_policy(hutch, policy):
     return hutch.write(hutch.project / "tenant.json", json.dumps(policy))
 
 
-def post(server, path, body, key=None, headers=None):
-    """The status, body and headers of the answer."""
-    sent = {"X-API-Key": key or server.key, "Content-Type": "application/json"} | (headers or {})
+def call(server, method, path, body, headers):
+    """The status, body and headers of the answer. A header of None is left out."""
+    if isinstance(body, dict):
+        body, headers = json.dumps(body), {"Content-Type": "application/json"} | headers
+    sent = {name: text for name, text in headers.items() if text is not None}
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", server.port, 60)) as client:
-        client.request("POST", path, json.dumps(body), sent)
+        client.request(method, path, body, sent)
         response = client.getresponse()
-        return response.status, json.loads(response.read() or "null"), response.headers
+        data = response.read()
+    is_json = data and response.headers["Content-Type"] == "application/json"
+    return response.status, json.loads(data) if is_json else data, response.headers
+
+
+def post(server, path, body, key=None, headers=None):
+    return call(server, "POST", path, body, {"X-API-Key": key or server.key} | (headers or {}))

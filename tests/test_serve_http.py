@@ -444,3 +444,18 @@ def test_an_upload_does_not_fill_the_servers_memory(lone_server):
     sandbox.files.write("large", bytes(64 * MIB))
     assert output(sandbox, "stat -c %s large") == str(64 * MIB)
     assert peak_memory(lone_server) - before < 16 * MIB
+
+
+@as_caller
+def test_a_secrets_fields_are_checked(server):
+    secret = {"name": "Checked", "value": "made-up"}
+    for more, cause in [
+        ({"name": "sec_checked"}, "must not start with sec_"),
+        ({"expires": 1}, "`expires`"),
+        ({"randomizedPlaceholder": "yes"}, "true or false"),
+    ]:
+        status, answer = server.request("POST", "/secrets", secret | more)
+        assert (status, cause in answer["message"]) == (400, True), answer
+    assert server.request("POST", "/secrets", secret)[0] == 201
+    assert server.request("POST", "/secrets/checked", secret)[0] == 400
+    assert server.request("POST", "/secrets/CHECKED", {"value": "again"})[1]["currentVersion"] == 2

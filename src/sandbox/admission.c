@@ -53,16 +53,18 @@ static struct holdings count_holdings(struct fleet *fleet, const struct sandbox 
 
 	LIST_EACH(link, &fleet->all) {
 		const struct sandbox *sandbox = CONTAINER_OF(link, struct sandbox, link);
-		bool is_paused = sandbox_is_paused(sandbox);
+		enum sandbox_state state = sandbox->state;
+		bool is_paused = state == SANDBOX_PAUSING || state == SANDBOX_PAUSED;
 
-		if (sandbox == left_out || sandbox->state >= SANDBOX_STOPPING)
+		if (sandbox == left_out || state == SANDBOX_STOPPING)
 			continue;
-		held.starting += sandbox->state < SANDBOX_RUNNING;
+		held.starting += state == SANDBOX_STARTING || state == SANDBOX_RESUMING;
 		held.running += !is_paused;
 		held.paused += is_paused;
 		if (!is_paused)
 			add_up(&held.cpus, sandbox->info.limits.of[LIMIT_CPUS]);
-		add_up(&held.memory, sandbox->info.limits.of[LIMIT_MEMORY]);
+		if (state != SANDBOX_PAUSED || sandbox_has_memory(sandbox))
+			add_up(&held.memory, sandbox->info.limits.of[LIMIT_MEMORY]);
 	}
 	return held;
 }
