@@ -344,6 +344,23 @@ def test_one_sandboxs_visitors_leave_room_for_all_else(server, fresh, shared):
     wait_until(lambda: visit(server, fresh)[0] == 200, "those who left have made room")
 
 
+def test_a_sandbox_stays_private_across_a_restart_and_a_fork(caller, point_sdk):
+    with caller.serve() as server, Wire(point_sdk(server)) as tunnel:
+        first = start_site(Sandbox.create(network={"allow_public_traffic": False}))
+        token = {TRAFFIC: first.traffic_access_token}
+        tunnel.send(request_for(first, "/socket", UPGRADE | token))
+        assert tunnel.head()[0] == 101
+        server.end(signal.SIGTERM)
+        assert tunnel.reader.read() == b""
+    with caller.serve() as server:
+        point_sdk(server)
+        sandbox = Sandbox.connect(first.sandbox_id)
+        assert [visit(server, sandbox, "/", sent)[0] for sent in ({}, token)] == [403, 200]
+        fork = start_site(sandbox.fork()[0])
+        own = {TRAFFIC: fork.traffic_access_token}
+        assert [visit(server, fork, "/", sent)[0] for sent in ({}, token, own)] == [403, 403, 200]
+
+
 def test_a_port_of_the_hosts_is_not_opened_to_visitors(caller, point_sdk):
     with http_mock() as mock, caller.serve(f"--host-port={mock.port}") as server:
         with point_sdk(server) and Sandbox.create() as sandbox:

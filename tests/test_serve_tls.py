@@ -66,6 +66,7 @@ def ask(connection, server):
     return connection.recv(65536).split()[1]
 
 
+@pytest.mark.slow
 def test_the_sdks_work_from_the_domain_alone(caller, authority):
     def run(*command):
         return subprocess.check_output(command, env=env, text=True, cwd=FOLDER, timeout=90)
