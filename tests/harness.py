@@ -61,13 +61,14 @@ def processes_with(marker):
     return found
 
 
-def cgroups_of(pid):
-    """The cgroups that the hutch process with this pid has created."""
+def cgroups_of(*pids):
+    """The cgroups that the hutch processes with these pids have created."""
+    prefixes = tuple(f"hutch-{pid}-" for pid in pids)
     return [
         Path(parent) / name
         for parent, names, _ in os.walk(CGROUPS)
         for name in names
-        if name.startswith(f"hutch-{pid}-")
+        if name.startswith(prefixes)
     ]
 
 

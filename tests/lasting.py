@@ -5,8 +5,8 @@ import shlex
 import sqlite3
 from pathlib import Path
 
-from harness import wait_until
-from serving import named, status_of, unique_name
+from harness import cgroups_of, wait_until
+from serving import is_alive, layers, named, status_of, unique_name
 
 BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 
@@ -52,3 +52,12 @@ def in_store(hutch, script):
         rows = store.execute(script).fetchall()
         store.commit()
     return rows
+
+
+def assert_nothing_is_left(hutch, servers, processes):
+    """Of these servers, and these processes that they started, once the last has stopped."""
+    wait_until(lambda: not any(map(is_alive, processes)), "every process has gone")
+    assert cgroups_of(*servers) == []
+    assert layers(hutch) == []
+    assert str(hutch.state) not in Path("/proc/self/mountinfo").read_text()
+    assert in_store(hutch, "SELECT id FROM sandboxes UNION SELECT id FROM snapshots") == []

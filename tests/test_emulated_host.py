@@ -16,6 +16,7 @@ from conftest import REPOSITORY, require
 from emulated.chosen import EVERYTHING, LANDLOCK, MASKS, OVERLAYS
 from emulated.host import EmulatedHost, missing_tools
 from harness import wait_until
+from tiny_images import libraries_of
 
 INNER_TIMEOUT = 1500
 pytestmark = [pytest.mark.emulated, pytest.mark.timeout(INNER_TIMEOUT + 300)]
@@ -53,7 +54,7 @@ def host(prefix, tmp_path_factory):
         pytest.skip("the emulated host lacks the sanitizers' libraries")
     inner = tmp_path_factory.mktemp("inner")
     shutil.copytree(TESTS / "probes", inner / "tests/probes")
-    for path in *TESTS.glob("*.py"), TESTS / "emulated/serve_check.py":
+    for path in *TESTS.glob("*.py"), *TESTS.glob("emulated/*_check.py"):
         shutil.copy(path, inner / "tests")
     shutil.copy(REPOSITORY / "pyproject.toml", inner)
     with EmulatedHost(boot_timeout=600) as booted:
@@ -230,3 +231,54 @@ def test_a_containers_apparmor_profile_is_named(host):
         done = as_user(host, f"aa-exec --profile docker-default -- {HUTCH} run -- echo ran")
     assert (done.returncode, done.stdout) == (125, "")
     assert "docker-default (enforce) forbids it" in done.stderr
+
+
+def install_service(host, prefix, folder):
+    """With the template `tiny`. The disk lacks the importer's libraries, so ours are lent."""
+    require(shutil.which("busybox"), "busybox-static")
+    for part in "libraries", "tiny/bin":
+        (folder / part).mkdir(parents=True)
+    for library in libraries_of(prefix / "libexec/hutch/hutch-importer"):
+        shutil.copy(library, folder / "libraries")
+    shutil.copy(shutil.which("busybox"), folder / "tiny/bin")
+    for name in "sh", "cat", "sleep":
+        (folder / "tiny/bin" / name).symlink_to("busybox")
+    shutil.copy(REPOSITORY / "packaging/systemd/hutch.service", folder)
+    host.put(folder, "/opt/service")
+    as_root(
+        host,
+        f"""
+        cp -n /opt/service/libraries/* /usr/lib/x86_64-linux-gnu/ || true
+        HUTCH_HOME=/var/lib/hutch {HUTCH} template import tiny /opt/service/tiny
+        ln -s {HUTCH} /usr/local/bin/hutch
+        cd /etc/systemd/system; cp /opt/service/hutch.service .; mkdir hutch.service.d
+        printf '[Service]\\nEnvironment=HUTCH_FLAGS=--memory=128M\\n' > hutch.service.d/flags.conf
+        systemctl enable --now hutch; sync
+        """,
+    )
+
+
+# Last, since it leaves the host restarted.
+def test_a_service_keeps_processes_over_a_restart_and_files_over_a_power_cut(
+    host, prefix, tmp_path
+):
+    def stage(name, known):
+        script = f"""
+            until HUTCH_HOME=/var/lib/hutch hutch env &> /dev/null; do
+                [ $SECONDS -lt 240 ] || break; sleep 1
+            done
+            python3 /opt/tests/restart_check.py {name} || ! journalctl --no-pager -n 60 >&2
+        """
+        done = host.run(script, timeout=600, stdin=known.encode())
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    install_service(host, prefix, tmp_path)
+    known = stage("start", "null")
+    as_root(host, "systemctl restart hutch")
+    known = stage("restarted", known)
+    host.cut_power()
+    stage("rebooted", known)
+    as_root(host, "systemctl disable --now hutch")
+    wait_until(lambda: not host.run("pgrep hutch-").stdout, "no process of hutch's is left")
+    assert not host.run("ls /var/lib/hutch/stores/main/sandboxes | grep -v snapshot-").stdout

@@ -59,7 +59,6 @@ struct file_entry {
 /* -ENOSPC at once for a write, if the sandbox's disk is full. */
 int call_file(const struct call_target *target, const struct file_request *request,
               struct error *err);
-/* The same with nothing but a path. */
 
 /* -ENOSPC if the call is a write to a sandbox whose disk has filled up since it began. */
 int call_check_room(const struct call *call, struct error *err);

@@ -54,7 +54,7 @@ class EmulatedHost:
             command = (
                 "setpriv --pdeathsig KILL qemu-system-x86_64 -nodefaults -no-user-config "
                 f"-M q35,sata=off,smbus=off -accel tcg -cpu max -smp {self.cpus} -m {MEMORY} "
-                "-nic none -display none -serial stdio -no-reboot -kernel vmlinuz -initrd initrd "
+                "-nic none -display none -serial stdio -kernel vmlinuz -initrd initrd "
                 "-drive file=disk.raw,format=raw,if=virtio,snapshot=on -device virtio-serial-pci "
                 f"-chardev socket,id=port,fd={theirs.fileno()} -device virtserialport,chardev=port"
             )
@@ -107,6 +107,8 @@ class EmulatedHost:
         request = {"script": script, "user": user, "login": login, "timeout": timeout}
         line = json.dumps(request | {"stdin": base64.b64encode(stdin).decode()}) + "\n"
         reply = self._exchange(line.encode(), timeout + REPLY_GRACE, "stopped answering")
+        if not reply:
+            raise RuntimeError(f"the emulated host restarted; its console:\n{self.console_tail()}")
         if "error" in reply:
             raise RuntimeError(f"cannot start the script: {reply['error']}")
         if reply["status"] is None:
@@ -114,6 +116,13 @@ class EmulatedHost:
         return subprocess.CompletedProcess(
             script, reply["status"], reply["stdout"], reply["stderr"]
         )
+
+    def cut_power(self) -> None:
+        """Reset the host without letting it write anything more, and wait until it is back."""
+        request = {"script": "echo b > /proc/sysrq-trigger", "user": "root", "login": False}
+        line = json.dumps(request | {"timeout": REPLY_GRACE, "stdin": ""}) + "\n"
+        if reply := self._exchange(line.encode(), self.boot_timeout, "did not boot again"):
+            raise RuntimeError(f"cannot reset the emulated host: {reply}")
 
     def console_tail(self) -> str:
         """Return the end of what the serial console and QEMU have printed."""

@@ -10,10 +10,12 @@ from harness import cgroups_of, processes_with, wait_until
 
 
 class Sandbox:
-    def __init__(self, server):
-        self.server = server
-        status, self.info = server.request("POST", "/sandboxes", {"templateID": "host"})
-        assert status == 201, self.info
+    def __init__(self, server, info=None, **fields):
+        """Creates one with these fields, unless `info` is of one that exists."""
+        if not info:
+            status, info = server.request("POST", "/sandboxes", {"templateID": "host"} | fields)
+            assert status == 201, info
+        self.server, self.info, self.id = server, info, info["sandboxID"]
 
     def post(self, port, path, body, headers=None):
         address = {
@@ -25,9 +27,9 @@ class Sandbox:
         assert status == 200, reply
         return reply
 
-    def command(self, script):
+    def command(self, script, shell="bash"):
         """Returns its stdout, and the event that says how it ended."""
-        message = json.dumps({"process": {"cmd": "bash", "args": ["-c", script]}}).encode()
+        message = json.dumps({"process": {"cmd": shell, "args": ["-c", script]}}).encode()
         body = struct.pack(">BI", 0, len(message)) + message
         kind = {"Content-Type": "application/connect+json"}
         reply = self.post(49983, "/process.Process/Start", body, kind)

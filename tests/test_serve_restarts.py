@@ -1,0 +1,254 @@
+"""Sandboxes outlive their server, and the next one adopts them."""
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import injecting
+import pytest
+from e2b_code_interpreter import Sandbox
+from harness import wait_until
+from injecting import HOST, OTHER_HOST, VALUE
+from lasting import assert_nothing_is_left, daemon, in_store, is_frozen, log_of, state_of
+from mocks import http_mock
+from serving import attempt, descendants, is_alive, layers, output, protections, value
+
+trusted = injecting.trusted
+
+
+@pytest.fixture
+def serve(point_sdk):
+    """Starts servers on one port, so that the SDK's objects go on working."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+
+    @contextlib.contextmanager
+    def start(hutch, *flags, env=None):
+        with hutch.serve(f"--listen={port}", *flags, env=env) as server:
+            yield point_sdk(server)
+
+    return start
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
+def test_running_and_paused_sandboxes_are_adopted_and_leave_nothing(hutch, serve, ending):
+    with serve(hutch) as first:
+        running = Sandbox.create(envs={"KEPT": "yes"}, metadata={"a": "b"})
+        paused, unwanted = Sandbox.create(), Sandbox.create()
+        value(running, "x = 41")
+        reader = running.commands.run("read line; echo got $line", background=True, stdin=True)
+        sleeper = daemon(paused)
+        running.set_timeout(1234)
+        for sandbox in paused, unwanted:
+            sandbox.pause()
+        before = [sandbox.get_info() for sandbox in (running, paused)]
+        started = descendants(first.process.pid)
+        first.end(ending)
+    with serve(hutch) as second:
+        assert "1 run on, 2 are paused and 0 have ended" in second.log
+        assert [sandbox.get_info() for sandbox in (running, paused)] == before
+        assert output(running, "echo $KEPT") == "yes"
+        assert value(running, "x + 1") == "42"
+        assert value(running, "1", context=running.create_code_context()) == "1"
+        reader = running.commands.connect(reader.pid)
+        running.commands.send_stdin(reader.pid, "it\n")
+        assert reader.wait().stdout == "got it\n"
+
+        assert is_frozen(sleeper)
+        paused.connect()
+        wait_until(lambda: not is_frozen(sleeper), "it runs again")
+        assert all(sandbox.kill() for sandbox in (running, paused, unwanted))
+        wait_until(lambda: not any(map(is_alive, started)), "the first server's keeper goes too")
+    assert_nothing_is_left(hutch, [first.process.pid, second.process.pid], started)
+
+
+def test_an_adopted_sandbox_keeps_its_limits(hutch, serve):
+    hog = """python3 -ISc 'held = b"x" * (256 << 20); import time; time.sleep(30)'"""
+    with serve(hutch, "--memory=128M") as server:
+        sandbox = Sandbox.create()
+        assert "memory limit" in attempt(sandbox, hog).error
+        sleeper = daemon(sandbox)
+        is_hard = protections(server, sandbox)["limits"]["memory"]["means"] != "watchdog"
+        server.end()
+    if not is_hard:
+        wait_until(lambda: is_frozen(sleeper), "it is frozen, with no watchdog to keep its limits")
+    with serve(hutch, "--memory=128M"):
+        assert not is_frozen(sleeper)
+        assert "limit" not in attempt(sandbox, "false").error
+        assert "memory limit" in attempt(sandbox, hog).error
+
+
+def test_what_expired_meanwhile_is_removed_or_paused(caller, serve):
+    with serve(caller) as server:
+        ending, pausing = Sandbox.create(), Sandbox.create(lifecycle={"on_timeout": "pause"})
+        gone, kept = daemon(ending), daemon(pausing)
+        for sandbox in ending, pausing:
+            sandbox.set_timeout(2)
+        due = pausing.get_info().end_at
+        server.end()
+    wait_until(lambda: due.now(due.tzinfo) > due, "their time is up")
+    with serve(caller) as server:
+        assert not is_alive(gone)
+        assert not ending.kill()
+        wait_until(lambda: state_of(pausing) == "paused" and is_frozen(kept), "it is paused")
+        wait_until(lambda: len(layers(caller)) == 1, "the other's files are removed")
+
+
+def test_ctrl_c_keeps_the_files_of_what_is_paused_or_would_be(caller, serve):
+    with serve(caller) as server:
+        kept = [Sandbox.create(), Sandbox.create(lifecycle={"on_timeout": "pause"})]
+        ended = Sandbox.create()
+        for sandbox in kept:
+            sandbox.files.write("file", "kept")
+        kept[0].pause()
+        started = descendants(server.process.pid)
+    assert not any(map(is_alive, started))
+    with serve(caller) as server:
+        assert not ended.kill()
+        assert [sandbox.connect().files.read("file") for sandbox in kept] == ["kept", "kept"]
+        assert "its processes are gone" in log_of(server, kept[0])
+
+
+def test_the_network_is_shut_meanwhile_and_then_works_as_before(caller, serve, trusted):
+    def echo(handler, request):
+        handler.reply(body="real" if request.headers["Authorization"] == VALUE else "other")
+
+    def fetch(sandbox, host, options=""):
+        return attempt(sandbox, f"{curl} {options} https://{host}:{mock.port}/").stdout
+
+    env = {"SSL_CERT_FILE": str(trusted[0].pem), "TOKEN": VALUE}
+    flags = [f"--resolve={name}=127.0.0.1" for name in (HOST, OTHER_HOST)]
+    curl = 'curl -fsS -m 30 -H "Authorization: $(cat placeholder)"'
+    with http_mock(echo, tls=trusted[1]) as mock:
+        flags.append(f"--secret=TOKEN={HOST}:{mock.port}")
+        wide = [*flags, f"--allow={OTHER_HOST}:{mock.port}"]
+        with serve(caller, *wide, env=env) as server:
+            sandbox, shut = Sandbox.create(), Sandbox.create()
+            shut.update_network({"deny_out": ["0.0.0.0/0"]})
+            alias = output(sandbox, f"echo $TOKEN > placeholder; getent ahostsv4 {HOST}").split()[0]
+            assert [fetch(sandbox, HOST), fetch(sandbox, OTHER_HOST)] == ["real", "other"]
+            cached = f"{curl} --resolve {HOST}:{mock.port}:{alias} https://{HOST}:{mock.port}/"
+            script = (
+                f"trap 'touch trying; {cached} > answer; exit' USR1; while sleep 0.05; do :; done"
+            )
+            late = daemon(sandbox, script)
+            gateway = [p for p, a in descendants(server.process.pid).items() if "gateway" in a[0]]
+            server.end()
+        wait_until(lambda: not any(map(is_alive, gateway)), "the gateway has gone")
+        os.kill(late, signal.SIGUSR1)
+        table = Path(f"/proc/{late}/net/tcp")
+        wait_until(
+            lambda: is_frozen(late) or f":{mock.port:04X} 01" in table.read_text(), "it tries"
+        )
+        assert mock.connections == 2
+
+        with serve(caller, *wide, env=env) as server:
+            wait_until(lambda: not is_alive(late), "its connection has been served")
+            assert sandbox.files.read("answer") == "real"
+            assert [fetch(sandbox, OTHER_HOST), fetch(shut, OTHER_HOST)] == ["other", ""]
+            server.end(signal.SIGTERM)
+        with serve(caller, *flags, "--allow=none", env=env):
+            assert [fetch(sandbox, HOST), fetch(sandbox, OTHER_HOST)] == ["real", ""]
+
+
+@pytest.mark.parametrize(
+    ("after", "cause"),
+    [
+        (["--memory=256M"], "a path of the host that is no longer shown"),
+        (["--memory=128M", "--rw={}:/shown"], "memory limit is above the server's new one"),
+        (["--memory=512M", "--rw={}:/shown", "--ro=/etc/passwd:/more"], None),
+    ],
+)
+def test_a_sandbox_with_more_than_the_new_policy_gives_keeps_only_its_files(
+    caller, serve, after, cause
+):
+    with serve(caller, "--memory=256M", f"--rw={caller.project}:/shown") as server:
+        sandbox = Sandbox.create()
+        sandbox.commands.run("echo kept > file; touch /shown/file")
+        sleeper = daemon(sandbox)
+        server.end()
+    with serve(caller, *(flag.format(caller.project) for flag in after)) as server:
+        assert is_alive(sleeper) == (cause is None)
+        assert state_of(sandbox) == ("paused" if cause else "running")
+        assert (cause or "1 run on") in server.log
+        assert output(sandbox.connect(), "cat file") == "kept"
+        assert sandbox.files.exists("/shown/file") == (len(after) > 1)
+        assert sandbox.get_info().memory_mb == (128 if "--memory=128M" in after else 256)
+
+
+def test_a_start_that_fails_harms_no_sandbox(caller, serve):
+    with serve(caller) as server:
+        sandbox = Sandbox.create(envs={"PASSWORD": VALUE})
+        sleeper = daemon(sandbox)
+        server.end()
+    key = caller.state / "secret-key"
+    for path in caller.state.glob("stores/main/store.db*"):
+        assert VALUE.encode() not in path.read_bytes()
+    key.rename(key.with_name("aside"))
+    assert "secret-key from a backup" in caller("serve", "--listen=0").stderr
+    key.with_name("aside").rename(key)
+    assert "cannot show" in caller("serve", "--listen=0", "--ro=/proc:/shown").stderr
+    assert caller("serve", "--", "true").returncode == 0
+    with serve(caller):
+        assert is_alive(sleeper)
+        assert output(sandbox, "echo $PASSWORD") == VALUE
+
+
+def test_an_upgrade_that_replaces_every_program_keeps_processes(caller, serve):
+    def install():
+        subprocess.run(["cp", "-a", "--remove-destination", f"{caller.prefix}/.", own], check=True)
+
+    own = caller.folder / "prefix"
+    install()
+    caller.program = str(own / "bin/hutch")
+    with serve(caller) as server:
+        sandbox = Sandbox.create()
+        sleeper = daemon(sandbox)
+        install()
+        server.end(signal.SIGTERM)
+    with serve(caller):
+        assert is_alive(sleeper)
+        assert (output(sandbox, "echo ok"), value(sandbox, "1 + 1")) == ("ok", "2")
+
+
+def test_a_keeper_leaves_with_its_state_folder_and_holds_no_pipe_open(caller, point_sdk):
+    with caller.start("serve", "--listen=0") as process:
+        assert any("listening on" in line for line in iter(process.stderr.readline, ""))
+        exports = caller("env").stdout
+        post = """curl -fsS -H "X-API-Key: $E2B_API_KEY" --json '{"templateID": "host"}' """
+        subprocess.run(f"{exports}\n{post} $E2B_API_URL/sandboxes", shell=True, check=True)
+        started = descendants(process.pid)
+        process.kill()
+        process.communicate(timeout=60)
+    agents = [pid for pid, argv in started.items() if argv[0].endswith("hutch-agent")]
+    assert any(map(is_alive, agents))
+    shutil.rmtree(caller.state, ignore_errors=True)
+    wait_until(lambda: not any(map(is_alive, started)), "all has ended")
+
+
+def test_a_store_of_schema_2_is_migrated_with_its_secrets(caller, serve):
+    with serve(caller) as server:
+        assert server.request("POST", "/secrets", {"name": "kept", "value": VALUE})[0] == 201
+    for statement in (
+        "DROP TABLE snapshots",
+        "DROP TABLE settings",
+        "DROP TABLE sandboxes",
+        "CREATE TABLE sandboxes (id TEXT PRIMARY KEY, template, metadata, started_ms, ends_ms)",
+        "INSERT INTO sandboxes VALUES ('old', 'host', '{}', 0, 0)",
+        "PRAGMA user_version = 2",
+    ):
+        in_store(caller, statement)
+    caller.write(caller.state / "stores/main/sandboxes/old/upper/file", "")
+    if caller.identity.uid == 0:
+        owner = (caller.state / "stores/main/sandboxes").stat().st_uid
+        subprocess.run(["chown", "-R", f"{owner}:{owner}", *layers(caller)], check=True)
+    with serve(caller) as server:
+        assert server.request("GET", "/secrets/kept")[0] == 200
+        assert Sandbox.list().next_items() == []
+        wait_until(lambda: not layers(caller), "the old sandbox's files are removed")
+        assert Sandbox.create().pause()
+    assert in_store(caller, "PRAGMA user_version") == [(3,)]
