@@ -261,7 +261,8 @@ def test_a_json_body_has_a_cap(server, sandbox, framing):
 @as_caller
 def test_a_json_body_has_a_cap_on_its_values(server, sandbox):
     path = f"/sandboxes/{sandbox.sandbox_id}/timeout"
-    assert server.request("POST", path, {"timeout": 300, "extra": "0," * 200_000})[0] == 204
+    status, answer = server.request("POST", path, {"timeout": 300, "extra": "0," * 200_000})
+    assert (status, "extra" in answer["message"]) == (400, True)
     status, answer = server.request("POST", path, {"timeout": 300, "extra": [0] * 200_000})
     assert status == 413
     assert "values" in answer["message"]
@@ -434,7 +435,8 @@ def test_a_stalled_reader_does_not_fill_the_servers_memory(lone_server, source):
         assert wire.head()[0] == 200
         time.sleep(1)
         assert output(sandbox, "echo served") == "served"
-        assert sum(map(len, wire.chunks())) >= 48 * MIB
+        pieces = [wire.reader.read(48 * MIB)] if source == "file" else wire.chunks()
+        assert sum(map(len, pieces)) >= 48 * MIB
     assert peak_memory(lone_server) - before < 16 * MIB
 
 
