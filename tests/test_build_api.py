@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import json
 import os
 import signal
 
@@ -221,11 +222,14 @@ def test_a_hostile_upload_stays_within_its_folder(server):
 
 @pytest.mark.slow
 def test_the_start_command_runs_in_each_sandbox_before_create_answers(server):
-    command = 'sleep 0.3; echo "$E2B_SANDBOX_ID" >> started; exec sleep 1000'
+    command = 'sleep 0.3; echo "$E2B_SANDBOX_ID" >> started; '
+    command += "while echo tick; do echo >> ticks; sleep 0.05; done"
     name = built(on_base().set_start_cmd(command, file_exists("started")))[0]
     with Sandbox.create(name) as sandbox:
         assert sandbox.files.read("/home/user/started") == f"{sandbox.sandbox_id}\n"
         assert [each.tag for each in sandbox.commands.list()] == ["start-command"]
+        output(sandbox, ": > ticks")
+        wait_until(lambda: len(sandbox.files.read("ticks")) > 5, "it prints on, unheard")
 
 
 @as_caller
@@ -251,12 +255,19 @@ def test_a_build_ends_with_its_server_or_its_time(caller, ending):
     store_base(caller)
     marker, before = unique_name(), images.listed(caller)
     with caller.serve(*(["--timeout=5s"] if ending == "time" else [])) as server:
-        path = start(server, "base", running(f"sleep 1000; : {marker}"))
+        path = start(server, "base", running(f"sleep 100; : {marker}"))
         wait_until(lambda: processes_with(marker), "the step runs", 60)
         if ending == "time":
             assert "ran out of time" in outcome(server, path)["reason"]["message"]
-        elif ending == "kill":
-            server.process.send_signal(signal.SIGKILL)
-            server.process.wait()
+        else:
+            server.end(signal.SIGKILL if ending == "kill" else signal.SIGTERM)
     wait_until(lambda: not processes_with(marker), "the step has ended")
     assert images.listed(caller) == before
+
+
+def test_the_command_line_tries_a_ready_command_too(caller):
+    store_base(caller)
+    recipe = json.dumps(running() | {"readyCmd": "echo waiting; false"})
+    done = caller("template", "build", "t", "--steps=-", "--timeout=1s", input=recipe)
+    assert "the ready command `echo waiting; false` did not succeed" in done.stderr
+    assert "t:latest" not in images.listed(caller)
