@@ -10,7 +10,7 @@ import tiny_images as images
 from e2b_code_interpreter import Sandbox
 from harness import wait_until
 from mocks import http_mock
-from serving import MIB, as_caller, attempt, descendants, output, value
+from serving import MIB, as_caller, attempt, descendants, layers, output, value
 from tiny_images import APP, Node, accounts, busybox, store, stored_layers, text
 
 trusted = injecting.trusted
@@ -242,6 +242,8 @@ def test_a_rebuilt_template_lasts_as_long_as_its_sandboxes(caller, point_sdk):
         assert old_layers < stored_layers(caller)
         old.kill()
         wait_until(lambda: keepers(server) == 2, "the old keeper has ended")
+        # A sandbox's folder, which goes a little after it, pins its template.
+        wait_until(lambda: len(layers(caller)) == 1, "only the new sandbox has files")
         caller("template", "rm", "--cache")
         assert len(old_layers - stored_layers(caller)) == 1
 
