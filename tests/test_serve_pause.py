@@ -1,10 +1,13 @@
 """Pausing and resuming, by a client, at a deadline and on traffic."""
 
+import concurrent.futures
 import os
+import random
 import signal
 
 import e2b
 import pytest
+import tiny_images as images
 from e2b_code_interpreter import Sandbox
 from harness import wait_until
 from lasting import BOOT_ID, daemon, is_frozen, log_of, state_of, ticks_of
@@ -139,6 +142,58 @@ def test_a_guest_that_wakes_itself_loses_its_processes_and_not_its_files(server)
         wait_until(lambda: not named(name), "it is ended")
         assert sandbox.connect().files.exists("armed")
         assert "would not stay stopped" in log_of(server, sandbox)
+
+
+@as_caller
+def test_a_resume_that_fails_leaves_the_sandbox_paused_with_its_files(server):
+    count = "echo >> /tmp/boots; [ $(wc -l < /tmp/boots) != 2 ] && touch /dev/shm/up"
+    images.store(server.hutch, "moody", images.busybox())
+    images.amend_record(server.hutch, "moody", start_command=count, ready_command="ls /dev/shm/up")
+    with Sandbox.create("moody") as sandbox:
+        sandbox.pause(mode="filesystem")
+        with pytest.raises(e2b.SandboxException, match="stays paused.*start command"):
+            sandbox.connect()
+        assert state_of(sandbox) == "paused"
+        assert output(sandbox.connect(), "wc -l < /tmp/boots") == "3"
+
+
+@as_caller
+def test_changes_that_come_together_are_each_answered_and_leave_nothing(server):
+    def ask(request):
+        action, body = request
+        if action == "kill":
+            return server.request("DELETE", path)[0]
+        status, answer = server.request("POST", f"{path}/{action}", body)
+        if (action, status) == ("snapshots", 201):
+            assert Sandbox.delete_snapshot(answer["snapshotID"])
+        return status
+
+    requests = [
+        ("pause", {}),
+        ("pause", {"memory": False}),
+        ("connect", {}),
+        ("connect", {"memory": False}),
+        ("timeout", {"timeout": 0}),
+        ("fork", {"count": 2, "timeout": 0}),
+        ("snapshots", {}),
+    ]
+    chance = random.Random(1)
+    with concurrent.futures.ThreadPoolExecutor(6) as pool:
+        for _ in range(5):
+            sandbox = Sandbox.create(lifecycle={"on_timeout": "pause"})
+            sandbox.files.write("file", "kept")
+            path = f"/sandboxes/{sandbox.sandbox_id}"
+            assert set(pool.map(ask, chance.choices(requests, k=15))) <= {200, 201, 204, 409}
+            assert sandbox.connect().files.read("file") == "kept"
+            last = [*chance.choices(requests, k=4), ("kill", None), *chance.choices(requests, k=2)]
+            assert set(pool.map(ask, last)) <= {200, 201, 204, 404, 409}
+
+    def is_clear():
+        for fork in server.request("GET", "/v2/sandboxes")[1]:
+            Sandbox.kill(fork["sandboxID"])
+        return not layers(server.hutch)
+
+    wait_until(is_clear, "no files are left")
 
 
 @as_caller

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <linux/limits.h>
 #include <stdio.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <sys/xattr.h>
@@ -21,6 +22,8 @@
 
 struct copy {
 	int to_fd, links_fd;
+	const char *links;
+	dev_t device; /* of the source */
 	uint64_t left_bytes, unchecked_bytes;
 	char names[XATTR_LIST_MAX], value[XATTR_SIZE_MAX];
 };
@@ -72,13 +75,24 @@ static int copy_status(struct copy *copy, int from, int to, const struct stat *s
 	             : sys_result(futimens(to, (struct timespec[]){ st->st_atim, st->st_mtim }));
 }
 
+static int copy_piece(int from, int to, off_t *at, size_t len)
+{
+	int r = sys_result(copy_file_range(from, at, to, &(off_t){ *at }, len, 0));
+
+	/* That works only within one kind of file system. */
+	if (r != -EXDEV)
+		return r;
+	return lseek(to, *at, SEEK_SET) < 0 ? last_errno()
+	                                    : sys_result(sendfile(to, from, at, len));
+}
+
 static int copy_extent(struct copy *copy, int from, int to, off_t start, off_t end)
 {
-	for (off_t in = start, out = start; in < end;) {
-		size_t len = MIN((size_t)(end - in), PIECE_BYTES);
+	for (off_t at = start; at < end;) {
+		size_t len = MIN((size_t)(end - at), PIECE_BYTES);
 		int r = spend(copy, len);
 
-		if (r < 0 || (r = sys_result(copy_file_range(from, &in, to, &out, len, 0))) <= 0)
+		if (r < 0 || (r = copy_piece(from, to, &at, len)) <= 0)
 			return r;
 	}
 	return 0;
@@ -132,8 +146,9 @@ static int copy_leaf(struct copy *copy, int from_dir, int to_dir, const char *na
 
 	snprintf(inode, sizeof(inode), "%" PRIu64, (uint64_t)st->st_ino);
 	if (is_shared && copy->links_fd < 0) {
-		mkdirat(copy->to_fd, LINKS, 0700);
-		if ((copy->links_fd = fd_open(copy->to_fd, LINKS, O_PATH | O_DIRECTORY, 0)) < 0)
+		mkdirat(copy->to_fd, copy->links, 0700);
+		if ((copy->links_fd = fd_open(copy->to_fd, copy->links, O_PATH | O_DIRECTORY, 0)) <
+		    0)
 			return copy->links_fd;
 	}
 	/* A file's last name may be one more than the file system allows, while ours is there. */
@@ -155,6 +170,8 @@ static int copy_entry(struct copy *copy, int from_dir, int to_dir, const char *n
 		return r ?: last_errno();
 	if (!S_ISDIR(st.st_mode))
 		return copy_leaf(copy, from_dir, to_dir, name, &st);
+	if (st.st_dev != copy->device)
+		return -EBUSY;
 
 	AUTO_DIR DIR *from = dir_open(from_dir, name);
 	if (!from || mkdirat(to_dir, name, 0700) < 0)
@@ -171,7 +188,12 @@ static int copy_entry(struct copy *copy, int from_dir, int to_dir, const char *n
 int tree_copy(int from_fd, const char *name, int to_fd, uint64_t most_bytes)
 {
 	AUTO_FREE struct copy *copy = NEW(struct copy);
+	struct stat top;
 
+	if (fstat(from_fd, &top) < 0)
+		return last_errno();
+	copy->device = top.st_dev;
+	copy->links = strcmp(name, LINKS) == 0 ? LINKS "-too" : LINKS;
 	copy->to_fd = to_fd;
 	copy->links_fd = -1;
 	copy->left_bytes = most_bytes;
@@ -179,5 +201,5 @@ int tree_copy(int from_fd, const char *name, int to_fd, uint64_t most_bytes)
 
 	int r = copy_entry(copy, from_fd, to_fd, name, 0);
 	fd_close(&copy->links_fd);
-	return r < 0 ? r : tree_remove(to_fd, LINKS);
+	return r < 0 ? r : tree_remove(to_fd, copy->links);
 }

@@ -8,7 +8,8 @@
  * hard links, holes and special files. Blocks are shared where the file system can. No link is
  * followed, even if the tree changes meanwhile.
  *
- * -EFBIG if it takes more than `most_bytes`, -ENOSPC if it would leave the disk nearly full, and
- * -ELOOP if it is too deep. What was copied before a failure stays.
+ * -EFBIG if it takes more than `most_bytes`, -ENOSPC if it would leave the disk nearly full,
+ * -ELOOP if it is too deep, and -EBUSY if it holds another file system. What was copied before a
+ * failure stays.
  */
 int tree_copy(int from_fd, const char *name, int to_fd, uint64_t most_bytes);

@@ -276,9 +276,9 @@ int step_go_live(struct sandbox *sandbox, struct task *task, struct error *err)
 {
 	if (check_up(sandbox, err) < 0)
 		return err->code;
+	sandbox_begin_metrics(sandbox, sandbox->state == SANDBOX_STARTING);
 	sandbox_become(sandbox, SANDBOX_RUNNING);
 	sandbox_watch_deadline(sandbox);
-	sandbox_begin_metrics(sandbox);
 	return 0;
 }
 

@@ -68,11 +68,12 @@ static void on_metric_due(struct timer *timer)
 	timer_start(timer, GAUGE_EVERY_MS, on_metric_due);
 }
 
-void sandbox_begin_metrics(struct sandbox *sandbox)
+void sandbox_begin_metrics(struct sandbox *sandbox, bool is_new)
 {
-	struct gauges gauges;
+	struct gauges gauges = { 0 };
 
-	sandbox->fleet->isolation->ops->gauge(sandbox->machine, &gauges);
+	if (!is_new)
+		sandbox->fleet->isolation->ops->gauge(sandbox->machine, &gauges);
 	sandbox->has_metric = false;
 	sandbox->gauged_ms = clock_monotonic_ms();
 	sandbox->gauged_cpu_ms = gauges.cpu_ms;

@@ -152,7 +152,7 @@ void sandbox_release_volumes(struct sandbox *sandbox);
 void sandbox_list_mounts(const struct sandbox *sandbox, const char *key, struct strv *out);
 
 /* In history.c: samples until it is cut off. */
-void sandbox_begin_metrics(struct sandbox *sandbox);
+void sandbox_begin_metrics(struct sandbox *sandbox, bool is_new);
 
 /* In rules.c. */
 int fleet_check_rules(const struct fleet *fleet, json_t *rules, struct error *err);
