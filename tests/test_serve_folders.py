@@ -7,7 +7,7 @@ import json
 import e2b
 import pytest
 import serving
-from e2b import AsyncSandbox, FileType
+from e2b import AsyncSandbox, FileType, Sandbox
 from harness import wait_until
 from serving import STREAM_TYPE, Wire, access, as_caller, encode_request, frame, output
 
@@ -65,7 +65,7 @@ def test_a_listing_is_depth_first_in_name_order_and_enters_no_link(sandbox):
     assert "/usr/bin" in listed("/", 2)
     sandbox.commands.run("mkdir -p $(printf 'd/%.0s' {1..129})")
     assert len(listed("d", 128)) == 128
-    with pytest.raises(e2b.InvalidArgumentException, match="128 deep"):
+    with pytest.raises(e2b.InvalidArgumentException, match="too deep"):
         listed("d", 129)
     with pytest.raises(e2b.InvalidArgumentException, match="Not a directory"):
         sandbox.files.list("t/c")
@@ -103,14 +103,13 @@ def test_a_removal_takes_a_whole_tree_and_nothing_that_it_links_to(sandbox):
 
 
 def test_a_move_makes_parents_and_crosses_mounts(sandbox):
-    sandbox.files.write("t/sub/file", "contents", metadata={"key": "value"})
+    sandbox.files.write("t/sub/file", "contents")
     sandbox.commands.run("chmod 640 t/sub/file; ln -s sub/file t/link; mkfifo -m 666 t/fifo")
-    survey = "cd {} && find . -printf '%p %y %u %m %T@ %l\\n' | sort"
-    before = output(sandbox, survey.format("t"))
+    sandbox.commands.run("ln t/sub/file t/twin")
+    survey = "cd {} && find . -printf '%p %y %u %m %n %T@ %l\\n' | sort"
     assert sandbox.files.rename("t", "new/parent/t").path == "/home/user/new/parent/t"
-    sandbox.files.write("new/parent/t/sub/file", "contents")
     before_crossing = output(sandbox, survey.format("new/parent/t"))
-    assert len(before_crossing.splitlines()) == len(before.splitlines()) == 5
+    assert len(before_crossing.splitlines()) == 6
     assert sandbox.files.rename("new/parent/t", "/dev/shm/t").type == FileType.DIR
     assert output(sandbox, survey.format("/dev/shm/t")) == before_crossing
     assert output(sandbox, "cat /dev/shm/t/link; ls -A new/parent") == "contents"
@@ -133,6 +132,7 @@ def test_a_move_that_fails_changes_nothing(sandbox):
         ("a", "/dev/shm/b", "not empty"),
         ("a", "a/inside", "Invalid argument"),
         ("/usr/bin/env", "env", "Read-only"),
+        ("/dev/shm", "elsewhere", "mount point"),
     ]:
         with pytest.raises(e2b.SandboxException, match=cause):
             sandbox.files.rename(source, destination)
@@ -273,3 +273,28 @@ def test_the_async_sdk_does_it_all(server):
             assert not await box.files.exists("w")
 
     asyncio.run(scenario())
+
+
+@as_caller
+def test_a_polled_watcher_outlasts_a_pause(sandbox):
+    watcher = sandbox.files.watch_dir(".")
+    sandbox.files.make_dir("before")
+    sandbox.pause()
+    sandbox.connect()
+    sandbox.files.make_dir("after")
+    assert [name for kind, name in changes(watcher) if kind == "CREATE"] == ["before", "after"]
+
+
+def test_a_polled_watcher_outlasts_the_server(caller, point_sdk):
+    with caller.serve() as first:
+        point_sdk(first)
+        box = Sandbox.create()
+        headers = access(first, box)
+        _, watcher = first.request("POST", RPC + "CreateWatcher", {}, headers)
+        box.commands.run("mkdir before")
+        first.process.kill()
+        first.process.wait()
+    with caller.serve() as second:
+        _, answer = second.request("POST", RPC + "GetWatcherEvents", watcher, headers)
+        assert second.request("DELETE", f"/sandboxes/{box.sandbox_id}")[0] == 204
+    assert answer == {"events": [{"name": "before", "type": "EVENT_TYPE_CREATE"}]}

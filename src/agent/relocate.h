@@ -3,8 +3,5 @@
 
 #include "agent/place.h"
 
-/*
- * Copies it beside the destination, renames the copy, and only then removes the source. Owners,
- * modes, times and extended attributes are kept; hard links are not. It blocks.
- */
+/* Copies it beside the destination, renames the copy, and then removes the source. It blocks. */
 int relocate(const struct place *from, const struct place *to);
