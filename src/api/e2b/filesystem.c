@@ -8,7 +8,6 @@
 #include "api/e2b/route.h"
 #include "base/alloc.h"
 
-#define KEEPALIVE_DEFAULT_S 90
 #define KEEPALIVE_EVENT "\0\0\0\0\x10{\"keepalive\":{}}"
 #define REQUEST_MAX MIB
 
@@ -276,11 +275,9 @@ static void send_event(struct e2b_job *job, const char *kind, json_t *event)
 static void on_watching(void *owner, uint32_t pid)
 {
 	struct e2b_job *job = owner;
-	uint64_t seconds = KEEPALIVE_DEFAULT_S;
 
 	send_event(job, "start", json_object());
-	span_to_u64(http_header(http_request(job->exchange), "Keepalive-Ping-Interval"), &seconds);
-	job_keep_alive(job, MIN(MAX(seconds, 1), 3600) * 1000, SPAN(KEEPALIVE_EVENT));
+	job_keep_alive(job, process_keepalive_ms(job), SPAN(KEEPALIVE_EVENT));
 }
 
 static void on_change(void *owner, const struct file_entry *entry)

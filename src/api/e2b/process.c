@@ -8,7 +8,6 @@
 #include "base/alloc.h"
 #include "base/text.h"
 
-#define KEEPALIVE_DEFAULT_S 90
 #define KEEPALIVE_EVENT "\0\0\0\0\x1a{\"event\":{\"keepalive\":{}}}"
 
 static void send_message(struct e2b_job *job, struct span json)
@@ -32,11 +31,9 @@ static void send_event(struct e2b_job *job, const char *kind, json_t *event)
 static void on_started(void *owner, uint32_t pid)
 {
 	struct e2b_job *job = owner;
-	uint64_t seconds = KEEPALIVE_DEFAULT_S;
 
 	send_event(job, "start", json_pack("{s:i}", "pid", (int)pid));
-	span_to_u64(http_header(http_request(job->exchange), "Keepalive-Ping-Interval"), &seconds);
-	job_keep_alive(job, MIN(MAX(seconds, 1), 3600) * 1000, SPAN(KEEPALIVE_EVENT));
+	job_keep_alive(job, process_keepalive_ms(job), SPAN(KEEPALIVE_EVENT));
 }
 
 static void on_output(void *owner, enum call_stream stream, struct span bytes)

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 
+#define KEEPALIVE_DEFAULT_S 90
 #define TAG_MAX 256
 
 /* In protobuf's JSON, null stands for a field that is absent. */
@@ -21,6 +22,14 @@ static bool read_number(json_t *value, uint64_t most, uint64_t *out)
 	return (!value || json_is_integer(value) ||
 	        (json_is_string(value) && span_to_u64(json_span(value), out))) &&
 	       *out <= most;
+}
+
+uint64_t process_keepalive_ms(const struct e2b_job *job)
+{
+	uint64_t seconds = KEEPALIVE_DEFAULT_S;
+
+	span_to_u64(http_header(http_request(job->exchange), "Keepalive-Ping-Interval"), &seconds);
+	return MIN(MAX(seconds, 1), 3600) * 1000;
 }
 
 int process_read_timeout(const struct e2b_job *job, uint64_t *out_ms, struct error *err)

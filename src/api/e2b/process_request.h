@@ -6,6 +6,8 @@
 
 /* Connect-Timeout-Ms, or UNLIMITED. */
 int process_read_timeout(const struct e2b_job *job, uint64_t *out_ms, struct error *err);
+/* How long a stream may be quiet, by Keepalive-Ping-Interval. */
+uint64_t process_keepalive_ms(const struct e2b_job *job);
 /* All of a Start but its timeout. The lists are the caller's to free, even after a failure. */
 int process_read_spec(json_t *message, struct command_spec *spec, struct error *err);
 /* These take the message that has "process", "pty", "signal" or "input" in it. */
