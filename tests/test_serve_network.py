@@ -261,7 +261,9 @@ def test_a_database_of_the_first_version_gains_secrets(caller, serve):
         pass
     (path,) = caller.state.glob("stores/*/store.db")
     with contextlib.closing(sqlite3.connect(path)) as database:
-        database.executescript("DROP TABLE secrets; PRAGMA user_version = 1")
+        database.executescript(
+            "DROP TABLE secrets; DROP TABLE snapshots; DROP TABLE settings; PRAGMA user_version = 1"
+        )
     with serve(caller):
         Secret.create("token", VALUE)
     with serve(caller):

@@ -151,7 +151,7 @@ def test_a_resume_that_fails_leaves_the_sandbox_paused_with_its_files(server):
     images.amend_record(server.hutch, "moody", start_command=count, ready_command="ls /dev/shm/up")
     with Sandbox.create("moody") as sandbox:
         sandbox.pause(mode="filesystem")
-        with pytest.raises(e2b.SandboxException, match="stays paused.*start command"):
+        with pytest.raises(e2b.SandboxException, match=r"stays paused.*start command"):
             sandbox.connect()
         assert state_of(sandbox) == "paused"
         assert output(sandbox.connect(), "wc -l < /tmp/boots") == "3"

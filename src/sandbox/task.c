@@ -41,6 +41,9 @@ static void conclude(struct sandbox *sandbox, struct task *task)
 {
 	list_remove(&task->link);
 	sandbox->task_count--;
+	/* Whatever else went wrong then, a client should hear that the sandbox is gone. */
+	if (task->failure.code && sandbox->state == SANDBOX_STOPPING && sandbox->info.started_ms)
+		task->failure.code = -ENOENT;
 	waiters_wake(&task->waiters, sandbox, task->failure.code ? &task->failure : NULL);
 	free(task->clones);
 	free(task);
