@@ -3,6 +3,7 @@
 import asyncio
 import datetime
 import json
+from pathlib import Path
 
 import e2b
 import pytest
@@ -239,6 +240,13 @@ def test_watchers_are_capped_and_share_one_inotify_instance(server, sandbox):
     assert server.request("POST", RPC + "RemoveWatcher", made[0][1], headers)[0] == 200
     assert server.request("POST", RPC + "GetWatcherEvents", made[0][1], headers)[0] == 404
     assert server.request("POST", RPC + "CreateWatcher", {}, headers)[0] == 200
+
+
+def test_a_sandbox_gets_at_most_a_quarter_of_the_hosts_inotify_budget(sandbox):
+    for kind, most in ("instances", 32), ("watches", 65536):
+        of_host = int(Path(f"/proc/sys/fs/inotify/max_user_{kind}").read_text())
+        own = int(output(sandbox, f"cat /proc/sys/user/max_inotify_{kind}"))
+        assert own == min(of_host // 4, most)
 
 
 @as_caller

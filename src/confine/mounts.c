@@ -190,19 +190,36 @@ static int cover(int dir_fd, const char *name, int source_dir_fd, const char *so
 	return r < 0 ? r : mount_attach(fd, dir_fd, name);
 }
 
+/* With plain system calls. UINT64_MAX if the kernel does not say. */
+static uint64_t read_setting(int proc_fd, const char *name)
+{
+	AUTO_CLOSE int fd = name ? fd_open(proc_fd, name, O_RDONLY, 0) : -1;
+	char text[32];
+	ssize_t len = fd < 0 ? 0 : read(fd, text, sizeof(text));
+	uint64_t value;
+
+	return text_find_number((struct span){ text, (size_t)MAX(len, 0) }, "", &value)
+	               ? value
+	               : UINT64_MAX;
+}
+
 /* Works through the new file system's own descriptor, before anything is mounted beneath it. */
 static int seal_proc(const struct site *site, int proc_fd)
 {
-	/* These count against the host's user, so one sandbox could use up its neighbours' share.
+	/* These count against the host's user, so a sandbox gets at most a quarter of the host's.
 	 */
-	static const struct mount_option budgets[] = {
-		{ "sys/user/max_user_namespaces", "0" },
-		{ "sys/user/max_inotify_instances", "32" },
-		{ "sys/user/max_inotify_watches", "65536" },
+	static const struct {
+		const char *name, *of_host;
+		unsigned most;
+	} budgets[] = {
+		{ "sys/user/max_user_namespaces", NULL, 0 },
+		{ "sys/user/max_inotify_instances", "sys/fs/inotify/max_user_instances", 32 },
+		{ "sys/user/max_inotify_watches", "sys/fs/inotify/max_user_watches", 65536 },
 	};
 
 	ARRAY_EACH(budget, budgets) {
-		int r = file_write(proc_fd, budget->name, "%s", budget->value);
+		uint64_t share = read_setting(proc_fd, budget->of_host) / 4;
+		int r = file_write(proc_fd, budget->name, "%u", (unsigned)MIN(share, budget->most));
 
 		if (r < 0 && r != -ENOENT)
 			return r;

@@ -156,13 +156,38 @@ static int describe_database(struct value *value, struct error *err)
 	return r;
 }
 
+static void on_first_read(struct job *job)
+{
+	job->done = NULL;
+}
+
+/* A server's other tenants are served while one's command takes its time. */
+static int read_first_value(struct value *value, struct error *err)
+{
+	struct worker *worker;
+
+	if (!value->all->policy->tenant || value->secret->source != SECRET_FROM_COMMAND)
+		return read_value(value, &value->text, err);
+	int r = worker_new(&worker);
+	if (r < 0)
+		return error_sys(err, r, "cannot start a thread");
+	value->job = (struct job){ .run = refresh, .done = on_first_read };
+	worker_submit(worker, &value->job);
+	while (value->job.done)
+		loop_run_once();
+	worker_free(worker);
+	value->text = TAKE_PTR(value->fresh);
+	*err = value->failure;
+	return value->text ? 0 : err->code;
+}
+
 static int value_init(struct value *value, json_t *placeholders, struct error *err)
 {
 	struct secret_values *all = value->all;
 	const struct strv *passed = &all->policy->env;
 	const char *earlier = json_get_string(placeholders, value->secret->name);
 	char digits[33];
-	int r = read_value(value, &value->text, err);
+	int r = read_first_value(value, err);
 
 	if (r != 0)
 		return r;
