@@ -194,6 +194,19 @@ def test_a_tenant_that_cannot_be_served_harms_no_other_and_learns_no_cause(calle
         assert status(server, broken.key) == 200
 
 
+def test_a_tenant_that_is_slow_to_open_holds_up_no_other(caller):
+    began, go = caller.project / "began", caller.project / "go"
+    command = f"touch {began}; until [ -e {go} ]; do sleep 0.05; done; echo made-up"
+    secret = {"name": "TOKEN", "hosts": ["api.example.test"], "command": command, "timeout": "90s"}
+    slow = Tenant(caller, policy={"secret": [secret]})
+    with caller.serve(*SHARED) as server, Wire(server) as wire:
+        wire.send(encode_request("GET", "/v2/sandboxes", {"X-API-Key": slow.key}))
+        wait_until(began.exists, "its command runs")
+        assert server.request("POST", "/sandboxes", {"templateID": "base"})[0] == 201
+        go.touch()
+        assert wire.response() == (200, b"[]")
+
+
 def test_a_new_policy_reaches_a_running_server(hutch, point_sdk):
     hutch.write(hutch.project / "data/file", "shown")
     tenant, name = Tenant(hutch, "acme", policy={"env": {"WHICH": "old"}}), unique_name()
