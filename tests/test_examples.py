@@ -176,6 +176,7 @@ def outcomes_of(client):
 
 @pytest.mark.slow
 @pytest.mark.plain
+@pytest.mark.parametrize("hutch", ["caller", "single"], indirect=True)
 def test_96_right_solutions_at_once_all_score_1(hutch):
     with hutch.serve() as server:
         client = reward_against(server, [completion("print(2 * int(input()))")] * 96)

@@ -209,6 +209,15 @@ def test_contexts_have_their_own_state_and_folder_and_start_no_kernel_until_used
         sandbox.create_code_context(cwd="missing")
 
 
+def test_contexts_outlast_a_pause(sandbox):
+    context = sandbox.create_code_context(language="bash")
+    value(sandbox, "x=kept", context=context)
+    sandbox.pause()
+    resumed = Sandbox.connect(sandbox.sandbox_id)
+    assert resumed.list_code_contexts()[-1] == context
+    assert printed(resumed, "echo $x", context=context) == "kept\n"
+
+
 @pytest.mark.parametrize("action", ["restart", "remove"])
 def test_resetting_a_context_ends_its_cell_and_its_processes(sandbox, action):
     context, begun = sandbox.create_code_context(), Event()

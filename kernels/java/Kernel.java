@@ -104,13 +104,14 @@ public class Kernel {
         String problems = shell.diagnostics(snippet)
             .map(problem -> problem.getMessage(Locale.ROOT))
             .collect(Collectors.joining("\n"));
-        return new CellError("CompilationError", problems, snippet.source().strip() + "\n" + problems);
+        String traceback = snippet.source().strip() + "\n" + problems;
+        return new CellError("CompilationError", problems, traceback);
     }
 
     CellError describe(JShellException thrown) {
         if (thrown instanceof UnresolvedReferenceException) {
             var snippet = ((UnresolvedReferenceException) thrown).getSnippet();
-            String missing = shell.unresolvedDependencies(snippet).collect(Collectors.joining(", "));
+            var missing = shell.unresolvedDependencies(snippet).collect(Collectors.joining(", "));
             return new CellError("CompilationError", snippet.name() + " needs " + missing, "");
         }
         String name = ((EvalException) thrown).getExceptionClassName();

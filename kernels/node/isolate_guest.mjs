@@ -15,14 +15,15 @@ function compileWebAssemblyAtOnce() {
     compile,
     instantiate,
     compileStreaming: async (response) => compile(await bytesOf(response)),
-    instantiateStreaming: async (response, imports) => instantiate(await bytesOf(response), imports),
+    instantiateStreaming: async (source, imports) => instantiate(await bytesOf(source), imports),
   });
 }
 
 function toJson(value) {
   const widen = (key, item) => {
     if (typeof item === "bigint") return String(item);
-    return item instanceof Map || item instanceof Set || ArrayBuffer.isView(item) ? [...item] : item;
+    const isCollection = item instanceof Map || item instanceof Set || ArrayBuffer.isView(item);
+    return isCollection ? [...item] : item;
   };
   try {
     return value && typeof value === "object" ? JSON.stringify(value, widen) : undefined;

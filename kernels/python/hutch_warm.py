@@ -84,7 +84,8 @@ class Snapshot:
     def __init__(self) -> None:
         self.variables = start_up_variables(dict(os.environ))
         self.user_site = site.getusersitepackages()
-        self.packages = {name.partition(".")[0] for name in sys.modules} | {"usercustomize"}
+        self.packages = {name.partition(".")[0] for name in sys.modules}
+        self.packages |= {"usercustomize", "IPython"}  # a start looks for these
         # These are found first, whatever there is: /sys, for one.
         self.packages -= set(sys.builtin_module_names)
         self.libraries = {
