@@ -113,8 +113,10 @@ def test_a_runaway_is_stopped_and_the_next_call_works(sandbox):
 const { waitUntil } = await import('cloudflare:workers')
 waitUntil(scheduler.wait(50).then(() => { for (;;); }))
 """
+    before = output(sandbox, "pgrep -x workerd")
     call(sandbox, lingering)
     assert call(sandbox, "await scheduler.wait(100); 3", timeout=60) == "3"
+    assert output(sandbox, "pgrep -x workerd") != before
 
 
 @pytest.mark.slow
