@@ -15,6 +15,7 @@ readonly TEST_PACKAGES=(
 	shellcheck=shellcheck less=less strace tmux vim=vim
 	debian-archive-keyring e2fsprogs mmdebstrap qemu-system-x86 # for the emulated host
 	busybox-static musl-tools=musl-gcc skopeo=skopeo zstd # for templates
+	node-typescript python3-ipython python3-matplotlib r-base-core # for the interpreter
 	# The clients that must work through the gateway.
 	curl default-jdk-headless golang-go=go npm=npm openssl python3-botocore python3-httpx
 	python3-requests
@@ -256,6 +257,30 @@ use_old_sdks() {
 	cached "$HUTCH_TEST_OLD_SDKS" fetch_old_sdks "$HUTCH_TEST_OLD_SDKS"
 }
 
+fetch_workerd() {
+	say "Installing workerd into $1"
+	mkdir -p "$1"
+	with_node "$repository/templates/fetch-workerd" "$1"
+}
+
+# The stock template's versions, which are newer than the distribution's.
+fetch_charts() {
+	say "Installing e2b-charts and IPython into $1"
+	/usr/bin/python3 -m pip install --quiet --disable-pip-version-check --no-warn-conflicts \
+		--target "$1" --constraint "$2" e2b-charts ipython
+}
+
+# The interpreter's tests show these two folders to their sandboxes.
+use_interpreter_packages() {
+	local versions=$repository/templates/code-interpreter-v1/requirements.txt
+	export HUTCH_TEST_WORKERD HUTCH_TEST_CHARTS
+	HUTCH_TEST_WORKERD=$cache/workerd-$(<"$repository/templates/isolate/workerd-version")
+	cached "$HUTCH_TEST_WORKERD" fetch_workerd "$HUTCH_TEST_WORKERD"
+	/usr/bin/python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' || return 0
+	HUTCH_TEST_CHARTS=$cache/charts-$(digest <"$versions")
+	cached "$HUTCH_TEST_CHARTS" fetch_charts "$HUTCH_TEST_CHARTS" "$versions"
+}
+
 # Installing the package would start a registry that listens on every address.
 fetch_registry() {
 	say "Unpacking the package docker-registry into $1"
@@ -308,6 +333,7 @@ set_up_test() {
 	use_clang_tools
 	use_node
 	use_agents
+	use_interpreter_packages
 	use_old_sdks
 	use_registry
 }
