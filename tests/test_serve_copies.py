@@ -63,16 +63,18 @@ def test_clones_share_no_token_identity_or_seed(server):
 
 @as_caller
 def test_a_copy_is_of_one_moment_and_the_source_goes_on(server):
-    count = "while [ $SECONDS -lt 60 ]; do echo >> a/lines; echo >> z/lines; done"
+    count = "while [ $SECONDS -lt 60 ]; do for d in {a..t}; do echo >> $d/lines; done; done"
     with Sandbox.create() as source:
-        source.commands.run("mkdir a m z; head -c 20M /dev/zero > m/between")
+        source.commands.run(
+            "for d in {a..t}; do mkdir $d; head -c 2M /dev/zero > $d/pad; : > $d/lines; done"
+        )
         writer = daemon(source, count)
         waiting = source.commands.run(
             "until [ -e go ]; do sleep 0.05; done; echo on", background=True
         )
         with source.fork()[0] as fork:
-            ahead, behind = map(int, output(fork, "wc -l < a/lines; wc -l < z/lines").split())
-            assert ahead - behind in (0, 1)
+            counts = output(fork, "for d in {a..t}; do wc -l < $d/lines; done").split()
+            assert len(set(counts)) <= 2
             assert fork.commands.list() == []
         ticks = ticks_of(writer)
         wait_until(lambda: ticks_of(writer) > ticks, "the source runs again")
