@@ -122,7 +122,9 @@ def fresh_hutch(prefix, identities, workspace, who):
     folder = Path(tempfile.mkdtemp(dir=workspace))
     folder.chmod(0o755)
     os.chown(folder, identity.uid, identity.gid)
-    yield Hutch(prefix, identity, folder)
+    made = Hutch(prefix, identity, folder)
+    yield made
+    made.clear()
     shutil.rmtree(folder, ignore_errors=True)
 
 

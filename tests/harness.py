@@ -108,6 +108,7 @@ class Hutch:
         self.identity = identity
         self.launcher = []  # A command that starts hutch, once the identity has been taken.
         self.folder = folder
+        self.servers = []  # Their pids.
         self.home = self.mkdir(folder / "home")
         self.project = self.mkdir(folder / "project")
         self.state = folder / "state"
@@ -178,11 +179,12 @@ class Hutch:
     def serve(self, *flags, env=None):
         """A server on a free port. Unless the test has ended it, it must stop cleanly.
 
-        That ends its sandboxes' processes. Those of one that the test has ended go with the folder.
+        That ends its sandboxes' processes. Those of one that the test has ended wait for clear().
         """
         log = self.folder / f"server-{time.monotonic_ns()}.log"
         arguments = ["serve", "--listen=0", *flags]
         with log.open("w") as out, self.start(*arguments, env=env, stderr=out) as process:
+            self.servers.append(process.pid)
             server = Server(self, process, log)
             try:
                 yield server
@@ -192,6 +194,32 @@ class Hutch:
                 status = process.wait(60)
             assert "Sanitizer" not in server.log, server.log
             assert status in ((0,) if was_running else (0, -signal.SIGKILL)), server.log
+
+    def kept_processes(self):
+        """Keepers and their guests, which all have something of this folder mounted."""
+        found = []
+        for entry in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if f"/{self.folder.name}/" in (entry / "mountinfo").read_text():
+                    found.append(int(entry.name))
+        return found
+
+    def clear(self):
+        """Ends what a server has left for a next one that never came."""
+        if not any(self.state.glob("stores/*/keepers/*")):
+            return
+        for pid in set(self.kept_processes()) & set(processes_with("/hutch-keeper")):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGTERM)
+
+        def is_clear():
+            for cgroup in cgroups_of(*self.servers):
+                for folder, _, _ in os.walk(cgroup, topdown=False):
+                    with contextlib.suppress(OSError):
+                        os.rmdir(folder)
+            return not cgroups_of(*self.servers)
+
+        wait_until(is_clear, "its servers' cgroups are gone")
 
 
 class Server:

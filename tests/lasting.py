@@ -58,6 +58,6 @@ def assert_nothing_is_left(hutch, servers, processes):
     """Of these servers, and these processes that they started, once the last has stopped."""
     wait_until(lambda: not any(map(is_alive, processes)), "every process has gone")
     assert cgroups_of(*servers) == []
-    assert layers(hutch) == []
+    assert layers(hutch) == list(hutch.state.glob("stores/*/keepers/*")) == []
     assert str(hutch.state) not in Path("/proc/self/mountinfo").read_text()
     assert in_store(hutch, "SELECT id FROM sandboxes UNION SELECT id FROM snapshots") == []

@@ -12,7 +12,6 @@ import os
 import random
 import threading
 import time
-from pathlib import Path
 
 import pytest
 from harness import wait_until
@@ -149,16 +148,6 @@ def reconcile(server, clients):
         assert server.request("DELETE", f"/{kind}/{name}")[0] == 204
 
 
-def processes_of(hutch):
-    """All in a mount namespace that has something of its state folder: keepers, and guests."""
-    found = []
-    for folder in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            if hutch.folder.name in (folder / "mountinfo").read_text():
-                found.append(int(folder.name))
-    return found
-
-
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_a_hundred_kills_lose_and_leak_nothing(caller):
@@ -189,7 +178,7 @@ def test_a_hundred_kills_lose_and_leak_nothing(caller):
         assert len(set().union(*(client.done for client in clients))) == 7
         kept = sum(len(client.entries) + len(client.snapshots) for client in clients)
         wait_until(lambda: len(layers(caller)) == kept, "only what is wanted has files")
-        started = processes_of(caller)
+        started = caller.kept_processes()
         assert started
         for client in clients:
             for entry in list(client.entries):

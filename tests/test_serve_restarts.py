@@ -10,8 +10,9 @@ from pathlib import Path
 
 import injecting
 import pytest
+import tiny_images as images
 from e2b_code_interpreter import Sandbox
-from harness import wait_until
+from harness import cgroups_of, wait_until
 from injecting import HOST, OTHER_HOST, VALUE
 from lasting import assert_nothing_is_left, daemon, in_store, is_frozen, log_of, state_of
 from mocks import http_mock
@@ -228,6 +229,36 @@ def test_a_keeper_leaves_with_its_state_folder_and_holds_no_pipe_open(caller, po
     assert any(map(is_alive, agents))
     shutil.rmtree(caller.state, ignore_errors=True)
     wait_until(lambda: not any(map(is_alive, started)), "all has ended")
+    assert caller("serve", "--", "true").returncode == 0
+    assert cgroups_of(process.pid) == []
+
+
+def test_a_keeper_that_is_told_to_stop_ends_its_sandboxes(caller, serve):
+    with serve(caller) as server:
+        sleeper = daemon(Sandbox.create())
+        server.end()
+    assert is_alive(sleeper)
+    caller.clear()
+    wait_until(lambda: not is_alive(sleeper), "it has ended")
+
+
+def test_what_a_templates_warm_process_forked_does_not_outlive_the_server(caller, serve):
+    stray = "import os, time\nif os.fork() == 0:\n    time.sleep(60)\n    os._exit(0)\n"
+    files = {"/opt/stray.py": images.text(stray)}
+    images.store(caller, "forks", images.busybox(), images.python(), files, Env=["PYTHONPATH=/opt"])
+    images.amend_record(caller, "forks", warm_modules=["stray"])
+
+    def warm():
+        return [pid for pid, argv in descendants(server.process.pid).items() if "stray" in argv]
+
+    with serve(caller) as server:
+        sandbox = Sandbox.create("forks")
+        wait_until(lambda: len(warm()) == 2, "it has forked")
+        started = warm()
+        server.end()
+    wait_until(lambda: not any(map(is_alive, started)), "both have ended")
+    with serve(caller):
+        assert output(sandbox, "echo alive") == "alive"
 
 
 def test_a_store_of_schema_2_is_migrated_with_its_secrets(caller, serve):

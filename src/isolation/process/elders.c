@@ -69,16 +69,20 @@ void elder_release(struct elder *elder)
 	cgroup_home_done(&elder->cgroups);
 	list_remove(&elder->link);
 	fd_close(&elder->line_fd);
+	free(elder->socket_name);
 	free(elder->claim);
 	free(elder);
 }
 
 static void on_elder_exited(struct watch *watch, uint32_t events)
 {
+	struct elder *elder = CONTAINER_OF(watch, struct elder, exit);
+
 	/* It is our child if its fleet was closed and opened again. */
 	SYS(waitid, WAIT_FOR_PIDFD, watch->fd, NULL, WEXITED | WNOHANG, NULL);
+	unlinkat(elder->folder_fd, elder->socket_name, 0);
 	watch_close(watch);
-	elder_release(CONTAINER_OF(watch, struct elder, exit));
+	elder_release(elder);
 }
 
 static void read_legacy(struct elder *elder, struct span fields, struct fds *fds,
@@ -155,7 +159,10 @@ static int greet(struct elders *elders, int folder_fd, const char *name,
 		return -EPROTONOSUPPORT;
 
 	struct elder *elder = NEW(struct elder);
-	*elder = (struct elder){ .line_fd = TAKE_FD(line_fd), .users = 1 };
+	*elder = (struct elder){ .line_fd = TAKE_FD(line_fd),
+		                 .folder_fd = folder_fd,
+		                 .socket_name = xstrdup(name),
+		                 .users = 1 };
 	list_append(&elders->all, &elder->link);
 	read_legacy(elder, buf_span(&message), &fds, policy);
 	while (socket_send(elder->line_fd, SPAN("."), NULL, 0) > 0 &&
@@ -214,9 +221,9 @@ void orphan_free(struct orphan *orphan)
 	free(orphan);
 }
 
-static void await_exit(int pidfd)
+static bool await_exit(int pidfd)
 {
-	poll(&(struct pollfd){ pidfd, POLLIN }, 1, END_WITHIN_MS);
+	return poll(&(struct pollfd){ pidfd, POLLIN }, 1, END_WITHIN_MS) > 0;
 }
 
 void elders_end_orphans(struct elders *elders)
@@ -247,8 +254,11 @@ void elders_done(struct elders *elders)
 	LIST_EACH(link, &elders->all) {
 		struct elder *elder = CONTAINER_OF(link, struct elder, link);
 
-		if (!elder->stays)
-			await_exit(elder->exit.fd);
-		on_elder_exited(&elder->exit, 0);
+		if (!elder->stays && await_exit(elder->exit.fd)) {
+			on_elder_exited(&elder->exit, 0);
+		} else {
+			watch_close(&elder->exit);
+			elder_release(elder);
+		}
 	}
 }

@@ -11,9 +11,10 @@ struct elder {
 	struct list link;
 	struct cgroup_home cgroups; /* its server's claim, in which its sandboxes' are */
 	char *claim;
-	bool shows_too_much; /* for the policy of today */
-	bool stays;          /* a sandbox of its is left for the next server */
-	int line_fd;
+	bool shows_too_much;    /* for the policy of today */
+	bool stays;             /* a sandbox of its is left for the next server */
+	int line_fd, folder_fd; /* the latter is borrowed */
+	char *socket_name;
 	struct watch exit;
 	size_t users; /* its own process, and each of its sandboxes */
 };

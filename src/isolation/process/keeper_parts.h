@@ -25,7 +25,7 @@ int keeper_reuse_layer(const struct view *view, struct error *err);
 
 /* In keeper_wards.c, which knows our children. */
 keeper_handler keeper_hold, keeper_note_legacy;
-/* `id` is a sandbox's, or NULL. */
+/* `id` is a sandbox's, or NULL for a process of our own program. */
 void wards_add(pid_t pid, const char *id);
 void wards_forget(pid_t pid);
 /* The server has gone. Exits, unless there are sandboxes to keep for the next. */

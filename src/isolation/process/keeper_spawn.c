@@ -103,7 +103,8 @@ static int spawn(struct plan plan, struct keeper_request_in *request, struct err
 	int r = spawn_confined(&plan, &child, err);
 	if (r < 0)
 		return r;
-	wards_add(child.pid, request->id);
+	if (request->id)
+		wards_add(child.pid, request->id);
 	request->reply_fds = (struct fds){ { child.pidfd, child.status_fd }, 2 };
 	return 0;
 }

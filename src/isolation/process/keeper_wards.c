@@ -13,11 +13,13 @@
 #include "base/fd.h"
 #include "base/linux.h"
 #include "base/list.h"
+#include "confine/procs.h"
 #include "isolation/process/keeper_parts.h"
 #include "isolation/process/stillness.h"
 
 #define CHECK_EVERY_MS 1000
 #define TAKEN_WITHIN_MS 30000
+#define STRAYS_AGAIN_MS 50
 
 struct ward {
 	struct list link;
@@ -33,7 +35,7 @@ static struct buf legacy;
 static struct fds legacy_fds;
 static int listener_fd = -1;
 static struct watch listener, server;
-static struct timer grace, check;
+static struct timer grace, check, strays;
 
 void wards_add(pid_t pid, const char *id)
 {
@@ -179,6 +181,32 @@ static void on_server_come(struct watch *watch, uint32_t events)
 	watch_start(&server, TAKE_FD(ours), EPOLLIN, on_server_gone);
 }
 
+static bool is_ward(pid_t pid)
+{
+	LIST_EACH(link, &wards)
+		if (CONTAINER_OF(link, struct ward, link)->pid == pid)
+			return true;
+	return false;
+}
+
+/*
+ * The warm process runs a template's code, and what it has forked falls to us as it dies. They
+ * could hold one another up, so they are not waited for.
+ */
+static void end_strays(struct timer *timer)
+{
+	AUTO_CLOSE int proc_fd = fd_open(AT_FDCWD, "/proc", O_PATH | O_DIRECTORY, 0);
+	AUTO_PROCS struct proc_list all;
+
+	procs_list(proc_fd, &all);
+	for (size_t i = 0; i < all.count; i++) {
+		if (all.items[i].parent != getpid() || is_ward(all.items[i].pid))
+			continue;
+		kill(all.items[i].pid, SIGKILL);
+		timer_start(timer, STRAYS_AGAIN_MS, end_strays);
+	}
+}
+
 void wards_outlast(void)
 {
 	if (listener_fd < 0)
@@ -196,6 +224,7 @@ void wards_outlast(void)
 	}
 	if (list_empty(&wards))
 		keeper_exit();
+	end_strays(&strays);
 	watch_start(&listener, listener_fd, EPOLLIN, on_server_come);
 	timer_start(&check, 0, on_check_due);
 	be_alone();
