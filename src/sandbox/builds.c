@@ -37,6 +37,7 @@ struct build {
 
 	/* While it runs: */
 	pid_t pid;
+	struct limits limits; /* of each step */
 	struct watch output, exit;
 	struct buf unread;
 	struct timer deadline;
@@ -164,6 +165,12 @@ struct build_info *fleet_next_build(const struct fleet *fleet, const struct buil
 	return NULL;
 }
 
+const struct limits *build_limits(const struct build_info *info)
+{
+	return info->state == BUILD_RUNNING ? &CONTAINER_OF(info, struct build, info)->limits
+	                                    : NULL;
+}
+
 /* What a running build will add counts already. */
 static int admit_template(struct fleet *fleet, const struct strv *wanted, struct error *err)
 {
@@ -190,6 +197,16 @@ static int admit_template(struct fleet *fleet, const struct strv *wanted, struct
 		json_object_set_new_nocheck(templates, name, json_true());
 	}
 	return admit_one_more(fleet, QUOTA_TEMPLATES, json_object_size(templates), err);
+}
+
+static struct limits step_limits(const struct fleet *fleet, uint64_t cpu_millis,
+                                 uint64_t memory_bytes)
+{
+	struct limits limits = fleet_tenant(fleet)->policy->limits;
+
+	limits.of[LIMIT_CPUS] = cpu_millis ?: limits.of[LIMIT_CPUS];
+	limits.of[LIMIT_MEMORY] = memory_bytes ?: limits.of[LIMIT_MEMORY];
+	return limits;
 }
 
 static int admit_build(struct fleet *fleet, const struct strv *names, struct error *err)
@@ -282,8 +299,7 @@ static int write_order(const struct build *build, json_t *recipe, const char *lo
 	AUTO_BUF struct buf text = { 0 };
 	json_t *names = json_array();
 
-	policy.limits.of[LIMIT_CPUS] = info->cpu_millis ?: policy.limits.of[LIMIT_CPUS];
-	policy.limits.of[LIMIT_MEMORY] = info->memory_bytes ?: policy.limits.of[LIMIT_MEMORY];
+	policy.limits = build->limits;
 	for (size_t i = 0; i < info->names.count; i++)
 		json_array_append_new(names, json_string(info->names.items[i]));
 
@@ -331,6 +347,7 @@ int build_start(struct build_info *info, json_t *recipe, const char *login, stru
 
 	if (info->state != BUILD_WAITING)
 		return error_set(err, -EINVAL, "the build %s has been started already", info->id);
+	build->limits = step_limits(build->fleet, info->cpu_millis, info->memory_bytes);
 	if ((r = admit_build(build->fleet, &info->names, err)) < 0 ||
 	    (r = launch(build, recipe, login, err)) < 0)
 		return r;

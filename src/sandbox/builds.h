@@ -45,5 +45,7 @@ int build_new(struct fleet *fleet, struct strv *names, uint64_t cpu_millis, uint
 int build_start(struct build_info *info, json_t *recipe, const char *login, struct error *err);
 /* Newest first; start with NULL. */
 struct build_info *fleet_next_build(const struct fleet *fleet, const struct build_info *previous);
+/* Those of its steps, or NULL unless it is running. */
+const struct limits *build_limits(const struct build_info *info);
 /* Ends those that are running, and forgets them all, and their uploads. */
 void fleet_end_builds(struct fleet *fleet);
