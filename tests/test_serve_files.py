@@ -424,3 +424,44 @@ def test_the_agents_own_memory_and_descriptors_are_out_of_reach(sandbox):
         sandbox.files.rename("/proc/1", "copy")
     assert "overlay" in sandbox.files.read("/proc/mounts")
     assert sandbox.files.read("/proc/1/root/home/user/open") == "held by the agent"
+
+
+def test_a_users_link_leads_only_where_that_user_could_go(server, sandbox):
+    if not server.hutch.identity.has_range:
+        pytest.skip("with one id, the user has root's rights")
+    files = sandbox.files
+    sandbox.commands.run(
+        "cd /tmp; mkdir roots; mkdir -m 700 closed; echo -n intact | tee roots/f closed/f secret;"
+        "chmod 600 secret; ln -s /tmp/roots /home/user/by-root",
+        user="root",
+    )
+    sandbox.commands.run(
+        "mkdir own; ln -s own mine; ln -s /tmp/roots/f /tmp/roots /tmp/secret /tmp/closed /tmp .;"
+        "ln -s by-root relayed"
+    )
+    for call in [
+        lambda: files.write("f", "taken"),
+        lambda: files.write("/home/user/f", "taken", user="root"),
+        lambda: files.write("roots/new", "taken"),
+        lambda: files.write("relayed/new", "taken"),
+        lambda: files.write("roots/a/new", "taken"),
+        lambda: files.write("secret", "taken"),
+        lambda: files.make_dir("roots/new"),
+        lambda: files.remove("roots/f"),
+        lambda: files.remove("tmp/roots"),
+        lambda: files.rename("roots/f", "stolen"),
+        lambda: files.rename("own", "roots/new"),
+        lambda: files.read("secret"),
+        lambda: files.read("closed/f"),
+    ]:
+        with pytest.raises(e2b.SandboxException, match="its real path"):
+            call()
+    assert output(sandbox, "cd /tmp/roots; stat -c '%n %U' *; cat f") == "f root\nintact"
+    assert (files.read("f"), files.read("/tmp/secret")) == ("intact", "intact")
+    assert files.make_dir("roots") is False
+    for path in "mine/a/new", "tmp/new", "by-root/new", "/tmp/roots/f":
+        files.write(path, "first")
+        files.write(path, "second")
+        files.rename(path, path + "2")
+        files.remove(path + "2")
+    files.remove("secret")

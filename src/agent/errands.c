@@ -101,7 +101,8 @@ static int remove_at_once(struct errand *errand)
 {
 	struct place *place = &errand->from;
 	struct stat st;
-	int r = place_find(place, errand->task.path, (struct place_rules){ 0 });
+	int r = place_find(place, errand->task.path,
+	                   (struct place_rules){ false, PLACE_TO_CHANGE });
 
 	if (r < 0)
 		return r;
@@ -134,13 +135,14 @@ static int64_t move_by_copying(const struct errand *errand)
 static int move_at_once(struct errand *errand)
 {
 	struct place *from = &errand->from, *to = &errand->to;
+	const struct place_rules rules = { false, PLACE_TO_CHANGE };
 	struct stat st;
-	int r = place_find(from, errand->task.path, (struct place_rules){ 0 });
+	int r = place_find(from, errand->task.path, rules);
 
 	/* Before any parent of the destination is made for nothing. */
 	if (r == 0 && fstatat(from->dir_fd, from->name, &st, AT_SYMLINK_NOFOLLOW) < 0)
 		r = last_errno();
-	if (r < 0 || (r = file_task_find(&errand->task, errand->destination, false, to)) < 0)
+	if (r < 0 || (r = file_task_find(&errand->task, errand->destination, rules, to)) < 0)
 		return r;
 	if (strcmp(from->real, "/") == 0)
 		return FILE_IS_ROOT;

@@ -78,13 +78,12 @@ static int create_parent(const void *task, int dir_fd, const char *name)
 	return create_folder(task, dir_fd, name, NOT_GIVEN);
 }
 
-int file_task_find(const struct file_task *task, const char *path, bool follows_last,
+int file_task_find(const struct file_task *task, const char *path, struct place_rules rules,
                    struct place *place)
 {
-	bool makes = task->flags & FILE_MAKES_PARENTS;
-
-	return place_find(place, path,
-	                  (struct place_rules){ follows_last, makes ? create_parent : NULL, task });
+	rules.make_folder = task->flags & FILE_MAKES_PARENTS ? create_parent : NULL;
+	rules.context = task;
+	return place_find(place, path, rules);
 }
 
 void file_task_finish(struct file_task *task, struct span fields)
@@ -113,6 +112,9 @@ void file_task_fail(struct file_task *task, int code, const char *verb)
 		{ FILE_INTERRUPTED, EINTR, "the process that was doing it has been killed" },
 		{ FILE_IS_ROOT, EINVAL, "it is the root" },
 		{ FILE_NEEDS_FORCE, EEXIST, "it exists; give `force` to replace it" },
+		{ PLACE_LURED, EACCES,
+		  "it is behind a link whose owner may not do that; if you mean it, give its real "
+		  "path" },
 		{ -EBUSY, EPERM, "it is a mount point, or holds one" },
 		{ -ENOTEMPTY, EINVAL, "a folder that is not empty is in the way" },
 		{ -ETXTBSY, EPERM, "it is a program that is running; remove it first" },
@@ -156,7 +158,8 @@ static int make_folder(const struct file_task *task)
 {
 	AUTO_PLACE(place);
 	struct stat st;
-	int r = file_task_find(task, task->path, true, &place);
+	int r = file_task_find(task, task->path, (struct place_rules){ true, PLACE_TO_CHANGE },
+	                       &place);
 
 	if (r < 0 || (r = create_folder(task, place.dir_fd, place.name, task->mode)) != -EEXIST)
 		return r;
@@ -177,7 +180,8 @@ void folder_make(struct stream *stream, struct frame *request)
 static int change_file(const struct file_task *task)
 {
 	AUTO_PLACE(place);
-	int r = file_task_find(task, task->path, true, &place);
+	int r = file_task_find(task, task->path, (struct place_rules){ true, PLACE_TO_CHANGE },
+	                       &place);
 	AUTO_CLOSE int fd =
 		r < 0 ? r
 		      : fd_open(place.dir_fd, place.name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK, 0);

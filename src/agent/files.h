@@ -29,7 +29,7 @@ bool file_task_begin(struct file_task *task, struct stream *stream, struct span 
 int file_task_path(const struct file_task *task, struct span fields, uint8_t tag,
                    char out[PATH_MAX], struct error *err);
 /* Finds its path, creating the parents if the request says so. */
-int file_task_find(const struct file_task *task, const char *path, bool follows_last,
+int file_task_find(const struct file_task *task, const char *path, struct place_rules rules,
                    struct place *place);
 /* Gives an open file the owner that the request names, and a mode unless that is NOT_GIVEN. */
 int file_task_assign(const struct file_task *task, int fd, unsigned mode);

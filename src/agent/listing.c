@@ -178,7 +178,8 @@ void folder_list(struct stream *stream, struct frame *request)
 	listing->depth_wanted = MAX(field_number(request->body, FILE_DEPTH, 1), 1);
 	stream_bind(stream, &ops, listing);
 
-	int r = file_task_find(&listing->task, path, true, &place);
+	int r = file_task_find(&listing->task, path, (struct place_rules){ true, PLACE_TO_SEE },
+	                       &place);
 	if (r < 0 || (r = enter_level(listing, place.dir_fd, place.name, path, place.real)) < 0)
 		conclude(listing, r);
 	else

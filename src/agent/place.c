@@ -1,12 +1,16 @@
 #include "agent/place.h"
 
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/fd.h"
+#include "base/filesystem.h"
 
 #define LINKS_MAX 40
+/* Who seems to own the host's files. */
+#define UNMAPPED_ID 65534
 
 struct walk {
 	struct place *place; /* `real` is that of `dir_fd`, and empty for the root */
@@ -14,6 +18,11 @@ struct walk {
 	struct span rest;
 	size_t given_len; /* how much of the end of `rest` is the caller's, and not a link's */
 	unsigned links;
+	struct guide {
+		uid_t uid;
+		gid_t gid;
+	} guides[LINKS_MAX]; /* the users whose links have led here */
+	size_t guide_count;
 };
 
 bool place_is_private(const char *folder, const char *name)
@@ -79,16 +88,74 @@ static int go_up(struct place *place)
 	return move_to(place, open_folder(place->dir_fd, ".."));
 }
 
-/* Puts the link's text in front of what is left. -EINVAL if it is no link. */
-static int follow_link(struct walk *walk)
+/* `right` is a bit of S_IRWXO. An owner could give itself any. */
+static bool guides_may(const struct walk *walk, const struct stat *st, mode_t right)
 {
-	char text[PATH_MAX];
-	ssize_t len = readlinkat(walk->place->dir_fd, walk->place->name, text, sizeof(text));
+	for (size_t i = 0; i < walk->guide_count; i++) {
+		const struct guide *guide = &walk->guides[i];
 
+		if (st->st_uid != guide->uid &&
+		    !(st->st_mode & (st->st_gid == guide->gid ? right << 3 : right)))
+			return false;
+	}
+	return true;
+}
+
+static int check_folder(const struct walk *walk, mode_t right)
+{
+	struct stat st;
+
+	if (walk->guide_count == 0)
+		return 0;
+	if (fstat(walk->place->dir_fd, &st) < 0)
+		return last_errno();
+	return guides_may(walk, &st, right) ? 0 : PLACE_LURED;
+}
+
+static int check_arrival(const struct walk *walk, const struct place_rules *rules)
+{
+	const struct place *place = walk->place;
+	struct stat st, folder;
+	bool may;
+
+	if (walk->guide_count == 0)
+		return 0;
+	if (fstatat(place->dir_fd, place->name, &st, AT_SYMLINK_NOFOLLOW) < 0)
+		return rules->use == PLACE_TO_CHANGE ? check_folder(walk, S_IWOTH) : 0;
+	if (fstat(place->dir_fd, &folder) < 0)
+		return last_errno();
+	if (rules->use == PLACE_TO_READ)
+		may = guides_may(walk, &st, S_IROTH);
+	else if (rules->follows_last) /* to write to it, which no folder allows */
+		may = S_ISDIR(st.st_mode) || guides_may(walk, &st, S_IWOTH);
+	else /* to remove or replace it */
+		may = guides_may(walk, &folder, S_IWOTH) &&
+		      (!(folder.st_mode & S_ISVTX) || guides_may(walk, &st, 0) ||
+		       guides_may(walk, &folder, 0));
+	return may ? 0 : PLACE_LURED;
+}
+
+/* Puts the link's text in front of what is left. -EINVAL if it is no link. */
+static int follow_link(struct walk *walk, const struct place_rules *rules)
+{
+	/* Opened, so that its owner and its text are those of one link. */
+	AUTO_CLOSE int fd = fd_open(walk->place->dir_fd, walk->place->name, O_PATH | O_NOFOLLOW, 0);
+	char text[PATH_MAX];
+	struct stat st;
+
+	if (fd < 0 || fstat(fd, &st) < 0)
+		return fd < 0 ? fd : last_errno();
+	if (!S_ISLNK(st.st_mode))
+		return -EINVAL;
+
+	ssize_t len = readlinkat(fd, "", text, sizeof(text));
 	if (len < 0)
 		return last_errno();
 	if (++walk->links > LINKS_MAX)
 		return -ELOOP;
+	if (rules->use != PLACE_TO_SEE && geteuid() == 0 && st.st_uid != 0 &&
+	    st.st_uid != UNMAPPED_ID)
+		walk->guides[walk->guide_count++] = (struct guide){ st.st_uid, st.st_gid };
 
 	AUTO_FREE char *before = walk->path;
 	walk->given_len = MIN(walk->given_len, walk->rest.len);
@@ -103,13 +170,18 @@ static int go_down(struct walk *walk, const struct place_rules *rules, bool is_g
 	int fd = open_folder(place->dir_fd, place->name), r;
 
 	if (fd == -ENOENT && rules->make_folder && is_given) {
-		r = rules->make_folder(rules->context, place->dir_fd, place->name);
+		r = check_folder(walk, S_IWOTH)
+		            ?: rules->make_folder(rules->context, place->dir_fd, place->name);
 		fd = r < 0 && r != -EEXIST ? r : open_folder(place->dir_fd, place->name);
 	}
 	if (fd == -ENOTDIR) {
-		r = follow_link(walk);
+		r = follow_link(walk, rules);
 		return r == -EINVAL ? -ENOTDIR : r;
 	}
+	/* If a folder was moved under us, ".." has not led where `real` says. */
+	if (fd >= 0 && strcmp(place->name, "proc") == 0 && filesystem_is_virtual(fd) &&
+	    !filesystem_is_virtual(place->dir_fd))
+		place->real[0] = '\0';
 	r = move_to(place, fd);
 	return r < 0 ? r : add_name(place);
 }
@@ -136,10 +208,11 @@ static int take_step(struct walk *walk, const struct place_rules *rules)
 	snprintf(place->name, sizeof(place->name), "%.*s", (int)part.len, part.data);
 	if (place_is_private(place->real, place->name))
 		return -EACCES;
-	if (walk->rest.len > 0)
-		return go_down(walk, rules, is_given);
 
-	int r = rules->follows_last ? follow_link(walk) : -EINVAL;
+	int r = check_folder(walk, S_IXOTH);
+	if (r < 0 || walk->rest.len > 0)
+		return r ?: go_down(walk, rules, is_given);
+	r = rules->follows_last ? follow_link(walk, rules) : -EINVAL;
 	return r != -EINVAL && r != -ENOENT ? r : add_name(place) ?: 1;
 }
 
@@ -151,7 +224,7 @@ int place_find(struct place *place, const char *path, struct place_rules rules)
 	while (r == 0)
 		r = take_step(&walk, &rules);
 	free(walk.path);
-	return MIN(r, 0);
+	return r < 0 ? r : check_arrival(&walk, &rules);
 }
 
 void place_done(struct place *place)

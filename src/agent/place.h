@@ -2,6 +2,9 @@
  * Finds where a path leads, a part at a time. Links are read as text and never followed by the
  * kernel, so the magic ones in /proc cannot lead to what the agent has open. The agent's own
  * folder there is closed, but for a few harmless files.
+ *
+ * The agent may be the sandbox's root. So that no user can borrow its rights, a link that a user
+ * has made leads only to what that user could read or change.
  */
 #pragma once
 
@@ -16,8 +19,18 @@ struct place {
 	char real[PATH_MAX];     /* the whole path, with no link before its last part */
 };
 
+enum place_use {
+	PLACE_TO_SEE, /* names and sizes, whoever made the links */
+	PLACE_TO_READ,
+	PLACE_TO_CHANGE,
+};
+
+/* In place of an errno: a link leads past its owner's rights. */
+#define PLACE_LURED (-1000)
+
 struct place_rules {
 	bool follows_last;
+	enum place_use use;
 	/* Optional: creates a folder that is missing on the way, unless a link named it. */
 	int (*make_folder)(const void *context, int dir_fd, const char *name);
 	const void *context;

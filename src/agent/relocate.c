@@ -18,8 +18,15 @@ static int copy_through(const struct place *from, const struct place *to, const 
 {
 	AUTO_CLOSE int draft_fd =
 		fd_open(to->dir_fd, draft, O_RDONLY | O_DIRECTORY | O_NOFOLLOW, 0);
-	int r = draft_fd < 0 ? draft_fd : tree_copy(from->dir_fd, from->name, draft_fd, UNLIMITED);
+	struct stat st;
 
+	if (draft_fd < 0 || fstat(draft_fd, &st) < 0)
+		return draft_fd < 0 ? draft_fd : last_errno();
+	/* In a folder that a user has swapped for ours, links could be planted under the copier. */
+	if ((geteuid() == 0 && st.st_uid != 0) || st.st_mode & (S_IWGRP | S_IWOTH))
+		return -ESTALE;
+
+	int r = tree_copy(from->dir_fd, from->name, draft_fd, UNLIMITED);
 	if (r < 0)
 		return r == -ENOTSUP ? FILE_NO_METADATA : r == -ELOOP ? FILE_TOO_DEEP : r;
 	if (renameat(draft_fd, from->name, to->dir_fd, to->name) < 0)

@@ -167,7 +167,8 @@ static int begin_download(struct transfer *transfer, struct span request)
 {
 	AUTO_BUF struct buf entry = { 0 };
 	struct stat st = { 0 };
-	int r = file_task_find(&transfer->task, transfer->task.path, true, &transfer->place);
+	int r = file_task_find(&transfer->task, transfer->task.path,
+	                       (struct place_rules){ true, PLACE_TO_READ }, &transfer->place);
 
 	if (r < 0 || (r = open_named(transfer, transfer->place.name, O_RDONLY, &st)) < 0)
 		return r;
@@ -296,7 +297,8 @@ void file_receive(struct stream *stream, struct frame *request)
 
 	if (!transfer)
 		return;
-	int r = file_task_find(&transfer->task, transfer->task.path, true, &transfer->place);
+	int r = file_task_find(&transfer->task, transfer->task.path,
+	                       (struct place_rules){ true, PLACE_TO_CHANGE }, &transfer->place);
 	if (r == 0)
 		r = transfer->task.flags & FILE_DURABLE ? open_draft(transfer)
 		                                        : open_in_place(transfer, request->body);

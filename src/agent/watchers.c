@@ -162,7 +162,8 @@ static void start_watcher(struct stream *stream, struct span fields, bool is_pol
 	}
 	if (!file_task_begin(&fresh->task, stream, fields))
 		return;
-	int r = file_task_find(&fresh->task, fresh->task.path, true, &place);
+	int r = file_task_find(&fresh->task, fresh->task.path,
+	                       (struct place_rules){ true, PLACE_TO_SEE }, &place);
 	if (r < 0) {
 		file_task_fail(&fresh->task, r, "watch");
 		return;
