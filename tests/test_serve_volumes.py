@@ -210,20 +210,34 @@ def test_a_volume_takes_no_more_than_the_disk_limit(caller, point_sdk):
         assert volume.write_file("/second", bytes(10 * MIB)).size == 10 * MIB
 
 
-def test_a_guest_cannot_fill_a_mounted_volume(hutch, point_sdk):
-    fill = "for i in {1..8}; do head -c 6M /dev/zero > /mnt/data/$i; done; sleep 20"
+def test_guests_cannot_fill_a_volume_but_can_read_and_clear_a_full_one(hutch, point_sdk):
     with hutch.serve("--disk=16M") as server:
         point_sdk(server)
         volume = Volume.create("small")
         with mounted(volume) as box:
             assert attempt(box, "head -c 6M /dev/zero > /mnt/data/1").exit_code == 0
-            assert "disk limit (16M)" in (attempt(box, fill).error or "it was not stopped")
+        for name in "23":
+            with mounted(volume) as box:
+                filled = attempt(box, f"fallocate -l 15M /mnt/data/{name}; sleep 10")
+                assert "disk limit (16M)" in (filled.error or "it was not stopped")
         with pytest.raises(e2b.SandboxException, match="no room"):
             mounted(volume)
-        for name in names(volume)[1:]:
-            volume.remove(name)
+        volume.remove("/3")
+        with pytest.raises(e2b.VolumeException, match="no room"):
+            volume.write_file("/4", "x")
         with mounted(volume) as box:
-            assert output(box, "ls /mnt/data") == "1"
+            assert output(box, "wc -c < /mnt/data/1; rm /mnt/data/2") == str(6 * MIB)
+        assert volume.write_file("/4", "x").size == 1
+
+
+def test_folders_too_deep_to_weigh_do_not_lift_the_limit(caller, point_sdk):
+    with caller.serve("--disk=16M") as server:
+        point_sdk(server)
+        with mounted(Volume.create("deep")) as box:
+            box.files.make_dir("/mnt/data" + "/d" * 520)
+            for turn in "ab":
+                fill = f"for i in {{1..30}}; do head -c 2M /dev/zero > {turn}$i; sleep 0.1; done"
+                assert attempt(box, fill, cwd="/mnt/data").exit_code == -1
 
 
 def test_volumes_survive_a_killed_server_and_what_is_half_made_goes(hutch, point_sdk):

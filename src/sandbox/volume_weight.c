@@ -85,7 +85,9 @@ static void on_weighed(void *owner, const struct call_end *end)
 {
 	struct volume *volume = owner;
 	struct weight *weight = &volume->weight;
-	bool grew = weight->is_known && weight->found > weight->bytes;
+	/* A tree too deep to weigh always has the same, endless weight, whatever is added. */
+	bool grew =
+		weight->found == INT64_MAX || (weight->is_known && weight->found > weight->bytes);
 
 	volume->call = NULL;
 	weight->took_ms = clock_monotonic_ms() - weight->began_ms;

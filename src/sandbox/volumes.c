@@ -361,8 +361,9 @@ int volumes_resolve(struct volumes *volumes, const char *name, struct volume **o
 	if (!volume)
 		return error_set(err, -ENOENT, "there is no volume named '%.200s'; create it first",
 		                 name);
-	/* Each new sandbox could add a little before it was stopped, without end. */
-	if (volume->weight.bytes >= volumes->bytes_max)
+	/* A full one may be read and cleared. But each sandbox can add a little before it is
+	 * stopped. */
+	if (volume->weight.bytes / 2 >= volumes->bytes_max)
 		return volume_refuse_full(volume, err);
 	*out = volume;
 	return 0;

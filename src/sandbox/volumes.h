@@ -51,7 +51,7 @@ int volumes_open(const struct volumes_spec *spec, struct volumes **out, struct e
 /* Once every hold is released. Runs the loop until all is written. Accepts NULL. */
 void volumes_close(struct volumes *volumes);
 
-/* For a new mount: -ENOENT if no volume has that name, and -ENOSPC if it is full. */
+/* For a new mount: -ENOENT if no volume has that name, and -ENOSPC at twice its limit. */
 int volumes_resolve(struct volumes *volumes, const char *name, struct volume **out,
                     struct error *err);
 /* By id, or NULL. Do not keep a volume across a turn of the loop, unless it is held. */
