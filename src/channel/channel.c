@@ -14,6 +14,8 @@
 
 #define WINDOW (256 * KIB)
 #define READ_SIZE (WINDOW + 32 * KIB)
+/* A receiver may wrap each frame in a message, so a window must not hold too many. */
+#define COST_MIN 64
 #define WORTH_A_CALL (16 * KIB)
 /* Streams wait above the first mark. Only a peer that talks and never listens passes the second. */
 #define OUT_HIGH (256 * KIB)
@@ -143,7 +145,7 @@ static void lose_all(struct channel *channel)
 /* Sends a frame if credit and room allow. */
 static bool try_put(struct stream *stream, uint8_t type, struct span body)
 {
-	size_t cost = frame_is_data(type) ? body.len : 0;
+	size_t cost = frame_is_data(type) ? MAX(body.len, COST_MIN) : 0;
 
 	if (cost > stream->credit || buf_len(&stream->channel->out) > OUT_HIGH)
 		return false;
@@ -332,11 +334,13 @@ static int receive_on_stream(struct stream *stream, struct frame *frame, struct 
 		return 0;
 	}
 	if (frame_is_data(type)) {
+		size_t cost = MAX(frame->body.len, COST_MIN);
+
 		if (frame->body.len == 0)
 			return error_set(err, -EPROTO, "an empty frame of data");
-		if (frame->body.len > WINDOW - stream->owed)
+		if (cost > WINDOW - stream->owed)
 			return error_set(err, -EPROTO, "more data than it had credit for");
-		stream->owed += frame->body.len;
+		stream->owed += cost;
 		give_credit(stream);
 	}
 	stream->peer_done |= type == FRAME_DONE;

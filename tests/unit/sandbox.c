@@ -473,11 +473,11 @@ static void test_credit_cannot_be_invented(void **state)
 		{ "what a cell's request took",
 		  FRAME_EXECUTE,
 		  NULL,
-		  { { FRAME_CREDIT, SPAN("\0\0\0\2") }, DONE } },
+		  { { FRAME_CREDIT, SPAN("\0\0\0\x40") }, DONE } },
 		{ "a byte more",
 		  FRAME_EXECUTE,
 		  "never sent",
-		  { { FRAME_CREDIT, SPAN("\0\0\0\3") }, DONE } },
+		  { { FRAME_CREDIT, SPAN("\0\0\0\x41") }, DONE } },
 		{ "4G",
 		  FRAME_EXECUTE,
 		  "never sent",
@@ -521,6 +521,21 @@ static void test_empty_frames_are_no_way_around_the_window(void **state)
 	fake_agent_send(&level.agent, FRAME_DONE, SPAN(""));
 	RUN_UNTIL(client.ends > 0);
 	assert_int_equal(client.outputs, WINDOW / FRAME_BODY_MAX);
+}
+
+static void test_a_window_holds_only_so_many_tiny_frames(void **state)
+{
+	for (size_t extra = 0; extra < 2; extra++) {
+		begin(FRAME_READ_FILE);
+		call_pause_output(client.call, true);
+		for (size_t i = 0; i < WINDOW / 64 + extra; i++)
+			fake_agent_send(&level.agent, FRAME_DATA, SPAN("x"));
+		fake_agent_send(&level.agent, FRAME_DONE, SPAN(""));
+		if (extra)
+			expect_abort("one more", "more data than it had credit for");
+		else
+			expect_success("a window of them");
+	}
 }
 
 static void test_a_list_is_capped(void **state)
@@ -684,6 +699,7 @@ int main(void)
 		FLEET_TEST(test_credit_cannot_be_invented),
 		FLEET_TEST(test_a_slow_client_is_sent_one_window_at_most),
 		FLEET_TEST(test_empty_frames_are_no_way_around_the_window),
+		FLEET_TEST(test_a_window_holds_only_so_many_tiny_frames),
 		FLEET_TEST(test_a_list_is_capped),
 		FLEET_TEST(test_a_cell_gets_one_kernel_for_one_descriptor),
 		FLEET_TEST(test_a_descriptor_that_was_not_asked_for_ends_the_sandbox),
