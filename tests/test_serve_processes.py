@@ -369,7 +369,7 @@ def test_a_reader_that_lags_within_the_backlog_gets_all_even_after_the_end(sandb
 
 
 @as_caller
-def test_a_lone_reader_paces_its_command_however_long_it_stalls(sandbox, envd):
+def test_a_lone_reader_that_takes_a_break_paces_its_command(sandbox, envd):
     name, size = unique_name(), 40 * MIB
     script = f"{AWAIT_GO}; exec -a {name} head -c {size} /dev/zero"
     # The client that started it has left, and though its timeout runs on, is no longer a reader.
@@ -382,15 +382,36 @@ def test_a_lone_reader_paces_its_command_however_long_it_stalls(sandbox, envd):
     time.sleep(2.5)
     assert named(name)
     assert output(sandbox, "echo served") == "served"
-    assert holds_less(agent, MIB)
+    assert holds_less(agent, 6 * MIB)
     assert len(serving.stdout_of(reader.messages)) == size
+
+
+@as_caller
+@pytest.mark.slow
+def test_handles_that_nobody_reads_stop_no_command_and_cost_little(sandbox):
+    name = unique_name()
+    sandbox.commands.run(f"exec -a {name} sleep 100", background=True, timeout=0)
+    agent = agent_of(name)
+    handles = [
+        sandbox.commands.run(f"head -c 60M /dev/zero; touch {i}", background=True, timeout=0)
+        for i in range(8)
+    ]
+
+    def have_ended():
+        assert holds_less(agent, 24 * MIB)
+        time.sleep(0.2)
+        return len(sandbox.files.list(".")) == len(handles)
+
+    wait_until(have_ended, "all have written everything", timeout=60)
+    with pytest.raises(e2b.SandboxException, match="output stops here"):
+        handles[0].wait()
 
 
 @as_caller
 def test_what_a_filter_still_holds_at_the_exit_reaches_a_slow_reader(sandbox, envd):
     fill = """import os, select
 total = 0
-while select.select([], [1], [], 0.3)[1]:
+while select.select([], [1], [], 0.6)[1]:
     total += os.write(1, bytes(4096))
 open("total", "w").write(str(total))
 """

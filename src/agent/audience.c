@@ -1,10 +1,13 @@
 /*
- * Output is read while some reader is ready for more, so a lone reader paces the command, however
- * slow it is. With no reader it is read and dropped.
+ * Output is read while some reader is ready for more, so the fastest paces the command. With no
+ * reader it is read and dropped.
  *
  * What other readers are not ready for waits in one backlog, in which each has its place. Once that
  * is full the hindmost sets the pace, for as long as it keeps moving. If it has stalled, it is sent
  * an error after the bytes that it has been given, and the others go on.
+ *
+ * A client may keep a stream that it never reads. So when every reader dozes, the backlog fills
+ * just the same, but they are given far longer to wake.
  */
 #include "agent/audience.h"
 
@@ -16,7 +19,11 @@
 /* More than TCP takes in one burst, so that two readers of one speed never seem far apart. */
 #define BACKLOG_MAX (4 * MIB)
 #define ALL_BACKLOGS_MAX (16 * MIB)
+/* Beyond both, for what a filter still holds when its command exits. */
+#define LAST_WORDS_MAX MIB
+#define DOZING_AFTER_MS 250
 #define STALLED_AFTER_MS 2000
+#define ABANDONED_AFTER_MS 20000
 #define LOOK_AGAIN_MS 100
 
 struct reader {
@@ -35,7 +42,7 @@ struct audience {
 	struct timer look_again;
 	void (*deserted)(void *owner);
 	void *owner;
-	bool is_hurried, has_ended;
+	bool may_doze, is_hurried, has_ended;
 	struct buf outcome;
 };
 
@@ -96,19 +103,28 @@ static struct reader *trim(struct audience *audience)
 
 static bool has_room(const struct audience *audience)
 {
-	return buf_len(&audience->backlog) < BACKLOG_MAX && all_backlogs < ALL_BACKLOGS_MAX;
+	size_t more = audience->is_hurried ? LAST_WORDS_MAX : 0;
+
+	return buf_len(&audience->backlog) < BACKLOG_MAX + more &&
+	       all_backlogs < ALL_BACKLOGS_MAX + more;
+}
+
+static bool has_rested(const struct reader *reader, uint64_t ms)
+{
+	return clock_monotonic_ms() - reader->moved_ms >= ms;
 }
 
 /* False if the backlog is full, and stays so for now. */
-static bool make_room(struct audience *audience)
+static bool make_room(struct audience *audience, uint64_t patience_ms)
 {
 	static const struct error left_behind = {
-		-EBUSY, "this stream was not read while another reader of the command waited, so "
-			"its output stops here; the command goes on, and you can connect again"
+		-EBUSY,
+		"this stream was not read while megabytes waited for it, so its output stops "
+		"here; the command goes on, and you can connect again"
 	};
 
 	for (struct reader *hindmost; (hindmost = trim(audience)) && !has_room(audience);) {
-		if (clock_monotonic_ms() - hindmost->moved_ms < STALLED_AFTER_MS)
+		if (!has_rested(hindmost, patience_ms))
 			return false;
 		stream_fail(hindmost->stream, &left_behind);
 		reader_free(hindmost);
@@ -123,17 +139,22 @@ static void on_look_again(struct timer *timer)
 
 static void set_pace(struct audience *audience)
 {
-	bool is_wanted = audience->count == 0;
+	bool is_wanted = audience->count == 0, all_doze = audience->may_doze, goes_on;
 
-	LIST_EACH(link, &audience->readers)
+	LIST_EACH(link, &audience->readers) {
 		is_wanted |= is_ready(reader_at(link));
-	trim(audience);
-	is_wanted |= audience->is_hurried && has_room(audience);
-	if (is_wanted && !make_room(audience)) {
-		timer_start(&audience->look_again, LOOK_AGAIN_MS, on_look_again);
-		is_wanted = false;
+		all_doze = all_doze && has_rested(reader_at(link), DOZING_AFTER_MS);
 	}
-	output_hold(audience->output, !is_wanted);
+	trim(audience);
+	if (is_wanted)
+		goes_on = make_room(audience, STALLED_AFTER_MS);
+	else if (audience->is_hurried)
+		goes_on = has_room(audience);
+	else
+		goes_on = all_doze && make_room(audience, ABANDONED_AFTER_MS);
+	if (!goes_on && (is_wanted || audience->may_doze))
+		timer_start(&audience->look_again, LOOK_AGAIN_MS, on_look_again);
+	output_hold(audience->output, !goes_on);
 }
 
 static void dismiss(struct audience *audience)
@@ -202,12 +223,14 @@ static void on_lost(void *owner)
 	settle(audience);
 }
 
-struct audience *audience_new(struct output *output, void (*deserted)(void *owner), void *owner)
+struct audience *audience_new(struct output *output, bool may_doze, void (*deserted)(void *owner),
+                              void *owner)
 {
 	struct audience *audience = NEW(struct audience);
 
 	list_init(&audience->readers);
 	audience->output = output;
+	audience->may_doze = may_doze;
 	audience->deserted = deserted;
 	audience->owner = owner;
 	if (output)

@@ -9,9 +9,11 @@ struct audience;
 
 /*
  * Takes over `output`, which is NULL if the command's streams do not pass through the agent.
- * `deserted` is called whenever the last reader leaves before the end.
+ * `deserted` is called whenever the last reader leaves before the end. Unless `may_doze`, the
+ * command waits for its only reader for ever.
  */
-struct audience *audience_new(struct output *output, void (*deserted)(void *owner), void *owner);
+struct audience *audience_new(struct output *output, bool may_doze, void (*deserted)(void *owner),
+                              void *owner);
 bool audience_is_full(const struct audience *audience);
 /* Binds the stream. */
 void audience_admit(struct audience *audience, struct stream *stream);

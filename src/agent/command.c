@@ -203,7 +203,8 @@ static void command_spawn(struct stream *stream, struct frame *request)
 	command->is_job = launch.is_job = flags & SPAWN_JOB;
 	launch.in_background = flags & SPAWN_BACKGROUND;
 	result.code = wiring_open(&command->wiring, request, &launch);
-	command->audience = audience_new(command->wiring.output, on_deserted, command);
+	command->audience = audience_new(command->wiring.output, flags & SPAWN_UNATTENDED,
+	                                 on_deserted, command);
 	if (result.code == 0)
 		result = start(command, &launch, flags & SPAWN_SOLE);
 	if (result.code < 0) {

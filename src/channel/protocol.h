@@ -105,6 +105,8 @@ enum spawn_flag {
 	SPAWN_PIPED_IN = 1 << 8,
 	/* All three are a terminal that the agent keeps, and relays as TERMINAL frames. */
 	SPAWN_RELAYED_TERMINAL = 1 << 9,
+	/* Its readers may never read. They are then sent an error, and the command goes on. */
+	SPAWN_UNATTENDED = 1 << 10,
 };
 
 enum input_flag {

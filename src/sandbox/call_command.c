@@ -184,7 +184,8 @@ int call_command(const struct call_target *target, const struct command_spec *sp
 	field_add_text(&fields, FIELD_CWD,
 	               defaults && !(spec->cwd && *spec->cwd) ? defaults->workdir : spec->cwd);
 	field_add_number(&fields, FIELD_FLAGS,
-	                 (defaults ? SPAWN_ANY_SHELL : 0) | (spec->has_stdin ? SPAWN_PIPED_IN : 0) |
+	                 SPAWN_UNATTENDED | (defaults ? SPAWN_ANY_SHELL : 0) |
+	                         (spec->has_stdin ? SPAWN_PIPED_IN : 0) |
 	                         (spec->has_terminal ? SPAWN_RELAYED_TERMINAL : 0));
 	field_add_number(&fields, FIELD_TIMEOUT_MS, spec->timeout_ms);
 	if (spec->has_terminal)
