@@ -25,7 +25,7 @@ def site(prefix, identities, workspace):
         authority = Authority(hutch.folder / "authority")
         rules = '{"allow": [{"host": "narrow.test:1080", "methods": ["GET"]}]}'
         flags = ["--policy", hutch.write(hutch.folder / "policy.json", rules)]
-        flags += [f"--allow={host}:*" for host in (HOST, PROXY, ROAMING)]
+        flags += [f"--allow={host}:*" for host in (HOST, PROXY, ROAMING, "*.socks.test")]
         flags += [*mapped(HOST, PROXY, "other.test"), f"--host-port={hosts_own.port}"]
         with hutch.serve(*flags, env={"SSL_CERT_FILE": str(authority.pem)}) as server:
             server.authority, server.hosts_own = authority, hosts_own
@@ -119,10 +119,10 @@ def test_connections_go_through_the_proxy_once_they_are_allowed(server):
 
 def test_headers_are_set_inside_tls_inside_the_proxys_tls(server, tmp_path):
     private, body = Authority(tmp_path), os.urandom(2 << 20).hex()
-    tls = {"server_name": "socks.test", "ca_cert": private.pem.read_text()}
+    tls = {"server_name": "own.socks.test", "ca_cert": private.pem.read_text()}
     rules = {HOST: [{"transform": {"headers": {"X-Set": "yes"}}}]}
     with (
-        socks(LOGIN, private.issue("socks.test")) as proxy,
+        socks(LOGIN, private.issue("own.socks.test")) as proxy,
         http_mock(lambda to, _: to.reply(body=body), server.authority.issue(HOST)) as mock,
         Sandbox.create(
             network={"egress_proxy": proxy.option | {"tls": tls}, "rules": rules}
@@ -133,8 +133,8 @@ def test_headers_are_set_inside_tls_inside_the_proxys_tls(server, tmp_path):
         assert output(sandbox, f"curl -sS -T body {url} | cmp - body && echo same") == "same"
         assert (mock.requests[0].headers["X-Set"], mock.requests[0].body) == ("yes", body.encode())
         for wrong in (
-            tls | {"server_name": "else.test"},
-            {"server_name": "socks.test"},
+            tls | {"server_name": "else.socks.test"},
+            {"server_name": "own.socks.test"},
         ):
             sandbox.update_network({"egress_proxy": proxy.option | {"tls": wrong}})
             assert "TLS could not be verified" in get(sandbox, f"{HOST}:{mock.port}")
@@ -208,12 +208,18 @@ def test_a_name_cannot_lead_to_an_address_that_is_not_public(caller, point_sdk):
 AT = {"address": f"{PROXY}:1080"}
 
 
+def fronting(name):
+    return {"egressProxy": AT | {"tls": {"enabled": True, "serverName": name}}}
+
+
 @pytest.mark.parametrize(
     ("network", "cause"),
     [
         ({"egressProxy": {"address": "other.test:1080"}}, "beyond what this server allows"),
         ({"egressProxy": {"address": "127.0.0.1:1080"}}, "beyond what this server allows"),
         ({"egressProxy": {"address": "narrow.test:1080"}}, "limits what may be sent there"),
+        (fronting("other.test"), "other.test:1080 is beyond what this server allows"),
+        (fronting("narrow.test"), "limits what may be sent there"),
         ({"egressProxy": {"address": PROXY}}, "must be HOST:PORT"),
         ({"egressProxy": AT | {"other": 1}}, "it has the form"),
         ({"egressProxy": AT | {"tls": True}}, "it has the form"),

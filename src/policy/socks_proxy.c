@@ -73,25 +73,45 @@ int socks_proxy_from_json(struct socks_proxy *out, json_t *object, struct error 
 	return json_is_object(tls) ? read_tls(out, tls, err) : 0;
 }
 
-int socks_proxy_check(const struct socks_proxy *proxy, const struct network *network,
-                      struct error *err)
+static int refuse_beyond(const struct destination *at, struct error *err)
 {
-	const struct destination *at = &proxy->at;
+	return error_set(err, -ERANGE,
+	                 "the proxy at %s is beyond what this server allows; its operator can add "
+	                 "it with `hutch serve --allow`",
+	                 destination_format(at).text);
+}
 
-	if (at->port == 0)
-		return 0;
+static int check_place(const struct network *network, const struct destination *at, bool needs_rule,
+                       struct error *err)
+{
 	struct verdict verdict = network_judge(network, NULL, at);
-	if (!verdict.rule ||
-	    (!*at->name.text && network_refuse_address(network, NULL, at, &at->ip, false)))
-		return error_set(
-			err, -ERANGE,
-			"the proxy at %s is beyond what this server allows; its operator can "
-			"add it with `hutch serve --allow`",
-			destination_format(at).text);
+
+	if (needs_rule && !verdict.rule)
+		return refuse_beyond(at, err);
 	if (verdict.narrowed || verdict.cap)
 		return error_set(
 			err, -ERANGE,
 			"%s cannot be a proxy, since this server limits what may be sent there",
 			destination_format(at).text);
 	return 0;
+}
+
+int socks_proxy_check(const struct socks_proxy *proxy, const struct network *network,
+                      struct error *err)
+{
+	const struct destination *at = &proxy->at;
+	const struct destination asked_for = { .name = proxy->certified.name, .port = at->port };
+	bool has_name = *at->name.text;
+
+	if (at->port == 0)
+		return 0;
+	if (!has_name && network_refuse_address(network, NULL, at, &at->ip, false))
+		return refuse_beyond(at, err);
+
+	int r = check_place(network, at, true, err);
+	/* Many names share an address, and the one in the TLS picks among them, as for a guest. */
+	if (r == 0 && *asked_for.name.text &&
+	    (r = check_place(network, &asked_for, has_name, err)) < 0)
+		error_prefix(err, "tls.serverName");
+	return r;
 }
