@@ -9,6 +9,7 @@
 
 #define READ_SIZE (64 * KIB)
 #define WORTH_A_CALL (16 * KIB)
+#define TLS_MESSAGES_MAX 100
 
 static void on_edge(struct watch *watch, uint32_t events)
 {
@@ -18,6 +19,7 @@ static void on_edge(struct watch *watch, uint32_t events)
 	link->readable |= events & EPOLLIN || link->peer_closing;
 	link->drained &= !(events & EPOLLIN) && !link->peer_closing;
 	link->writable |= !!(events & (EPOLLOUT | EPOLLHUP | EPOLLERR));
+	link->tls_messages = 0;
 	link->stirred(link);
 }
 
@@ -56,9 +58,12 @@ void link_reset(struct link *link)
 static int wire_read(BIO *wire, char *bytes, int size)
 {
 	struct link *link = BIO_get_data(wire);
-	ssize_t len = recv(link->watch.fd, bytes, (size_t)size, MSG_DONTWAIT);
 
 	BIO_clear_retry_flags(wire);
+	if (link->tls_messages > TLS_MESSAGES_MAX)
+		return -1;
+
+	ssize_t len = recv(link->watch.fd, bytes, (size_t)size, MSG_DONTWAIT);
 	if (len < 0 && errno == EAGAIN)
 		BIO_set_retry_read(wire);
 	if (len == 0)
@@ -84,6 +89,13 @@ static long wire_control(BIO *wire, int command, long number, void *pointer)
 	       (command == BIO_CTRL_EOF && BIO_test_flags(wire, BIO_FLAGS_IN_EOF));
 }
 
+/* SSL_read() does not return while new keys or tickets keep coming, and a peer may never stop. */
+static void count_message(int is_sent, int version, int type, const void *bytes, size_t len,
+                          SSL *tls, void *link)
+{
+	((struct link *)link)->tls_messages += !is_sent && type == SSL3_RT_HANDSHAKE;
+}
+
 void link_start_tls(struct link *link, SSL *tls)
 {
 	static BIO_METHOD *method;
@@ -94,6 +106,8 @@ void link_start_tls(struct link *link, SSL *tls)
 		BIO_meth_set_ctrl(method, wire_control);
 	}
 	link->tls = tls;
+	SSL_set_msg_callback(tls, count_message);
+	SSL_set_msg_callback_arg(tls, link);
 
 	/* Without one, the handshake fails. */
 	BIO *wire = method ? BIO_new(method) : NULL;

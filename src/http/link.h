@@ -25,6 +25,7 @@ struct link {
 	bool ended;   /* nothing more will come in */
 	bool broken;  /* nor can anything go out */
 	bool shut, busy;
+	unsigned tls_messages; /* of the handshake's kind, since the last edge */
 	uint64_t bytes_in, bytes_out;
 };
 
