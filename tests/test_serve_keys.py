@@ -194,16 +194,24 @@ def test_a_tenant_that_cannot_be_served_harms_no_other_and_learns_no_cause(calle
         assert status(server, broken.key) == 200
 
 
-def test_a_tenant_that_is_slow_to_open_holds_up_no_other(caller):
+def test_a_tenant_that_is_slow_to_open_holds_up_no_other_nor_a_revocation(caller):
     began, go = caller.project / "began", caller.project / "go"
     command = f"touch {began}; until [ -e {go} ]; do sleep 0.05; done; echo made-up"
     secret = {"name": "TOKEN", "hosts": ["api.example.test"], "command": command, "timeout": "90s"}
     slow = Tenant(caller, policy={"secret": [secret]})
-    with caller.serve(*SHARED) as server, Wire(server) as wire:
+    leaked = Tenant(caller, "operator")
+    headers = {"X-API-Key": leaked.key, "Content-Type": "application/json"}
+    with caller.serve(*SHARED) as server, Wire(server) as wire, Wire(server) as stolen:
+        stolen.socket.settimeout(20)
+        stolen.send(encode_request("POST", "/sandboxes", headers, b"{}")[:-1])
         wire.send(encode_request("GET", "/v2/sandboxes", {"X-API-Key": slow.key}))
         wait_until(began.exists, "its command runs")
         assert server.request("POST", "/sandboxes", {"templateID": "base"})[0] == 201
-        go.touch()
+        caller("key", "revoke", leaked.id)
+        try:
+            assert stolen.response()[0] == 401
+        finally:
+            go.touch()
         assert wire.response() == (200, b"[]")
 
 

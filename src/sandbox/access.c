@@ -302,9 +302,8 @@ static void tend_member(struct member *member)
 {
 	struct fleet *fleet = member->tenant.fleet;
 
-	if ((TAKE(member->to_evict, false) || member->outdated) && fleet)
-		member->access->hooks.evict(fleet);
 	if (member->outdated && fleet) {
+		member->access->hooks.evict(fleet);
 		log_line("the tenant %s has a new policy", member->name);
 		close_member(member, fleet_leave);
 		member->wanted = true;
@@ -313,11 +312,23 @@ static void tend_member(struct member *member)
 		open_member(member);
 }
 
+static void end_revoked(struct access *access)
+{
+	if (!TAKE(access->keys_changed, false))
+		return;
+	access->hooks.drop_revoked(access);
+	for (size_t i = 1; i < access->count; i++) {
+		struct member *member = access->members[i];
+
+		if (TAKE(member->to_evict, false) && member->tenant.fleet)
+			access->hooks.evict(member->tenant.fleet);
+	}
+}
+
 void access_tend(struct access *access)
 {
 	while (TAKE(access->has_work, false)) {
-		if (TAKE(access->keys_changed, false))
-			access->hooks.drop_revoked(access);
+		end_revoked(access);
 		for (size_t i = 1; i < access->count; i++)
 			tend_member(access->members[i]);
 	}
@@ -329,6 +340,8 @@ static void on_look(struct timer *timer)
 	struct access *access = CONTAINER_OF(timer, struct access, look);
 
 	access_refresh(access);
+	/* access_tend() may be waiting for a fleet to open. */
+	end_revoked(access);
 	for (size_t i = 1; i < access->count; i++) {
 		struct member *member = access->members[i];
 
