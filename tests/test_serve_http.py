@@ -120,7 +120,10 @@ def test_only_a_sandboxes_own_token_opens_it(server, sandbox, method, path, body
 def test_a_sandboxes_token_does_not_open_the_control_plane(server, sandbox):
     headers = access(server, sandbox) | {"X-API-Key": None}
     path, token = f"/sandboxes/{sandbox.sandbox_id}", headers["X-Access-Token"]
-    assert server.request("DELETE", path, None, headers)[0] == 501
+    assert server.request("DELETE", path, None, headers)[0] == 401
+    keyed = headers | {"X-API-Key": server.key}
+    assert server.request("GET", path, None, keyed)[0] == 200, "as older SDKs send it"
+    assert server.request("GET", path, None, keyed | {"Host": sandbox.get_host(49983)})[0] == 501
     assert server.request("DELETE", path, None, {"X-API-Key": token})[0] == 401
     assert token not in json.dumps(listed(server))
     assert sandbox.is_running()
@@ -169,6 +172,21 @@ def test_a_page_can_use_a_sandboxes_token_and_nothing_else(server, sandbox):
     assert (status, headers["Access-Control-Allow-Origin"]) == (204, "*")
     assert head_of(server, "GET", "/health", routed | page | {"X-Access-Token": None})[0] == 401
     assert head_of(server, "GET", "/health", routed | {"X-Access-Token": None})[0] == 204
+
+
+@as_caller
+def test_a_stranger_does_not_keep_a_connection(server):
+    for method, path, headers in [
+        ("GET", "/sandboxes", {}),
+        ("POST", START, STREAM_TYPE),
+        ("GET", "/secrets/%zz", {}),
+        ("OPTIONS", "/files", {"Origin": "null"}),
+        ("GET", "/health", {"E2b-Sandbox-Id": "none"}),
+        ("GET", "/", {"Host": "80-none.localhost"}),
+    ]:
+        assert head_of(server, method, path, headers)[1]["Connection"] == "close", (path, headers)
+    status, headers = head_of(server, "GET", "/secrets/none", {"X-API-Key": server.key})
+    assert (status, headers["Connection"]) == (404, None)
 
 
 MALFORMED_HTTP = {

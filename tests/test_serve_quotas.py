@@ -2,11 +2,13 @@
 
 import contextlib
 import resource
+import select
 import signal
 from pathlib import Path
 
 import pytest
-from serving import Wire, encode_request
+from harness import wait_until
+from serving import MIB, Wire, encode_request
 from tenancy import SHARED, Tenant, post
 
 BASE = {"templateID": "base"}
@@ -137,6 +139,42 @@ def test_creates_stop_before_the_descriptors_run_out(served):
     assert_refused(post(served, "/sandboxes", BASE), 503, "file descriptors")
     resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
     assert post(served, "/sandboxes", BASE)[0] == 201
+
+
+def begin_posting(server, wires, headers, length, path="/secrets"):
+    """A request whose body has not come. Returns its connection, and the first status on it."""
+    wire = wires.enter_context(Wire(server))
+    waits = {"Content-Type": "application/json", "Content-Length": length, "Expect": "100-continue"}
+    wire.send(encode_request("POST", path, headers | waits))
+    return wire, wire.head()[0]
+
+
+def test_a_tenant_leaves_connections_for_the_others(served):
+    own = {"X-API-Key": served.key}
+    resource.prlimit(served.process.pid, resource.RLIMIT_NOFILE, (600, 600))
+    with contextlib.ExitStack() as wires:
+        assert {begin_posting(served, wires, own, 2)[1] for _ in range(160)} == {100}
+        other = Tenant(served.hutch)
+        assert other.listed(served) == []
+        assert_refused(post(served, "/sandboxes", BASE), 429, "requests under way")
+    wait_until(lambda: served.request("GET", "/secrets")[0] == 200, "they have ended")
+
+
+def test_the_bodies_that_a_tenant_has_on_their_way_have_a_cap(served):
+    created = post(served, "/sandboxes", BASE)[1]
+    routed = {"E2b-Sandbox-Id": created["sandboxID"], "X-Access-Token": created["envdAccessToken"]}
+    path, other = "/process.Process/SendInput", Tenant(served.hutch)
+    with contextlib.ExitStack() as wires:
+        sockets = []
+        for _ in range(18):
+            wire, _ = begin_posting(served, wires, routed, 16 * MIB, path)
+            wire.send(bytes(15 * MIB))
+            sockets.append(wire.socket)
+        (refused,) = select.select(sockets, [], [], 20)[0]
+        assert b" 429 " in refused.recv(20)
+        padded = b'{"name": "a", "value": "b"}'.ljust(MIB)
+        sent = {"Content-Type": "application/json"}
+        assert post(served, "/secrets", padded, other.key, sent)[0] == 201
 
 
 def test_only_so_many_sandboxes_start_at_once(caller):

@@ -23,7 +23,7 @@ enum writing {
 };
 
 struct http_exchange {
-	struct list member, idle_member;
+	struct list member, idle_member, stalled_member;
 	struct http_server *server;
 	struct link link;
 	struct timer wakeup, deadline;

@@ -22,6 +22,11 @@ static void add_one_line(struct buf *out, struct span text)
 	buf_commit(out, text.len);
 }
 
+void http_dismiss(struct http_exchange *exchange)
+{
+	exchange->parser.request.keep_alive = false;
+}
+
 void http_add_field(struct http_exchange *exchange, struct span name, struct span value)
 {
 	buf_add(&exchange->extra_headers, name);
@@ -135,9 +140,8 @@ void http_begin_relayed(struct http_exchange *exchange, int status, struct span 
 
 void http_begin_sized(struct http_exchange *exchange, int status, const char *type, uint64_t length)
 {
-	/* A stranger does not get to keep a connection. */
 	if (status == 401 || status == 403)
-		exchange->parser.request.keep_alive = false;
+		http_dismiss(exchange);
 	if (type) {
 		http_add_header(exchange, "Content-Type", type);
 		http_add_header(exchange, "X-Content-Type-Options", "nosniff");

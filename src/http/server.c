@@ -33,7 +33,9 @@ struct http_server {
 	void *context;
 	struct list connections;
 	struct list idle; /* those between requests, the longest so first */
-	size_t count;
+	/* Those that no handler has, and whose client owes a head, a read or a close. Likewise. */
+	struct list stalled;
+	size_t count, stalled_count;
 };
 
 static void advance(struct http_exchange *exchange);
@@ -46,12 +48,24 @@ static void tell_closed(struct http_exchange *exchange)
 		ops->closed(exchange->owner);
 }
 
+static void set_stalled(struct http_exchange *exchange, bool is_stalled)
+{
+	struct http_server *server = exchange->server;
+
+	server->stalled_count -= exchange->stalled_member.next != NULL;
+	list_remove(&exchange->stalled_member);
+	server->stalled_count += is_stalled;
+	if (is_stalled)
+		list_append(&server->stalled, &exchange->stalled_member);
+}
+
 static void close_connection(struct http_exchange *exchange)
 {
 	tell_closed(exchange);
 	exchange->server->count--;
 	list_remove(&exchange->member);
 	list_remove(&exchange->idle_member);
+	set_stalled(exchange, false);
 	link_close(&exchange->link);
 	timer_stop(&exchange->wakeup);
 	timer_stop(&exchange->deadline);
@@ -111,6 +125,7 @@ void connection_end_response(struct http_exchange *exchange)
 	exchange->writing = WRITING_DONE;
 	exchange->ops = NULL;
 	exchange->body_paused = false;
+	set_stalled(exchange, true);
 	timer_start(&exchange->deadline, is_delivering(exchange) ? SILENCE_MS : LINGER_MS,
 	            on_deadline);
 	connection_wake(exchange);
@@ -132,6 +147,7 @@ static int read_head(struct http_exchange *exchange, struct span *in, struct err
 {
 	if (in->len > 0 && !TAKE(exchange->head_begun, true)) {
 		list_remove(&exchange->idle_member);
+		set_stalled(exchange, true);
 		timer_start(&exchange->deadline, HEAD_WITHIN_MS, on_deadline);
 	}
 
@@ -139,6 +155,7 @@ static int read_head(struct http_exchange *exchange, struct span *in, struct err
 	if (r < 0)
 		return r;
 	exchange->reading = READING_BODY;
+	set_stalled(exchange, false);
 	timer_stop(&exchange->deadline);
 	exchange->server->handler(exchange->server->context, exchange);
 	if (span_is_nocase(http_header(http_request(exchange), "Expect"), "100-continue")) {
@@ -208,9 +225,11 @@ static void send_output(struct http_exchange *exchange)
 {
 	bool was_delivering = is_delivering(exchange);
 
-	if (link_flush(&exchange->link) && was_delivering)
+	if (link_flush(&exchange->link) && was_delivering) {
+		set_stalled(exchange, true);
 		timer_start(&exchange->deadline, is_delivering(exchange) ? SILENCE_MS : LINGER_MS,
 		            on_deadline);
+	}
 	if (exchange->output_ended)
 		link_shut(&exchange->link);
 	if (exchange->was_congested && buf_len(&exchange->link.out) <= CONGESTED_ABOVE / 2) {
@@ -227,6 +246,7 @@ static void turn_around(struct http_exchange *exchange)
 		exchange->reading = READING_HEAD;
 		exchange->writing = WRITING_NOTHING;
 		exchange->head_begun = exchange->was_congested = false;
+		set_stalled(exchange, false);
 		list_append(&exchange->server->idle, &exchange->idle_member);
 		timer_start(&exchange->deadline, IDLE_MS, on_deadline);
 		if (buf_len(&exchange->link.in) > 0)
@@ -234,6 +254,7 @@ static void turn_around(struct http_exchange *exchange)
 	} else if (exchange->reading != READING_BODY) {
 		if (TAKE(exchange->reading, READING_NO_MORE) == READING_PAUSED)
 			timer_start(&exchange->deadline, LINGER_MS, on_deadline);
+		buf_done(&exchange->link.in);
 		link_shut(&exchange->link);
 	}
 }
@@ -308,19 +329,32 @@ size_t http_connections_max(void)
 	return MIN(HTTP_CONNECTIONS_MAX, files.rlim_cur / 2);
 }
 
+/*
+ * A client must be ready to find that an idle connection has been closed. Anyone can stall one, so
+ * those must not keep others out either; but while they are few, they are honest ones on their way.
+ */
+static void make_room(struct http_server *server)
+{
+	if (!list_empty(&server->idle))
+		close_connection(
+			CONTAINER_OF(list_shift(&server->idle), struct http_exchange, idle_member));
+	else if (server->stalled_count > server->count / 8)
+		close_connection(
+			CONTAINER_OF(server->stalled.next, struct http_exchange, stalled_member));
+}
+
 static void welcome(struct http_server *server, int fd, SSL *tls)
 {
 	size_t most = http_connections_max();
 
-	/* A client must be ready to find that an idle connection has been closed. */
-	if (server->count >= most && !list_empty(&server->idle))
-		close_connection(
-			CONTAINER_OF(list_shift(&server->idle), struct http_exchange, idle_member));
+	if (server->count >= most)
+		make_room(server);
 
 	struct http_exchange *exchange = NEW(struct http_exchange);
 	exchange->server = server;
 	http_parser_init(&exchange->parser);
 	list_append(&server->connections, &exchange->member);
+	set_stalled(exchange, true);
 	link_open(&exchange->link, fd, on_stirred);
 	if (tls)
 		link_start_tls(&exchange->link, tls);
@@ -369,6 +403,7 @@ struct http_server *http_server_new(int fd, http_handler *handler, void *context
 	server->context = context;
 	list_init(&server->connections);
 	list_init(&server->idle);
+	list_init(&server->stalled);
 	open_door(server, &server->doors[0], fd);
 	return server;
 }

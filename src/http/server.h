@@ -44,6 +44,8 @@ bool http_wants_body(const struct http_exchange *exchange);
 void http_bind(struct http_exchange *exchange, const struct http_exchange_ops *ops, void *owner);
 void http_pause_body(struct http_exchange *exchange, bool paused);
 
+/* Before the response begins: it is the connection's last. A stranger does not get to keep one. */
+void http_dismiss(struct http_exchange *exchange);
 /* Before the response begins. The name must be a token; in the value, controls become spaces. */
 void http_add_header(struct http_exchange *exchange, const char *name, const char *value);
 void http_add_field(struct http_exchange *exchange, struct span name, struct span value);

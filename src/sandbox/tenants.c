@@ -24,6 +24,15 @@ const struct tenant *fleet_tenant(const struct fleet *fleet)
 	return &alone;
 }
 
+bool tenants_are_several(void)
+{
+	size_t count = 0;
+
+	LIST_EACH(link, &tenants)
+		count += !CONTAINER_OF(link, struct tenant, link)->locked_out;
+	return count > 1;
+}
+
 static const struct tenant *next_tenant(const struct tenant *previous)
 {
 	for (struct list *link = previous ? previous->link.next : tenants.next; link != &tenants;

@@ -22,6 +22,8 @@ struct tenant {
 void tenants_add(struct tenant *tenant);
 /* Never NULL, even while the fleet opens. */
 const struct tenant *fleet_tenant(const struct fleet *fleet);
+/* Those that are locked out do not count. */
+bool tenants_are_several(void);
 
 /*
  * For requests that carry no key, only a token or a signature, which the caller must then check.

@@ -169,38 +169,85 @@ static void test_text_in_a_head_stays_in_its_line(void **state)
 	                    "filename*=UTF-8''%22%0D%0A%5C%C3%A9%EF%BF%BD\r\n\r\n");
 }
 
-static void test_a_full_server_closes_an_idle_connection_before_it_refuses_one(void **state)
+#define ROOM 64
+
+/* To a server that has room for that many. */
+static int connect_one_more(struct span words)
 {
 	AUTO_CLOSE int folder_fd = fd_open(AT_FDCWD, ".", O_PATH, 0);
-	AUTO_SESSION struct session session;
+	AUTO_CLOSE int fd = socket_connect_at(folder_fd, "http");
+	/* Out of the way of the server's, as another process's would be. */
+	int far_fd = fcntl(fd, F_DUPFD_CLOEXEC, 200);
 	struct rlimit before;
-	int others[64];
+
+	socket_send(fd, words, NULL, 0);
+	getrlimit(RLIMIT_NOFILE, &before);
+	setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 2 * ROOM, before.rlim_max });
+	turn_loop(0);
+	setrlimit(RLIMIT_NOFILE, &before);
+	turn_loop(0);
+	return far_fd;
+}
+
+static void ignore_end(void *owner)
+{
+}
+
+static void hold(struct http_exchange *exchange)
+{
+	static const struct http_exchange_ops ops = { .closed = ignore_end };
+
+	http_bind(exchange, &ops, NULL);
+}
+
+static void test_a_full_server_closes_an_idle_connection_before_it_refuses_one(void **state)
+{
+	AUTO_SESSION struct session session;
+	int others[ROOM];
 
 	session_init(&session);
 	talk(&session, SPAN(REQUEST("/")));
-	getrlimit(RLIMIT_NOFILE, &before);
-	for (size_t i = 0; i < ARRAY_LEN(others); i++) {
+	session.answer = hold;
+	ARRAY_EACH(other, others) {
 		receive(&session);
 		assert_false(session.ended);
-		/* Out of the way of the server's, as another process's would be. */
-		AUTO_CLOSE int fd = socket_connect_at(folder_fd, "http");
-		others[i] = fcntl(fd, F_DUPFD_CLOEXEC, 200);
-		setrlimit(RLIMIT_NOFILE,
-		          &(struct rlimit){ 2 * ARRAY_LEN(others), before.rlim_max });
-		turn_loop(0);
-		setrlimit(RLIMIT_NOFILE, &before);
+		*other = connect_one_more(SPAN(REQUEST("/")));
 	}
 	receive(&session);
 	assert_true(session.ended);
 
 	fd_close(&session.fd);
-	session.fd = socket_connect_at(folder_fd, "http");
-	setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 2 * ARRAY_LEN(others), before.rlim_max });
-	turn_loop(0);
-	setrlimit(RLIMIT_NOFILE, &before);
+	session.fd = connect_one_more(SPAN(""));
 	expect_words(talk(&session, SPAN("")), "HTTP/1.1 503 ");
 	ARRAY_EACH(other, others)
 		fd_close(other);
+}
+
+static void answer_at_length(struct http_exchange *exchange)
+{
+	http_respond(exchange, 200, NULL, zeros(MIB));
+}
+
+static void test_clients_that_stall_cannot_fill_the_server(void **state)
+{
+	static const char *const stalls[] = { "", "GET / HT", "?\r\n\r\n", REQUEST("/unread") };
+	AUTO_SESSION struct session session;
+	int others[ROOM];
+
+	session_init(&session);
+	ARRAY_EACH(words, stalls) {
+		session.answer = answer_at_length;
+		fd_close(&session.fd);
+		settle();
+		ARRAY_EACH(other, others)
+			*other = connect_one_more(span_of(*words));
+		session.answer = NULL;
+		session.fd = connect_one_more(SPAN(""));
+		AUTO_CLOSE int next_fd = connect_one_more(SPAN(""));
+		expect_words(talk(&session, SPAN(REQUEST("/"))), "HTTP/1.1 200 ");
+		ARRAY_EACH(other, others)
+			fd_close(other);
+	}
 }
 
 static int guests_fd;
@@ -208,10 +255,6 @@ static int guests_fd;
 static bool withhold_nothing(void *owner, const struct http_header *header)
 {
 	return false;
-}
-
-static void ignore_end(void *owner)
-{
 }
 
 static void relay_to_a_blocking_socket(struct http_exchange *exchange)
@@ -254,6 +297,7 @@ int main(void)
 		FIXTURE_TEST(test_a_body_never_outruns_its_length_nor_hides_falling_short),
 		FIXTURE_TEST(test_text_in_a_head_stays_in_its_line),
 		FIXTURE_TEST(test_a_full_server_closes_an_idle_connection_before_it_refuses_one),
+		FIXTURE_TEST(test_clients_that_stall_cannot_fill_the_server),
 		FIXTURE_TEST(test_a_guest_that_makes_its_socket_block_does_not_hold_up_the_loop),
 	};
 

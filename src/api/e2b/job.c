@@ -12,14 +12,19 @@
 
 #define VARIABLES_MAX 2048
 #define WARNINGS_MAX 100
+#define TENANT_BODIES_MAX (256 * MIB)
+/* Adding them up looks at every job, so it is done only as a body passes a multiple of this. */
+#define BODY_STEP (64 * KIB)
 
 static struct list jobs = LIST_INIT(jobs);
+static size_t job_count;
 
 struct e2b_job *job_new(const struct e2b_front *front, struct http_exchange *exchange)
 {
 	struct e2b_job *job = NEW(struct e2b_job);
 
 	list_append(&jobs, &job->link);
+	job_count++;
 	job->front = front;
 	job->exchange = exchange;
 	job_read_body(job, NULL, NULL);
@@ -38,11 +43,50 @@ void job_free(void *owner)
 	buf_done(&job->body);
 	replay_forget(job->replay);
 	list_remove(&job->link);
+	job_count--;
 	list_remove(&job->access.link);
 	ARRAY_EACH(part, job->parts)
 		free(*part);
 	free(job->user);
 	free(job);
+}
+
+/* Its ports may take a quarter of the connections, so this leaves a quarter for the others. */
+bool job_is_one_too_many(const struct e2b_job *job)
+{
+	size_t most = http_connections_max() / 2, count = 0;
+
+	if (job_count <= most || !tenants_are_several())
+		return false;
+	LIST_EACH(link, &jobs)
+		count += CONTAINER_OF(link, struct e2b_job, link)->fleet == job->fleet;
+	return count > most;
+}
+
+static size_t add_up_bodies(const struct fleet *fleet)
+{
+	size_t sum = 0;
+
+	LIST_EACH(link, &jobs) {
+		const struct e2b_job *job = CONTAINER_OF(link, struct e2b_job, link);
+
+		sum += job->fleet == fleet ? buf_len(&job->body) : 0;
+	}
+	return sum;
+}
+
+bool job_hold(struct e2b_job *job, struct span bytes)
+{
+	if (buf_len(&job->body) % BODY_STEP + bytes.len >= BODY_STEP &&
+	    add_up_bodies(job->fleet) + bytes.len > TENANT_BODIES_MAX) {
+		job_fail(job, 429,
+		         "the tenant has %lluM of JSON on its way, which is the most; send fewer "
+		         "large requests at once",
+		         TENANT_BODIES_MAX / MIB);
+		return false;
+	}
+	buf_add(&job->body, bytes);
+	return true;
 }
 
 void job_aim_at(struct e2b_job *job, const struct sandbox *sandbox)
@@ -75,8 +119,15 @@ struct call_target job_target(struct e2b_job *job, struct sandbox *sandbox,
 	return (struct call_target){ sandbox, job->user, ops, job, &job->call };
 }
 
+static void dismiss_stranger(struct e2b_job *job)
+{
+	if (!job->fleet && !job->key_id.text[0])
+		http_dismiss(job->exchange);
+}
+
 void job_reply_text(struct e2b_job *job, int status, struct span json)
 {
+	dismiss_stranger(job);
 	replay_record(TAKE_PTR(job->replay), status, json);
 	if (job->exchange && (status == 429 || status == 503))
 		http_add_header(job->exchange, "Retry-After", status == 429 ? "1" : "2");
@@ -113,6 +164,7 @@ void job_fail(struct e2b_job *job, int status, const char *format, ...)
 	if (job->dialect == DIALECT_RPC) {
 		job_reply(job, status, connect_error(status, message));
 	} else if (job->dialect == DIALECT_RPC_STREAM) {
+		dismiss_stranger(job);
 		connect_add_end(&last_frame, connect_error(status, message));
 		job_stream(job, CONNECT_STREAM_TYPE, buf_span(&last_frame));
 		job_end_stream(job);

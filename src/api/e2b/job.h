@@ -51,6 +51,10 @@ typedef void job_handler(struct e2b_job *job, struct sandbox *sandbox, json_t *b
 struct e2b_job *job_new(const struct e2b_front *front, struct http_exchange *exchange);
 /* For when the exchange is gone or has been answered. */
 void job_free(void *job);
+/* Would its tenant leave too few connections for the others? */
+bool job_is_one_too_many(const struct e2b_job *job);
+/* Adds to `body`. If its tenant holds too much in those, it ends the job, and returns false. */
+bool job_hold(struct e2b_job *job, struct span bytes);
 /* For a route's guard: the request is about this sandbox, and its tenant is the caller. */
 void job_aim_at(struct e2b_job *job, const struct sandbox *sandbox);
 /* For a route with no `json_max`. Both are given the job; http_pause_body() holds them back. */

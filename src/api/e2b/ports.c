@@ -89,7 +89,8 @@ static bool holds_credential(const struct sandbox_info *info, struct span text)
 /* Mostly by value: an app may well have an X-API-Key or an X-Access-Token of its own. */
 static bool withholds(void *owner, const struct http_header *header)
 {
-	const struct sandbox_info *info = ((struct visit *)owner)->info;
+	const struct visit *visit = owner;
+	const struct sandbox_info *info = visit->info;
 	struct span value = header->value, login = span_trim(span_after(value, strlen("Basic ")));
 	AUTO_BUF struct buf decoded = { 0 };
 
@@ -97,8 +98,11 @@ static bool withholds(void *owner, const struct http_header *header)
 	    span_is_nocase(header->name, "E2b-Sandbox-Id") ||
 	    span_is_nocase(header->name, "E2b-Sandbox-Port"))
 		return true;
+	/* That search is long, so a request gets only one. */
 	if (span_is_nocase(header->name, "X-Access-Token") && value.len == SECRET_DIGITS)
-		return is_token_of_any(value);
+		return value.data !=
+		               http_header(http_request(visit->exchange), "X-Access-Token").data ||
+		       is_token_of_any(value);
 	if (span_is_nocase(span_head(value, strlen("Basic ")), "Basic "))
 		text_decode_base64(&decoded, login);
 	return holds_credential(info, value) || holds_credential(info, buf_span(&decoded));
@@ -114,6 +118,7 @@ static void refuse(struct http_exchange *exchange, const struct e2b_addressee *t
 	AUTO_BUF struct buf text = { 0 };
 
 	json_add(&text, body);
+	http_dismiss(exchange);
 	http_respond(exchange, status, "application/json", buf_span(&text));
 }
 

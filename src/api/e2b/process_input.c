@@ -104,7 +104,8 @@ static void on_piece(void *owner, struct span bytes)
 	struct error err;
 	int r;
 
-	buf_add(&job->body, bytes);
+	if (!job_hold(job, bytes))
+		return;
 	rest = buf_span(&job->body);
 	while ((r = connect_take(&rest, PROCESS_INPUT_MAX, &message, &err)) == 0 &&
 	       (r = act_on(job, message, &err)) == 0)

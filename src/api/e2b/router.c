@@ -49,7 +49,7 @@ static void on_json_piece(void *owner, struct span bytes)
 	if (bytes.len > job->route->json_max - buf_len(&job->body))
 		refuse_large_body(job);
 	else
-		buf_add(&job->body, bytes);
+		job_hold(job, bytes);
 }
 
 static void on_json_end(void *owner)
@@ -81,6 +81,9 @@ static void proceed(struct e2b_job *job)
 	    (request->framing == HTTP_CHUNKED || request->length > 0)) {
 		job->dialect = DIALECT_REST;
 		job_fail(job, 415, "the Content-Type must be %s", wanted);
+	} else if (job_is_one_too_many(job)) {
+		job_fail(job, 429,
+		         "the tenant has too many requests under way; close some streams");
 	} else if (!is_json) {
 		dispatch(job, NULL);
 	} else if (request->framing == HTTP_BY_LENGTH && request->length > job->route->json_max) {
@@ -288,6 +291,16 @@ static void start_job(const struct e2b_front *front, struct http_exchange *excha
 		admit_to_sandbox(job, request, plane);
 }
 
+/* Some SDKs leave a sandbox's routing headers on their calls to the control plane. */
+static bool is_for_control_plane(const struct e2b_addressee *to, const struct http_request *request)
+{
+	struct route_match match;
+
+	return !to->id.data || (!to->by_host && to->port == ENVD_PORT &&
+	                        !routes_find(ENVD, request->method, request->path, &match) &&
+	                        routes_find(CONTROL, request->method, request->path, &match));
+}
+
 void e2b_handle(void *context, struct http_exchange *exchange)
 {
 	const struct e2b_front *front = context;
@@ -302,7 +315,7 @@ void e2b_handle(void *context, struct http_exchange *exchange)
 		                   "under the server's --domain");
 	else if (to.id.data && to.port != ENVD_PORT && to.port != INTERPRETER_PORT)
 		e2b_proxy_port(front, exchange, &to);
-	else if (!to.id.data)
+	else if (is_for_control_plane(&to, request))
 		start_job(front, exchange, CONTROL, to.id);
 	else
 		start_job(front, exchange, to.port == ENVD_PORT ? ENVD : INTERPRETER, to.id);
