@@ -27,9 +27,10 @@ static const char help[] =
 /* LIMIT_COUNT for those that are plain counts. */
 static enum limit unit_of(enum quota quota)
 {
-	return quota == QUOTA_MEMORY ? LIMIT_MEMORY
-	       : quota == QUOTA_CPUS ? LIMIT_CPUS
-	                             : LIMIT_COUNT;
+	return quota == QUOTA_MEMORY          ? LIMIT_MEMORY
+	       : quota == QUOTA_CPUS          ? LIMIT_CPUS
+	       : quota == QUOTA_TEMPLATE_DISK ? LIMIT_DISK
+	                                      : LIMIT_COUNT;
 }
 
 static int print_help(void)
@@ -37,12 +38,15 @@ static int print_help(void)
 	fputs(help, stdout);
 	for (enum quota quota = 0; quota < QUOTA_COUNT; quota++) {
 		const struct quota_kind *kind = &quota_kinds[quota];
-		AUTO_FREE char *form =
-			xformat("--%s %s", kind->name, quota == QUOTA_MEMORY ? "SIZE" : "N");
+		bool is_size = unit_of(quota) == LIMIT_MEMORY || unit_of(quota) == LIMIT_DISK;
+		AUTO_FREE char *form = xformat("--%s %s", kind->name, is_size ? "SIZE" : "N");
 
 		if (unit_of(quota) == LIMIT_COUNT)
 			printf("  %-24s Its %s; %" PRIu64 " for a new tenant\n", form, kind->what,
 			       kind->for_new_tenant);
+		else if (kind->for_new_tenant != UNLIMITED)
+			printf("  %-24s Its %s; %s for a new tenant\n", form, kind->what,
+			       limit_format(unit_of(quota), kind->for_new_tenant).text);
 		else
 			printf("  %-24s The sum of its sandboxes' %s\n", form, kind->what);
 	}

@@ -6,6 +6,7 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "policy/quantity.h"
+#include "sandbox/builds.h"
 #include "sandbox/internal.h"
 
 #define ROOM_LASTS_MS 100
@@ -66,6 +67,12 @@ static struct holdings count_holdings(struct fleet *fleet, const struct sandbox 
 		if (state != SANDBOX_PAUSED || sandbox_has_memory(sandbox))
 			add_up(&held.memory, sandbox->info.limits.of[LIMIT_MEMORY]);
 	}
+	for (const struct build_info *build = NULL; (build = fleet_next_build(fleet, build));) {
+		const struct limits *limits = build_limits(build);
+
+		add_up(&held.cpus, limits ? limits->of[LIMIT_CPUS] : 0);
+		add_up(&held.memory, limits ? limits->of[LIMIT_MEMORY] : 0);
+	}
 	return held;
 }
 
@@ -79,7 +86,8 @@ static int admit_amount(const struct tenant *tenant, enum quota quota, enum limi
 	return error_set(
 		err, wanted > most ? -ERANGE : -EAGAIN,
 		"the quota of %s %s has no room for a sandbox whose limit is %s; %sask for "
-		"less with the metadata hutch.%s, or ask the operator to raise --%s for "
+		"less (the metadata hutch.%s, or a build's cpuCount and memoryMB), or ask the "
+	        "operator to raise --%s for "
 		"the tenant %s",
 		limit_format(limit, most).text, quota_kinds[quota].what,
 		limit_format(limit, wanted).text, wanted > most ? "" : "end one, ",
@@ -143,4 +151,19 @@ int admit_pause(struct sandbox *sandbox, struct error *err)
 	const struct holdings held = count_holdings(sandbox->fleet, sandbox);
 
 	return admit_one_more(sandbox->fleet, QUOTA_PAUSED, held.paused, err);
+}
+
+int admit_build_steps(struct fleet *fleet, const struct limits *limits, struct error *err)
+{
+	const struct holdings held = count_holdings(fleet, NULL);
+	const struct tenant *tenant = fleet_tenant(fleet);
+
+	return admit_amount(tenant, QUOTA_MEMORY, LIMIT_MEMORY, held.memory, limits, err)
+	               ?: admit_amount(tenant, QUOTA_CPUS, LIMIT_CPUS, held.cpus, limits, err)
+	               ?: admit_on_host(fleet, err);
+}
+
+int admit_on_host(const struct fleet *fleet, struct error *err)
+{
+	return host.is_on ? check_host(fleet_tenant(fleet), 0, err) : 0;
 }

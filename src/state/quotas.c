@@ -9,6 +9,7 @@ const struct quota_kind quota_kinds[QUOTA_COUNT] = {
 	[QUOTA_VOLUMES] = { "max-volumes", "volumes", 100 },
 	[QUOTA_TEMPLATES] = { "max-templates", "templates", 100 },
 	[QUOTA_BUILDS] = { "max-builds", "builds at once", 2 },
+	[QUOTA_TEMPLATE_DISK] = { "max-template-disk", "disk for templates", 100 * GIB },
 };
 
 struct quotas quotas_unlimited(void)

@@ -12,7 +12,8 @@ enum quota {
 	QUOTA_SNAPSHOTS,
 	QUOTA_VOLUMES,
 	QUOTA_TEMPLATES,
-	QUOTA_BUILDS, /* under way */
+	QUOTA_BUILDS,        /* under way */
+	QUOTA_TEMPLATE_DISK, /* its layers and uploads, in bytes */
 	QUOTA_COUNT,
 };
 
