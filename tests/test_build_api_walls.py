@@ -159,6 +159,19 @@ def test_a_step_gets_its_tenants_network_and_secrets_and_no_host_path(world):
     assert built(template, api_key=world.ann)[1].count("(cached)") == 2
 
 
+def test_a_step_reads_its_tenants_secret_file_and_is_audited_under_its_name(world, server):
+    hutch = server.hutch
+    hutch.write(hutch.project / "token", "The operator's.\nAs a secret, it would be refused.")
+    folder = hutch.write(hutch.project / "cat/token", "made-up").parent
+    policy = {"secret": [{"name": "TOKEN", "hosts": ["api.test"], "file": "token"}], "allow": []}
+    hutch.write(folder / "policy.json", json.dumps(policy))
+    key = hutch("key", "create", "cat", "--policy=policy.json", cwd=folder).stdout.strip()
+    assert key
+    built(Template().from_template("base").run_cmd("! wget -q http://of-cat.test"), api_key=key)
+    lines = map(json.loads, (hutch.state / "audit.jsonl").read_text().splitlines())
+    assert {line.get("tenant") for line in lines if line.get("host") == "of-cat.test"} == {"cat"}
+
+
 def test_tenants_see_their_own_templates_and_the_operators_public_ones(world, server):
     ann, bob = {"api_key": world.ann}, {"api_key": world.bob}
     anns = built(Template().from_template("base").set_envs({"WHO": "ann"}), **ann)[0]

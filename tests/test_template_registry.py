@@ -345,6 +345,12 @@ def test_docker_hub_through_a_proxy(caller, image, authority):
     assert hub.requests[0].target == "/v2/library/python/manifests/latest"
 
 
+def test_a_malformed_proxy_is_not_quoted(caller):
+    env = {"HTTPS_PROXY": "wrong://me:made-up-password@127.0.0.1:1"}
+    done = caller("template", "import", "t", "registry.test/app", env=env)
+    assert "HTTPS_PROXY" in done.stderr and "made-up-password" not in done.stderr
+
+
 @pytest.mark.parametrize("honours_range", [True, False])
 def test_a_download_survives_refusals_and_breaks(caller, image, honours_range):
     ranges = []

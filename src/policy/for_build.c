@@ -4,15 +4,19 @@
 
 #define SECRET_FORM "{s:s, s:b, s:o, s:i, s:s*, s:I, s:I, s:s*, s:s*, s:s}"
 
-static json_t *pack_secret(const struct secret *secret)
+static json_t *pack_secret(const struct policy *policy, const struct secret *secret)
 {
+	/* The builder is in the server's folder, where the same name may be the operator's file. */
+	AUTO_FREE char *path = secret->source == SECRET_FROM_FILE
+	                               ? policy_resolve_path(policy, span_of(secret->from))
+	                               : NULL;
 	json_t *hosts = json_array();
 
 	for (size_t i = 0; i < secret->host_count; i++)
 		json_array_append_new(hosts,
 		                      json_string(host_pattern_format(&secret->hosts[i]).text));
 	return json_pack(SECRET_FORM, "name", secret->name, "declared", secret->declared, "hosts",
-	                 hosts, "source", secret->source, "from", secret->from, "refresh",
+	                 hosts, "source", secret->source, "from", path ?: secret->from, "refresh",
 	                 (json_int_t)secret->refresh_ms, "timeout", (json_int_t)secret->timeout_ms,
 	                 "header", secret->header, "query", secret->query, "placeholder",
 	                 secret->placeholder);
@@ -27,11 +31,12 @@ json_t *policy_pack_for_build(const struct policy *policy)
 	for (size_t i = 0; i < policy->env.count; i++)
 		json_array_append_new(env, json_text(span_of(policy->env.items[i])));
 	for (size_t i = 0; i < policy->secrets.count; i++)
-		json_array_append_new(secrets,
-		                      pack_secret(&policy->secrets.items[i]) ?: json_null());
-	return json_pack("{s:i, s:b, s:s*, s:o, s:o, s:o, s:o}", "level", policy->level, "strict",
-	                 policy->strict, "audit", policy->audit_path, "limits", limits, "env", env,
-	                 "secrets", secrets, "network", network_to_json(&policy->network));
+		json_array_append_new(secrets, pack_secret(policy, &policy->secrets.items[i])
+		                                       ?: json_null());
+	return json_pack("{s:s*, s:i, s:b, s:s*, s:o, s:o, s:o, s:o}", "tenant", policy->tenant,
+	                 "level", policy->level, "strict", policy->strict, "audit",
+	                 policy->audit_path, "limits", limits, "env", env, "secrets", secrets,
+	                 "network", network_to_json(&policy->network));
 }
 
 static char *copy_text(const json_t *object, const char *key)
@@ -87,6 +92,7 @@ int policy_unpack_for_build(struct policy *policy, json_t *packed, struct error 
 		return error_set(err, -EINVAL, "the server sent no policy");
 	policy->level = (enum level)get_number(packed, "level");
 	policy->strict = json_is_true(json_object_get(packed, "strict"));
+	policy->tenant = json_get_string(packed, "tenant");
 	policy->audit_path = copy_text(packed, "audit");
 	json_array_foreach(limits, i, item)
 		policy->limits.of[i] = (uint64_t)json_integer_value(item);

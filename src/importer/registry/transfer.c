@@ -169,6 +169,12 @@ static int explain(CURLcode code, const char *detail, const char *url, struct er
 {
 	AUTO_FREE char *origin = url_origin(url);
 
+	/* libcurl would quote the variable, with the operator's password. */
+	if (strstr(detail, "Unsupported proxy"))
+		return error_set(err, -EINVAL,
+		                 "%s: the host's HTTPS_PROXY, or a variable like it, is not a URL "
+		                 "that libcurl can use",
+		                 origin);
 	error_set(err, -EAGAIN, "%s: %s", origin, *detail ? detail : curl_easy_strerror(code));
 	if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE) {
 		error_append(err, "; SSL_CERT_FILE names the authorities to trust");
