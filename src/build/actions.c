@@ -203,6 +203,7 @@ static int write_files(const struct task *task, struct parcel *parcel,
 static int find_or_make(const struct task *task, const struct sha256_text *key,
                         struct parcel *parcel, struct layer *out, struct error *err)
 {
+	const struct build_client *client = task->request->client;
 	AUTO_LAYER_DRAFT struct layer_draft draft = { 0 };
 	int r;
 
@@ -210,12 +211,13 @@ static int find_or_make(const struct task *task, const struct sha256_text *key,
 		return 0;
 	announce(task, NULL);
 	if ((task->source && (r = pack_stage(task, parcel, err)) < 0) ||
-	    (parcel && task->request->client && (r = pack_upload(task, parcel, err)) < 0) ||
+	    (parcel && client && (r = pack_upload(task, parcel, err)) < 0) ||
 	    (r = layer_draft_new(task->store, &draft, err)) < 0)
 		return r;
 	r = task->action->kind == ACTION_RUN ? run_command(task, &draft, err)
 	                                     : write_files(task, parcel, &draft, err);
-	if (r < 0 || (r = layer_draft_commit(&draft, NULL, out, err)) < 0)
+	if (r < 0 || (r = layer_draft_commit(&draft, NULL, out, err)) < 0 ||
+	    (client && (r = template_store_fit(task->store, client->layer_bytes, err)) < 0))
 		return r;
 	return step_cache_put(task->store, key->text, out, err);
 }

@@ -98,7 +98,8 @@ static int pull_for_client(struct builder *builder, const char *name, struct tem
 		                              request->policy->limits.of[LIMIT_DISK] };
 
 	request->events.step(request->events.owner, request->recipe->steps, "pulling");
-	int r = importer_fetch(&builder->store, &import, out, err);
+	int r = importer_fetch(&builder->store, &import, out, err)
+	                ?: template_store_fit(&builder->store, request->client->layer_bytes, err);
 	for (size_t i = 0; r == 0 && i < out->record.layers.count; i++) {
 		AUTO_LAYER struct layer layer = { 0 };
 

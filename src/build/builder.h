@@ -23,6 +23,7 @@ struct build_client {
 	const char *login;                 /* for that: USER:PASSWORD, or NULL */
 	json_t *uploads;                   /* the descriptor for each hash */
 	uint64_t cpu_millis, memory_bytes; /* 0 keeps the base's */
+	uint64_t layer_bytes;              /* for template_store_fit() */
 };
 
 struct build_request {

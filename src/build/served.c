@@ -116,7 +116,7 @@ static void report_failure(struct reporter *reporter, const struct recipe *recip
 			step++;
 		if (step < recipe->steps + recipe->count) {
 			enter_step(reporter, place);
-			if (step->kind == STEP_RUN)
+			if (step->kind == STEP_RUN && err->code != -EDQUOT)
 				buf_format(&text, "%s: failed to run command '%.300s':%.*s",
 				           step->place, step->args.items[0],
 				           (int)MIN(rest.len, 700), rest.data);
@@ -155,6 +155,7 @@ static int build(json_t *order, const struct policy *policy, struct recipe *reci
 		.cpu_millis = (uint64_t)json_integer_value(json_object_get(order, "cpu_millis")),
 		.memory_bytes =
 			(uint64_t)json_integer_value(json_object_get(order, "memory_bytes")),
+		.layer_bytes = (uint64_t)json_integer_value(json_object_get(order, "layer_bytes")),
 	};
 	const struct build_request request = {
 		.name = json_string_value(json_array_get(names, 0)),

@@ -7,6 +7,7 @@
  *   recipe                     the body of E2B's request, without its login
  *   login                      USER:PASSWORD for the registry, if any
  *   cpu_millis, memory_bytes   the template's defaults, or 0
+ *   layer_bytes                the most that the owner's layers may take, or -1
  *   policy                     from policy_pack_for_build()
  *   uploads                    for each hash, the number of a descriptor
  *

@@ -62,6 +62,11 @@ int template_store_remove_tree(const struct template_store *store, int dir_fd, c
  * left. With `drop_steps`, the step cache is emptied first.
  */
 int template_store_collect(const struct template_store *store, bool drop_steps, struct error *err);
+/*
+ * Sees to it that the owner's layers take at most that many bytes, by collection and then by
+ * dropping the owner's cached steps. -EDQUOT if what is left takes more.
+ */
+int template_store_fit(const struct template_store *store, uint64_t most, struct error *err);
 
 /* Layers. Each is a tree in the form that overlayfs takes with `userxattr`. */
 
@@ -144,7 +149,10 @@ int template_name_parse(const char *text, char **out, struct error *err);
 /* -ENOENT if there is no template of that name. */
 int template_open(const struct template_store *store, const char *name, struct template_handle *out,
                   struct error *err);
-/* The same by a record's id, which stays valid while a name points at it or a lock is held. */
+/* Whether that would find a parsed name, and with that record unless it is NULL. It reads none. */
+bool template_has_name(const struct template_store *store, const char *name, const char *record_id);
+/* As template_open(), by a record's id, which stays valid while a name points at it or a lock is
+ * held. */
 int template_open_record(const struct template_store *store, const char *id,
                          struct template_handle *out, struct error *err);
 void template_done(struct template_handle *handle);

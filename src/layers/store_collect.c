@@ -10,14 +10,25 @@
 
 #include "base/alloc.h"
 #include "base/json.h"
+#include "base/limits.h"
 #include "layers/store_internal.h"
 
 #define DAY_S (24L * 60 * 60)
 
+/* A layer costs each collection some time, however small it is. */
+#define LAYER_BYTES_LEAST MIB
+
+enum steps_kept {
+	RECENT_STEPS,
+	OTHER_OWNERS_STEPS,
+	NO_STEPS,
+};
+
 struct collection {
 	const struct template_store *store;
-	bool drop_steps;
+	enum steps_kept steps_kept;
 	json_t *kept; /* a set of the ids of records and layers */
+	uint64_t own_bytes;
 };
 
 typedef int visit_fn(struct collection *collection, const char *path, const char *name,
@@ -73,13 +84,28 @@ static int visit_name(struct collection *collection, const char *path, const cha
 	                                : keep_target(collection, path, name, err);
 }
 
+/* One whose layer stays in any case costs nothing, so records are visited before this. */
+static bool is_step_kept(const struct collection *collection, const char *path)
+{
+	const struct template_store *store = collection->store;
+	AUTO_BUF struct buf id = { 0 };
+	struct stat st;
+
+	if (collection->steps_kept == NO_STEPS || fstatat(store->fd, path, &st, 0) < 0 ||
+	    st.st_mtime <= time(NULL) - STEP_KEPT_DAYS * DAY_S)
+		return false;
+	if (collection->steps_kept == RECENT_STEPS || file_read(store->fd, path, &id, KIB) < 0)
+		return true;
+
+	AUTO_FREE char *layer = xformat(STORE_LAYERS "/%s", buf_string(&id));
+	return !layer_is_own(store, buf_string(&id)) ||
+	       is_wanted(collection, layer, buf_string(&id));
+}
+
 static int visit_step(struct collection *collection, const char *path, const char *name,
                       struct error *err)
 {
-	struct stat st;
-
-	if (!collection->drop_steps && fstatat(collection->store->fd, path, &st, 0) == 0 &&
-	    st.st_mtime > time(NULL) - STEP_KEPT_DAYS * DAY_S)
+	if (is_step_kept(collection, path))
 		return keep_target(collection, path, name, err);
 	unlinkat(collection->store->fd, path, 0);
 	return 0;
@@ -123,8 +149,8 @@ static int choose(struct collection *collection, struct error *err)
 	if (lock_fd < 0)
 		return error_sys(err, lock_fd, "cannot lock %s", store->path);
 	if ((r = visit_each(collection, STORE_NAMES, visit_name, err)) < 0 ||
-	    (r = visit_each(collection, STORE_STEPS, visit_step, err)) < 0 ||
-	    (r = visit_each(collection, STORE_RECORDS, visit_record, err)) < 0)
+	    (r = visit_each(collection, STORE_RECORDS, visit_record, err)) < 0 ||
+	    (r = visit_each(collection, STORE_STEPS, visit_step, err)) < 0)
 		return r;
 	return visit_each(collection, STORE_LAYERS, visit_layer, err);
 }
@@ -147,10 +173,11 @@ static int visit_work(struct collection *collection, const char *path, const cha
 	             : template_store_remove_tree(store, work_fd, name, err);
 }
 
-int template_store_collect(const struct template_store *store, bool drop_steps, struct error *err)
+static int collect(const struct template_store *store, enum steps_kept steps_kept,
+                   struct error *err)
 {
 	AUTO_JSON json_t *kept = json_object();
-	struct collection collection = { store, drop_steps, kept };
+	struct collection collection = { store, steps_kept, kept };
 	int r = choose(&collection, err);
 
 	if (r == 0)
@@ -158,4 +185,41 @@ int template_store_collect(const struct template_store *store, bool drop_steps, 
 	if (r < 0)
 		error_prefix(err, "unused layers were not removed");
 	return r;
+}
+
+int template_store_collect(const struct template_store *store, bool drop_steps, struct error *err)
+{
+	return collect(store, drop_steps ? NO_STEPS : RECENT_STEPS, err);
+}
+
+static int weigh_layer(struct collection *collection, const char *path, const char *id,
+                       struct error *err)
+{
+	if (layer_is_own(collection->store, id)) {
+		uint64_t bytes = MAX(layer_measure(collection->store, id), LAYER_BYTES_LEAST);
+
+		collection->own_bytes += MIN(bytes, UNLIMITED - collection->own_bytes);
+	}
+	return 0;
+}
+
+int template_store_fit(const struct template_store *store, uint64_t most, struct error *err)
+{
+	for (enum steps_kept next = RECENT_STEPS; most != UNLIMITED; next++) {
+		struct collection scales = { store };
+		int r = visit_each(&scales, STORE_LAYERS, weigh_layer, err);
+
+		if (r < 0 || scales.own_bytes <= most)
+			return r;
+		if (next == NO_STEPS)
+			return error_set(
+				err, -EDQUOT,
+				"the tenant's layers would take %.1f MiB, and may take %.1f; "
+				"delete templates, and the sandboxes and snapshots made from "
+				"them, or ask the operator to raise --max-template-disk",
+				(double)scales.own_bytes / MIB, (double)most / MIB);
+		if ((r = collect(store, next, err)) < 0)
+			return r;
+	}
+	return 0;
 }

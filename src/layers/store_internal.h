@@ -15,6 +15,7 @@
 #define STORE_WORK "work"
 /* In a layer's folder, beside its tree. */
 #define LAYER_BYTES "bytes"
+#define LAYER_OWNER "owner" /* the operator's have none */
 
 /*
  * Opens something in the store and locks it. The store's own lock is that of ".": collection has it
@@ -33,6 +34,10 @@ int store_run_with_access(const struct template_store *store,
                           struct error *err);
 
 bool layer_id_is_valid(const char *id);
+/* Whether it was made for the store's owner. */
+bool layer_is_own(const struct template_store *store, const char *id);
+/* What it takes on disk, or 0 if it is gone. */
+uint64_t layer_measure(const struct template_store *store, const char *id);
 int record_read(const struct template_store *store, const char *id, struct template_record *out,
                 struct error *err);
 /* The caller has the store's lock. */

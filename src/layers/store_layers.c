@@ -83,6 +83,30 @@ int layer_draft_new(const struct template_store *store, struct layer_draft *out,
 	return furnish(out, err);
 }
 
+bool layer_is_own(const struct template_store *store, const char *id)
+{
+	AUTO_FREE char *path = xformat(STORE_LAYERS "/%s/" LAYER_OWNER, id);
+	AUTO_BUF struct buf owner = { 0 };
+
+	file_read(store->fd, path, &owner, KIB);
+	return strcmp(buf_string(&owner), store->owner ?: "") == 0;
+}
+
+uint64_t layer_measure(const struct template_store *store, const char *id)
+{
+	AUTO_FREE char *path = xformat(STORE_LAYERS "/%s/" LAYER_BYTES, id);
+	uint64_t bytes;
+
+	return file_read_number(store->fd, path, "", &bytes) ? bytes : 0;
+}
+
+static int write_note(int folder_fd, const char *name, const char *text)
+{
+	AUTO_CLOSE int fd = fd_open(folder_fd, name, O_WRONLY | O_CREAT | O_EXCL, 0644);
+
+	return fd < 0 ? fd : fd_write_all(fd, span_of(text)) ?: sys_result(fchmod(fd, 0644));
+}
+
 static int seal(void *context, struct error *err)
 {
 	const struct layer_draft *draft = context;
@@ -91,13 +115,11 @@ static int seal(void *context, struct error *err)
 
 	if (r == 0) {
 		AUTO_FREE char *line = xformat("%" PRIu64 "\n", tree_measure(fd, LAYER_TREE));
-		AUTO_CLOSE int file_fd =
-			fd_open(fd, LAYER_BYTES, O_WRONLY | O_CREAT | O_EXCL, 0644);
 
-		r = file_fd < 0 ? file_fd : fd_write_all(file_fd, span_of(line));
-		if (r == 0)
-			r = sys_result(fchmod(file_fd, 0644));
+		r = write_note(fd, LAYER_BYTES, line);
 	}
+	if (r == 0 && draft->store->owner)
+		r = write_note(fd, LAYER_OWNER, draft->store->owner);
 	if (r == 0)
 		r = tree_sync(fd);
 	return r < 0 ? error_sys(err, r, "cannot write a layer to %s", draft->store->path) : 0;

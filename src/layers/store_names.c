@@ -100,6 +100,25 @@ static int write_target(const struct template_store *store, const char *name, co
 	return 0;
 }
 
+/* The owner's own, or else the operator's if that is public. */
+static int find_target(const struct template_store *store, const char *name, struct target *out)
+{
+	int r = read_target(store, store->owner, name, out);
+
+	if (r == -ENOENT && store->owner && (r = read_target(store, NULL, name, out)) == 0 &&
+	    !out->is_public)
+		return -ENOENT;
+	return r;
+}
+
+bool template_has_name(const struct template_store *store, const char *name, const char *record_id)
+{
+	struct target target;
+
+	return find_target(store, name, &target) == 0 &&
+	       (!record_id || strcmp(target.id, record_id) == 0);
+}
+
 int template_open(const struct template_store *store, const char *name, struct template_handle *out,
                   struct error *err)
 {
@@ -114,10 +133,7 @@ int template_open(const struct template_store *store, const char *name, struct t
 	AUTO_CLOSE int lock_fd = store_lock(store, ".", LOCK_SH);
 	if (lock_fd < 0)
 		return error_sys(err, lock_fd, "cannot lock %s", store->path);
-	r = read_target(store, store->owner, out->name, &target);
-	if (r == -ENOENT && store->owner &&
-	    (r = read_target(store, NULL, out->name, &target)) == 0 && !target.is_public)
-		r = -ENOENT;
+	r = find_target(store, out->name, &target);
 	if (r == -ENOENT)
 		return fail_unknown(name, err);
 	if (r < 0)
@@ -173,14 +189,18 @@ int template_save(const struct template_store *store, const char *name,
 int template_set_public(const struct template_store *store, const char *name, bool is_public,
                         struct error *err)
 {
+	/* An owner's are never public, and an owner must not be able to keep the store locked. */
+	if (store->owner)
+		return 0;
+
 	/* Exclusive, or this could undo a build that ends between the reading and the writing. */
 	AUTO_CLOSE int lock_fd = store_lock(store, ".", LOCK_EX);
 	struct target target;
-	int r = lock_fd < 0 ? lock_fd : read_target(store, store->owner, name, &target);
+	int r = lock_fd < 0 ? lock_fd : read_target(store, NULL, name, &target);
 
 	if (r < 0)
 		return error_sys(err, r, "cannot read the name '%s' in %s", name, store->path);
-	return write_target(store, name, target.id, is_public && !store->owner, err);
+	return write_target(store, name, target.id, is_public, err);
 }
 
 int template_remove(const struct template_store *store, const char *name, struct error *err)

@@ -231,15 +231,13 @@ int template_pin(const struct template_store *store, const char *record_id, int 
 
 uint64_t template_measure(const struct template_store *store, const struct template_record *record)
 {
-	uint64_t total = 0, bytes;
+	uint64_t total = 0;
 
 	for (size_t i = 0; i < record->layers.count; i++) {
 		const struct strv below = { record->layers.items, i };
 		const char *id = record->layers.items[i];
-		AUTO_FREE char *path = xformat(STORE_LAYERS "/%s/" LAYER_BYTES, id);
 
-		if (!strv_has(&below, id) && file_read_number(store->fd, path, "", &bytes))
-			total += bytes;
+		total += strv_has(&below, id) ? 0 : layer_measure(store, id);
 	}
 	return total;
 }

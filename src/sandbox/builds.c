@@ -31,13 +31,13 @@ struct build {
 	struct build_info info;
 	struct list link;
 	struct fleet *fleet;
+	struct limits limits; /* of each step */
 	size_t log_bytes;
 	char step[16]; /* the latest */
 	char *failure;
 
 	/* While it runs: */
 	pid_t pid;
-	struct limits limits; /* of each step */
 	struct watch output, exit;
 	struct buf unread;
 	struct timer deadline;
@@ -185,10 +185,8 @@ static int admit_template(struct fleet *fleet, const struct strv *wanted, struct
 	for (const struct build_info *info = NULL; (info = fleet_next_build(fleet, info));)
 		for (size_t i = 0; info->state == BUILD_RUNNING && i < info->names.count; i++)
 			strv_add(&names, info->names.items[i]);
-	if (names.count + wanted->count > TEMPLATE_NAMES_MAX && !strv_has(&names, wanted->items[0]))
-		return error_set(err, -EAGAIN,
-		                 "the templates have %d tags, which is the most; delete some",
-		                 TEMPLATE_NAMES_MAX);
+	if ((r = client_template_admit_names(&names, wanted, err)) < 0)
+		return r;
 	for (size_t i = 0; i < names.count; i++) {
 		AUTO_FREE char *name = span_dup(template_untagged(names.items[i]));
 
@@ -209,7 +207,8 @@ static struct limits step_limits(const struct fleet *fleet, uint64_t cpu_millis,
 	return limits;
 }
 
-static int admit_build(struct fleet *fleet, const struct strv *names, struct error *err)
+static int admit_build(struct fleet *fleet, const struct strv *names, const struct limits *limits,
+                       struct error *err)
 {
 	size_t own = 0, all = 0;
 
@@ -225,7 +224,7 @@ static int admit_build(struct fleet *fleet, const struct strv *names, struct err
 			"too many builds are running (%d for a tenant, and %d in all); wait for "
 			"one to end",
 			RUNNING_MAX, RUNNING_IN_ALL_MAX);
-	return admit_one_more(fleet, QUOTA_BUILDS, own, err) ?: admit_template(fleet, names, err);
+	return admit_one_more(fleet, QUOTA_BUILDS, own, err) ?: admit_template(fleet, names, err) ?: admit_build_steps(fleet, limits, err);
 }
 
 static void forget_oldest(const struct fleet *fleet)
@@ -242,7 +241,8 @@ static void forget_oldest(const struct fleet *fleet)
 int build_new(struct fleet *fleet, struct strv *names, uint64_t cpu_millis, uint64_t memory_bytes,
               struct build_info **out, struct error *err)
 {
-	int r = admit_build(fleet, names, err);
+	const struct limits limits = step_limits(fleet, cpu_millis, memory_bytes);
+	int r = admit_build(fleet, names, &limits, err);
 
 	if (r < 0)
 		return r;
@@ -255,6 +255,7 @@ int build_new(struct fleet *fleet, struct strv *names, uint64_t cpu_millis, uint
 		                           .memory_bytes = memory_bytes,
 		                           .created_ms = clock_unix_ms() },
 		                 .fleet = fleet,
+		                 .limits = limits,
 		                 .step = "base" };
 	build->info.names = TAKE(*names, (struct strv){ 0 });
 	template_new_id(build->info.id);
@@ -303,13 +304,14 @@ static int write_order(const struct build *build, json_t *recipe, const char *lo
 	for (size_t i = 0; i < info->names.count; i++)
 		json_array_append_new(names, json_string(info->names.items[i]));
 
-	AUTO_JSON json_t *order =
-		json_pack("{s:s, s:s*, s:s, s:o, s:O, s:s*, s:I, s:I, s:o, s:o}", "state",
-	                  policy.context->state, "owner", tenant->is_operator ? NULL : tenant->name,
-	                  "id", info->id, "names", names, "recipe", recipe, "login", login,
-	                  "cpu_millis", (json_int_t)info->cpu_millis, "memory_bytes",
-	                  (json_int_t)info->memory_bytes, "policy", policy_pack_for_build(&policy),
-	                  "uploads", hand_over_uploads(build->fleet, recipe, handover));
+	AUTO_JSON json_t *order = json_pack(
+		"{s:s, s:s*, s:s, s:o, s:O, s:s*, s:I, s:I, s:I, s:o, s:o}", "state",
+		policy.context->state, "owner", tenant->is_operator ? NULL : tenant->name, "id",
+		info->id, "names", names, "recipe", recipe, "login", login, "cpu_millis",
+		(json_int_t)info->cpu_millis, "memory_bytes", (json_int_t)info->memory_bytes,
+		"layer_bytes", (json_int_t)fleet_template_room(build->fleet).layers, "policy",
+		policy_pack_for_build(&policy), "uploads",
+		hand_over_uploads(build->fleet, recipe, handover));
 	if (!order)
 		return -EILSEQ;
 	json_add(&text, order);
@@ -347,8 +349,7 @@ int build_start(struct build_info *info, json_t *recipe, const char *login, stru
 
 	if (info->state != BUILD_WAITING)
 		return error_set(err, -EINVAL, "the build %s has been started already", info->id);
-	build->limits = step_limits(build->fleet, info->cpu_millis, info->memory_bytes);
-	if ((r = admit_build(build->fleet, &info->names, err)) < 0 ||
+	if ((r = admit_build(build->fleet, &info->names, &build->limits, err)) < 0 ||
 	    (r = launch(build, recipe, login, err)) < 0)
 		return r;
 	info->state = BUILD_RUNNING;

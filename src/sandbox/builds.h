@@ -6,9 +6,6 @@
 
 #include "sandbox/sandbox.h"
 
-/* With their tags, in one tenant's store. */
-#define TEMPLATE_NAMES_MAX 2000
-
 enum build_state {
 	BUILD_WAITING, /* for its steps */
 	BUILD_RUNNING,

@@ -5,6 +5,9 @@
 #include "sandbox/internal.h"
 #include "sandbox/tenants.h"
 
+/* With their tags, in one tenant's store. */
+#define TEMPLATE_NAMES_MAX 2000
+
 /* What the SDKs ask for when they are told no name. */
 static bool is_stock(const char *name)
 {
@@ -32,6 +35,18 @@ int fleet_templates(struct fleet *fleet, bool create, const struct template_stor
 	return 0;
 }
 
+/* Fixed parts, as the server counts the one and its builders the other. */
+struct template_room fleet_template_room(const struct fleet *fleet)
+{
+	uint64_t quota = fleet_tenant(fleet)->quotas.of[QUOTA_TEMPLATE_DISK];
+	uint64_t uploads = fleet_ceiling(fleet)->of[LIMIT_DISK];
+
+	if (quota == UNLIMITED)
+		return (struct template_room){ uploads, UNLIMITED };
+	uploads = MIN(uploads, quota / 4);
+	return (struct template_room){ uploads, quota - uploads };
+}
+
 char *client_template_name(struct span name, const char *tag)
 {
 	return xformat("%.*s:%s", (int)name.len, name.data,
@@ -48,16 +63,15 @@ void client_template_tags(const struct template_store *store, struct span name, 
 	*is_own = out->count > 0;
 	if (!*is_own && store->owner)
 		template_list_tags(&operators, name, &offered);
-	for (size_t i = 0; i < offered.count; i++) {
-		AUTO_TEMPLATE struct template_handle handle;
-		struct error ignored;
-
-		if (template_open(store, offered.items[i], &handle, &ignored) == 0)
+	for (size_t i = 0; i < offered.count; i++)
+		if (template_has_name(store, offered.items[i], NULL))
 			strv_add(out, offered.items[i]);
-	}
 }
 
-/* Only by way of a name, since a record does not say whose it is. */
+/*
+ * Only by way of a name, since a record does not say whose it is. This is on the event loop, and
+ * records may be large, so no other is read.
+ */
 static int open_build(const struct template_store *store, struct span name, const char *id,
                       struct template_handle *out, struct error *err)
 {
@@ -67,11 +81,25 @@ static int open_build(const struct template_store *store, struct span name, cons
 	client_template_tags(store, name, &names, &is_own);
 	for (size_t i = 0; i < names.count; i++) {
 		template_done(out);
-		if (template_open(store, names.items[i], out, err) == 0 &&
+		if (template_has_name(store, names.items[i], id) &&
+		    template_open(store, names.items[i], out, err) == 0 &&
 		    strcmp(out->record.id, id) == 0)
 			return 0;
 	}
 	return -ENOENT;
+}
+
+int client_template_admit_names(const struct strv *have, const struct strv *wanted,
+                                struct error *err)
+{
+	size_t added = 0;
+
+	for (size_t i = 0; i < wanted->count; i++)
+		added += !strv_has(have, wanted->items[i]);
+	if (added == 0 || have->count + added <= TEMPLATE_NAMES_MAX)
+		return 0;
+	return error_set(err, -EAGAIN, "the templates may have %d tags in all; delete some",
+	                 TEMPLATE_NAMES_MAX);
 }
 
 int client_template_open(const struct template_store *store, const char *text,

@@ -20,3 +20,12 @@ void client_template_tags(const struct template_store *store, struct span name, 
 /* NAME, NAME:TAG or NAME:BUILD-ID. -ENOENT for any that means nothing, even if it is malformed. */
 int client_template_open(const struct template_store *store, const char *text,
                          struct template_handle *out, struct error *err);
+/* -EAGAIN if a tenant would have too many stored names. */
+int client_template_admit_names(const struct strv *have, const struct strv *wanted,
+                                struct error *err);
+
+/* A tenant's quota of disk for templates, in its two parts. */
+struct template_room {
+	uint64_t uploads, layers;
+};
+struct template_room fleet_template_room(const struct fleet *fleet);

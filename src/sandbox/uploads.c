@@ -5,6 +5,7 @@
 #include "base/loop.h"
 #include "base/text.h"
 #include "policy/quantity.h"
+#include "sandbox/admission.h"
 #include "sandbox/templates.h"
 
 #define UPLOADS_MAX 512 /* of a tenant, with its unused tokens */
@@ -78,7 +79,7 @@ static struct upload *find_invited(const char *token)
 /* Drops the oldest until that many more fit, with that many bytes. */
 static int make_room(const struct fleet *fleet, size_t count, uint64_t bytes, struct error *err)
 {
-	uint64_t most = fleet_ceiling(fleet)->of[LIMIT_DISK];
+	uint64_t most = fleet_template_room(fleet).uploads;
 
 	LIST_EACH(link, &uploads) {
 		const struct upload *upload = CONTAINER_OF(link, struct upload, link);
@@ -146,14 +147,16 @@ int upload_begin(const char *token, uint64_t bytes, struct upload **out, struct 
 	if (!upload)
 		return error_set(err, -EACCES, "this URL has been used, or has expired");
 
-	uint64_t most = fleet_ceiling(upload->fleet)->of[LIMIT_DISK];
+	uint64_t most = fleet_template_room(upload->fleet).uploads;
 	if (bytes > MIN(most, 1024 * GIB))
 		return error_set(
 			err, -E2BIG,
-			"the upload is larger than the disk limit (%s); copy less, or raise it "
-			"with `hutch serve --disk`",
+			"the upload is larger than %s; copy less, or raise `hutch serve --disk` "
+			"and "
+			"the tenant's --max-template-disk, of which uploads may take a quarter",
 			limit_format(LIMIT_DISK, most).text);
-	if ((r = fleet_templates(upload->fleet, true, &store, err)) < 0 ||
+	if ((r = admit_on_host(upload->fleet, err)) < 0 ||
+	    (r = fleet_templates(upload->fleet, true, &store, err)) < 0 ||
 	    (r = make_room(upload->fleet, 0, bytes, err)) < 0)
 		return r;
 

@@ -322,10 +322,7 @@ int catalog_assign_tags(struct catalog_call *call, struct error *err)
 	if (r < 0 || (r = client_template_open(&call->store, text, &target, err)) < 0)
 		return r;
 	template_list(&call->store, &all);
-	if (all.count + names.count > TEMPLATE_NAMES_MAX)
-		return error_set(err, -EAGAIN,
-		                 "the templates have %d tags, which is the most; delete some",
-		                 TEMPLATE_NAMES_MAX);
+	r = client_template_admit_names(&all, &names, err);
 	for (size_t i = 0; r == 0 && i < names.count; i++)
 		r = template_set_name(&call->store, names.items[i], target.record.id, err);
 	call->reply = json_pack("{s:s, s:O}", "buildID", target.record.id, "tags",
