@@ -466,6 +466,15 @@ def test_a_listing_has_the_whole_command_and_only_its_own_variables(server):
         assert sandbox.commands.list() == []
 
 
+@as_caller
+def test_a_listing_counts_even_empty_arguments(envd):
+    process = {"cmd": "/bin/bash", "args": ["-c", "sleep 60; :", *[""] * 15_000]}
+    for more, status in (1, 200), (17, 413):
+        for _ in range(more):
+            envd.stream("Start", {"process": process}).pid()
+        assert envd.call("List")[0] == status
+
+
 def test_a_terminal_has_a_size_an_owner_and_job_control(sandbox):
     screen = Screen(sandbox, sandbox.pty.create(SIZE))
     screen.type("stty size; echo $TERM $(stat -c %U $(tty))\n")

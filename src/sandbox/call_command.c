@@ -5,6 +5,9 @@
 #include "base/alloc.h"
 #include "sandbox/call_kind.h"
 
+/* About what one argument or variable takes in a listing, beyond its text. */
+#define FIELD_COST 64
+
 static int on_started(struct call *call, struct span fields)
 {
 	uint64_t pid = field_number(fields, FIELD_PID, 0);
@@ -65,7 +68,11 @@ static int on_list_frame(struct call *call, struct frame *frame)
 		call_expect_answer(call);
 		return 0;
 	}
-	pass_entry(call, frame->body, buf_span(&call->gathered));
+	struct span rest = buf_span(&call->gathered), value;
+	for (uint8_t tag; field_take(&rest, &tag, &value);)
+		call->listed += FIELD_COST;
+	if (call_count_entry(call, SPAN("")))
+		pass_entry(call, frame->body, buf_span(&call->gathered));
 	buf_done(&call->gathered);
 	return 0;
 }
