@@ -177,7 +177,11 @@ def test_a_hundred_kills_lose_and_leak_nothing(caller):
         reconcile(server, clients)
         assert len(set().union(*(client.done for client in clients))) == 7
         kept = sum(len(client.entries) + len(client.snapshots) for client in clients)
-        wait_until(lambda: len(layers(caller)) == kept, "only what is wanted has files")
+        wait_until(
+            lambda: len(layers(caller)) == kept or "will try again" in server.log,
+            "only what is wanted has files",
+        )
+        assert len(layers(caller)) == kept, server.log
         started = caller.kept_processes()
         assert started
         for client in clients:

@@ -261,6 +261,18 @@ def test_what_a_templates_warm_process_forked_does_not_outlive_the_server(caller
         assert output(sandbox, "echo alive") == "alive"
 
 
+def test_a_folder_that_a_killed_server_had_only_just_made_is_removed(caller, serve):
+    with serve(caller):
+        pass
+    for name in "new", "private-inherited/new":
+        caller.mkdir(caller.state / "stores/main/sandboxes" / name).chmod(0o700)
+    inherited = caller.state / "stores/main/sandboxes/private-inherited"
+    os.chown(inherited, inherited.parent.stat().st_uid, inherited.parent.stat().st_gid)
+    with serve(caller) as server:
+        pass
+    assert layers(caller) == [], server.log
+
+
 def test_a_store_of_schema_2_is_migrated_with_its_secrets(caller, serve):
     with serve(caller) as server:
         assert server.request("POST", "/secrets", {"name": "kept", "value": VALUE})[0] == 201

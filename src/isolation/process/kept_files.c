@@ -147,6 +147,19 @@ void kept_tend_files(struct isolation *isolation, struct files_job *job)
 	timer_start(&errand->failing, 0, on_failing);
 }
 
+/*
+ * A folder is closed to the keeper until it has been given to it, and its maker may have been
+ * killed before that. It is empty then, here or among what a private store left.
+ */
+static void remove_ungiven(int layers_fd, const char *name)
+{
+	AUTO_DIR DIR *dir = dir_open(layers_fd, name);
+
+	for (struct dirent *entry; (entry = dir_next(dir));)
+		unlinkat(dirfd(dir), entry->d_name, AT_REMOVEDIR);
+	unlinkat(layers_fd, name, AT_REMOVEDIR);
+}
+
 void kept_prune(struct isolation *isolation, bool (*is_wanted)(void *owner, const char *id),
                 void *owner)
 {
@@ -154,8 +167,10 @@ void kept_prune(struct isolation *isolation, bool (*is_wanted)(void *owner, cons
 	AUTO_DIR DIR *dir = dir_open(kept->layers_fd, ".");
 
 	elders_end_orphans(&kept->elders);
-	for (struct dirent *entry; (entry = dir_next(dir));)
-		if (!is_wanted(owner, entry->d_name))
-			keeper_submit(kept->host->keeper,
-			              &errand_new(KEEPER_REMOVE, entry->d_name)->call);
+	for (struct dirent *entry; (entry = dir_next(dir));) {
+		if (is_wanted(owner, entry->d_name))
+			continue;
+		remove_ungiven(kept->layers_fd, entry->d_name);
+		keeper_submit(kept->host->keeper, &errand_new(KEEPER_REMOVE, entry->d_name)->call);
+	}
 }
