@@ -36,7 +36,7 @@ class Entry:
 class Client:
     def __init__(self, seed):
         self.random = random.Random(seed)
-        self.entries, self.snapshots, self.done = [], {}, set()
+        self.entries, self.snapshots, self.done = [], {}, []
         self.server = None
 
     def post(self, path, body, wanted):
@@ -110,7 +110,7 @@ class Client:
             choices += [self.resume] * 3 if PAUSED in entry.states else [self.pause, self.work] * 2
         action = self.random.choice(choices)
         action(entry)
-        self.done.add(action.__name__)
+        self.done.append(action.__name__)
 
     def keep_busy(self, killed):
         try:
@@ -151,6 +151,12 @@ def reconcile(server, clients):
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_a_hundred_kills_lose_and_leak_nothing(caller):
+    def progress():
+        return sum(len(client.done) for client in clients)
+
+    def await_progress(goal, work):
+        wait_until(lambda: progress() >= goal or any(each.done() for each in work), "they work", 60)
+
     moments = random.Random(SEED)
     clients = [Client(f"{SEED}-{number}") for number in range(CLIENTS)]
     flags, servers = ["--allow=none"], []
@@ -165,8 +171,11 @@ def test_a_hundred_kills_lose_and_leak_nothing(caller):
                 servers.append(server.process.pid)
                 reconcile(server, clients)
                 killed = threading.Event()
+                # By progress, so that a slow machine does as much between kills as a fast one.
+                goal = progress() + moments.randrange(8)
                 work = [pool.submit(client.keep_busy, killed) for client in clients]
-                time.sleep(moments.uniform(0, 0.15))
+                await_progress(goal, work)
+                time.sleep(moments.uniform(0, 0.03))
                 killed.set()
                 server.end()
                 for each in work:

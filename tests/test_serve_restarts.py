@@ -1,7 +1,9 @@
 """Sandboxes outlive their server, and the next one adopts them."""
 
 import contextlib
+import fcntl
 import os
+import re
 import shutil
 import signal
 import socket
@@ -271,6 +273,21 @@ def test_a_folder_that_a_killed_server_had_only_just_made_is_removed(caller, ser
     with serve(caller) as server:
         pass
     assert layers(caller) == [], server.log
+
+
+def test_a_start_waits_for_a_lock_that_a_dead_servers_child_still_shares(caller, serve):
+    with serve(caller):
+        pass
+    store = caller.state / "stores/main"
+    shared = os.open(store, os.O_RDONLY)
+    fcntl.flock(shared, fcntl.LOCK_EX)
+    with caller.start("serve", "--listen=0") as process:
+        pulse = f" {process.pid} .*:{(store / 'pulse').stat().st_ino} "
+        wait_until(lambda: re.search(pulse, Path("/proc/locks").read_text()), "it is waiting")
+        os.close(shared)
+        assert any("listening on" in line for line in iter(process.stderr.readline, ""))
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 0
 
 
 def test_a_store_of_schema_2_is_migrated_with_its_secrets(caller, serve):

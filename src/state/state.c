@@ -20,6 +20,9 @@
 #define FOR_ONE "for-one"
 #define LAYERS "sandboxes"
 #define ADDRESS "address"
+#define PULSE "pulse"
+#define LET_GO_WITHIN_MS 20000
+#define LOOK_AGAIN_MS 5
 
 char *state_locate(const struct strv *env, const char *cwd, const char *home)
 {
@@ -178,6 +181,29 @@ static void inherit_abandoned(const struct state *state)
 			inherit_store(state, dirfd(stores), entry->d_name);
 }
 
+/*
+ * A child that a killed server had just forked shares its lock for a moment. A record lock is not
+ * inherited, so that tells such a child from a server.
+ */
+static int claim_store(struct state *state, int stores_fd, const char *name)
+{
+	AUTO_FREE char *path = xformat("%s/" PULSE, name);
+	AUTO_CLOSE int pulse_fd = fd_open(stores_fd, path, O_WRONLY | O_CREAT, 0600);
+	int fd;
+
+	if (pulse_fd < 0)
+		return pulse_fd;
+	if (lockf(pulse_fd, F_TLOCK, 0) < 0)
+		return errno == EACCES ? -EWOULDBLOCK : last_errno();
+	for (int waited_ms = 0;
+	     (fd = lock_store(stores_fd, name)) == -EWOULDBLOCK && waited_ms < LET_GO_WITHIN_MS;
+	     waited_ms += LOOK_AGAIN_MS)
+		usleep(LOOK_AGAIN_MS * 1000);
+	if (fd >= 0)
+		state->pulse_fd = TAKE_FD(pulse_fd);
+	return fd;
+}
+
 static int open_store(struct state *state, const char *name, struct error *err)
 {
 	state->store_path = xformat("%s/" STORES "/%s", state->path, name);
@@ -185,7 +211,7 @@ static int open_store(struct state *state, const char *name, struct error *err)
 	int r = path_make_folders(state->store_path, 0700);
 	AUTO_CLOSE int stores_fd = fd_open(state->fd, STORES, O_RDONLY | O_DIRECTORY, 0);
 	if (r == 0)
-		r = state->store_fd = lock_store(stores_fd, name);
+		r = state->store_fd = claim_store(state, stores_fd, name);
 	if (r == -EWOULDBLOCK)
 		return error_set(err, r,
 		                 "another server is using the state folder %s; stop it, or set "
@@ -278,6 +304,7 @@ void state_done(struct state *state)
 	if (!state->path)
 		return;
 	if (state->store_fd >= 0) {
+		fd_close(&state->pulse_fd);
 		unlinkat(state->store_fd, ADDRESS, 0);
 		unlinkat(state->store_fd, FOR_ONE, 0);
 		/* If a sandbox's files are still there, the next server inherits them. */

@@ -15,6 +15,7 @@ struct state {
 	/* The server's own folder, locked for as long as this is open. */
 	char *store_path;
 	int store_fd;
+	int pulse_fd; /* locked for as long as this very process lives */
 	bool private;
 };
 
