@@ -187,3 +187,19 @@ def test_soft_limits_are_announced(server, small):
     assert limits["disk"]["enforcement"] == "soft"
     is_soft = limits["memory"]["enforcement"] == "soft"
     assert is_soft == (limits["memory"]["means"] == "watchdog") == ("softly: memory" in server.log)
+
+
+def test_folders_too_deep_to_weigh_do_not_lift_the_disk_limit(caller, point_sdk):
+    def is_stopped(name):
+        fill = f"for i in {{1..60}}; do head -c 2M /dev/zero > {name}$i; sleep 0.1; done"
+        try:
+            return attempt(sandbox, fill).exit_code == -1
+        except e2b.SandboxException:  # What others write counts against it too.
+            return "past its disk limit" in server.log
+
+    with caller.serve("--disk=16M") as server:
+        point_sdk(server)
+        sandbox = Sandbox.create()
+        sandbox.files.make_dir("d/" * 520)
+        assert is_stopped("first")
+        assert is_stopped("second")

@@ -230,6 +230,15 @@ def test_guests_cannot_fill_a_volume_but_can_read_and_clear_a_full_one(hutch, po
         assert volume.write_file("/4", "x").size == 1
 
 
+def test_deleted_files_that_are_held_open_in_a_volume_count_against_the_sandbox(caller, point_sdk):
+    hide = "for i in {1..%d}; do exec {f}> f; rm f; head -c 6M /dev/zero >&$f; done; sleep %s"
+    with caller.serve("--disk=16M") as server:
+        point_sdk(server)
+        with mounted(Volume.create("small")) as box:
+            assert attempt(box, hide % (1, 0.3), cwd="/mnt/data").exit_code == 0
+            assert "disk limit" in (attempt(box, hide % (5, 5), cwd="/mnt/data").error or "")
+
+
 def test_folders_too_deep_to_weigh_do_not_lift_the_limit(caller, point_sdk):
     with caller.serve("--disk=16M") as server:
         point_sdk(server)

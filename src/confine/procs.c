@@ -205,12 +205,13 @@ void procs_signal_guests(int proc_fd, int signal)
 			procs_signal(proc_fd, (pid_t)pid, signal);
 }
 
+/* In its layer or in a volume, as opposed to memory. */
 static bool is_on_disk(int dir_fd, const char *name)
 {
 	AUTO_CLOSE int fd = fd_open(dir_fd, name, O_PATH, 0);
 	struct statfs fs;
 
-	return fstatfs(fd, &fs) == 0 && fs.f_type == OVERLAYFS_SUPER_MAGIC;
+	return fstatfs(fd, &fs) == 0 && fs.f_type != TMPFS_MAGIC && fs.f_type != HUGETLBFS_MAGIC;
 }
 
 uint64_t procs_unlinked_bytes(int proc_fd)

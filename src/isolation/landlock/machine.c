@@ -35,12 +35,14 @@ static void report_usage(struct monitor *monitor)
 
 static void weigh(struct job *job)
 {
+	static const char *const folders[] = { "home", "tmp", "shm" };
 	struct landlock_machine *machine = CONTAINER_OF(job, struct landlock_machine, scales.job);
-	uint64_t started_ms = clock_monotonic_ms();
+	uint64_t started_ms = clock_monotonic_ms(), bytes = 0;
 
-	machine->scales.bytes = tree_measure(machine->site->folder.fd, "home") +
-	                        tree_measure(machine->site->folder.fd, "tmp") +
-	                        tree_measure(machine->site->folder.fd, "shm");
+	/* Two that are too deep to weigh must not add up to nothing. */
+	ARRAY_EACH(name, folders)
+		bytes += MIN(tree_measure(machine->site->folder.fd, *name), UINT64_MAX / 4);
+	machine->scales.bytes = bytes;
 	machine->scales.took_ms = clock_monotonic_ms() - started_ms;
 }
 

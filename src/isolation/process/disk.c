@@ -25,8 +25,19 @@ void disk_punish(struct kept_machine *machine, unsigned *offences)
 	/* Commands that only delete may still run. */
 	procs_signal_guests(monitor->handles.proc_fd, SIGKILL);
 	monitor->usage.hits[LIMIT_DISK]++;
+	machine->blamed_at_growth = machine->kept->disk_growth;
 	if (++*offences == OFFENCES_MAX)
 		monitor->usage.stuck = LIMIT_DISK;
+}
+
+/* A tree that is too deep to walk always weighs the same, so all growth is taken for its own. */
+static bool has_grown(const struct kept_machine *machine, uint64_t weight)
+{
+	uint64_t limit = machine->base.monitor.limits.of[LIMIT_DISK];
+
+	return weight > machine->weight ||
+	       (weight >= INT64_MAX &&
+	        machine->kept->disk_growth - machine->blamed_at_growth >= limit);
 }
 
 static void on_weighed(struct keeper_call *call, struct span reply, struct fds *fds,
@@ -37,7 +48,7 @@ static void on_weighed(struct keeper_call *call, struct span reply, struct fds *
 	uint64_t weight = err ? machine->weight
 	                      : field_number(reply, FIELD_SIZE, 0) +
 	                                  procs_unlinked_bytes(monitor->handles.proc_fd);
-	bool grew = weight > machine->weight;
+	bool grew = !err && has_grown(machine, weight);
 
 	machine->being_weighed = false;
 	machine->weighing_took_ms = clock_monotonic_ms() - machine->weighed_ms;
@@ -94,10 +105,14 @@ static bool could_be_full(const struct kept_machine *machine)
 
 static bool is_due(const struct kept_machine *machine, uint64_t now_ms)
 {
+	uint64_t limit = machine->base.monitor.limits.of[LIMIT_DISK];
+
 	if (!machine->base.connected || machine->base.stop_wanted || machine->being_weighed ||
-	    machine->is_stilled || machine->base.monitor.limits.of[LIMIT_DISK] == UNLIMITED ||
-	    !possible_growth(machine))
+	    limit == UNLIMITED || !possible_growth(machine))
 		return false;
+	/* A guest that wakes itself can write a lot before that is noticed. */
+	if (machine->is_stilled)
+		return possible_growth(machine) >= limit;
 	return could_be_full(machine) || now_ms - machine->weighed_ms > WEIGH_AT_LEAST_EVERY_MS;
 }
 
@@ -120,7 +135,7 @@ static void on_poll(struct timer *timer)
 void disk_watch(struct kept *kept, struct kept_machine *machine)
 {
 	note_growth(kept);
-	machine->weighed_at_growth = kept->disk_growth;
+	machine->weighed_at_growth = machine->blamed_at_growth = kept->disk_growth;
 	machine->weighed_ms = clock_monotonic_ms();
 	if (!timer_active(&kept->disk_poll))
 		timer_start(&kept->disk_poll, POLL_MS, on_poll);

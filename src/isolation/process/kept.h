@@ -64,7 +64,7 @@ struct kept_machine {
 
 	struct keeper_call weighing;
 	bool being_weighed, weigh_again;
-	uint64_t weight, weighed_at_growth, weighed_ms, weighing_took_ms;
+	uint64_t weight, weighed_at_growth, blamed_at_growth, weighed_ms, weighing_took_ms;
 	unsigned disk_offences, volume_offences;
 };
 
