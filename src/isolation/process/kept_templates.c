@@ -6,6 +6,7 @@
 #include "isolation/process/keeper_view.h"
 #include "isolation/process/kept.h"
 #include "layers/host.h"
+#include "state/keys.h"
 
 #define IDLE_CHECK_MS 1000
 #define IDLE_FOR_MS 300000
@@ -103,14 +104,17 @@ static int start_warm(struct kept_template *template, struct error *err)
 
 static bool is_still_named(const struct kept_template *template)
 {
+	const struct policy *policy = template->kept->policy;
 	const struct template_handle *handle = &template->handle;
 	AUTO_TEMPLATE_STORE struct template_store store = { 0 };
 	AUTO_TEMPLATE struct template_handle now = { 0 };
 	struct error err;
 
-	return template_store_open(&store, template->kept->policy->context->state, false, &err) ==
-	               0 &&
-	       template_open(&store, handle->name, &now, &err) == 0 &&
+	if (template_store_open(&store, policy->context->state, false, &err) < 0)
+		return false;
+	store.owner =
+		policy->tenant && strcmp(policy->tenant, OPERATOR) != 0 ? policy->tenant : NULL;
+	return template_open(&store, handle->name, &now, &err) == 0 &&
 	       strcmp(now.record.id, handle->record.id) == 0;
 }
 
