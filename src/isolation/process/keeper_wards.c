@@ -36,6 +36,7 @@ static struct fds legacy_fds;
 static int listener_fd = -1;
 static struct watch listener, server;
 static struct timer grace, check, strays;
+static uint64_t grace_ends_ms, server_came_ms;
 
 void wards_add(pid_t pid, const char *id)
 {
@@ -127,8 +128,14 @@ static void on_check_due(struct timer *timer)
 
 static void be_alone(void)
 {
+	uint64_t grace_ms = field_number(buf_span(&legacy), KEEPER_GRACE_MS, 0);
+	uint64_t now_ms = clock_monotonic_ms();
+
 	watch_close(&server);
-	timer_start(&grace, field_number(buf_span(&legacy), KEEPER_GRACE_MS, 0), on_grace_over);
+	/* A server that is started again and again, and fails each time, must not renew it. */
+	if (!server_came_ms || now_ms - server_came_ms >= grace_ms)
+		grace_ends_ms = now_ms + grace_ms;
+	timer_start(&grace, grace_ends_ms - MIN(now_ms, grace_ends_ms), on_grace_over);
 }
 
 static void on_server_gone(struct watch *watch, uint32_t events)
@@ -175,6 +182,7 @@ static void on_server_come(struct watch *watch, uint32_t events)
 	if (!hand_over(ours))
 		return;
 	timer_stop(&grace);
+	server_came_ms = clock_monotonic_ms();
 	LIST_EACH(link, &wards)
 		stillness_done(&CONTAINER_OF(link, struct ward, link)->stillness);
 	watch_close(&server);
