@@ -37,12 +37,14 @@ int keeper_remove(struct keeper_request_in *request, struct error *err)
 	return r < 0 ? error_sys(err, r, "cannot remove the files of sandbox %s", request->id) : 0;
 }
 
-/* Others may be writing to it, and a walk can stumble over that. */
+/* Others may be writing to it, or hold a lease, and a walk can stumble over that. */
 static int sync_tree(int fd)
 {
 	int r = fd < 0 ? fd : tree_sync(fd);
+	bool has_stumbled =
+		r == -ENOENT || r == -ELOOP || r == -ENXIO || r == -E2BIG || r == -EAGAIN;
 
-	return fd >= 0 && r == -ENOENT ? sys_result(syncfs(fd)) : r;
+	return fd >= 0 && has_stumbled ? sys_result(syncfs(fd)) : r;
 }
 
 static int sync_layer(const char *id)

@@ -49,7 +49,12 @@ int kept_open_files(const struct kept_template *template, const struct machine_s
 		return error_sys(err, fd, "cannot use the sandbox's folder");
 	if (spec->files == FILES_NEW && spec->templates &&
 	    template_pin(spec->templates, template->handle.record.id, fd, TEMPLATE_PIN, err) < 0)
-		return err->code;
+		return err->code != -EXDEV
+		               ? err->code
+		               : error_set(err, -EXDEV,
+		                           "%s and %s must be on one mount; mount the whole state "
+		                           "folder instead of its parts",
+		                           spec->templates->path, kept->folder);
 	return TAKE_FD(fd);
 }
 
