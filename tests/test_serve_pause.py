@@ -1,9 +1,11 @@
 """Pausing and resuming, by a client, at a deadline and on traffic."""
 
 import concurrent.futures
+import contextlib
 import os
 import random
 import signal
+import time
 
 import e2b
 import pytest
@@ -11,7 +13,17 @@ import tiny_images as images
 from e2b_code_interpreter import Sandbox
 from harness import wait_until
 from lasting import BOOT_ID, daemon, is_frozen, log_of, state_of, ticks_of
-from serving import as_caller, is_alive, layers, named, output, status_of, unique_name, value
+from serving import (
+    as_caller,
+    descendants,
+    is_alive,
+    layers,
+    named,
+    output,
+    status_of,
+    unique_name,
+    value,
+)
 
 # A program that has the kernel wake it, whoever stops it.
 RESTLESS = """
@@ -24,6 +36,12 @@ open("armed", "w").close()
 for _ in range(1200):
     libc.usleep(50_000)
 """
+
+
+def agent_above(pid):
+    while not status_of(pid)["NSpid"].endswith(" 1"):
+        pid = int(status_of(pid)["PPid"])
+    return pid
 
 
 def test_a_pause_uses_no_cpu_and_keeps_processes_servers_and_state(server):
@@ -119,9 +137,8 @@ def test_traffic_wakes_only_a_sandbox_that_asked_for_it(server):
 def test_a_paused_sandbox_whose_processes_died_resumes_from_its_files(server):
     with Sandbox.create() as sandbox:
         sandbox.files.write("file", "kept")
-        agent = sleeper = daemon(sandbox)
-        while not status_of(agent)["NSpid"].endswith(" 1"):
-            agent = int(status_of(agent)["PPid"])
+        sleeper = daemon(sandbox)
+        agent = agent_above(sleeper)
         sandbox.pause()
         os.kill(agent, signal.SIGKILL)
         wait_until(lambda: not is_alive(agent), "its processes have gone")
@@ -142,6 +159,77 @@ def test_a_guest_that_wakes_itself_loses_its_processes_and_not_its_files(server)
         wait_until(lambda: not named(name), "it is ended")
         assert sandbox.connect().files.exists("armed")
         assert "would not stay stopped" in log_of(server, sandbox)
+
+
+@pytest.mark.slow
+@as_caller
+def test_a_fork_does_not_shield_a_guest_that_runs_while_paused(server):
+    def wake_until_ended(pid):
+        """As a guest could, with many timers."""
+        deadline, handle = time.monotonic() + 40, os.pidfd_open(pid)
+        with open(handle, "rb"), contextlib.suppress(ProcessLookupError):
+            while time.monotonic() < deadline:
+                signal.pidfd_send_signal(handle, signal.SIGCONT)
+                time.sleep(0.0002)
+            return False
+        return True
+
+    with Sandbox.create() as sandbox:
+        sleeper = daemon(sandbox, "for _ in {1..100}; do sleep 120 & done; wait")
+        wait_until(lambda: len(descendants(sleeper)) >= 100, "looking at them all takes a while")
+        sandbox.pause()
+        with concurrent.futures.ThreadPoolExecutor(1) as pool:
+            path = f"/sandboxes/{sandbox.sandbox_id}/fork"
+            storm = pool.submit(wake_until_ended, sleeper)
+            wait_until(lambda: not is_frozen(sleeper), "it is woken")
+            server.request("POST", path, {"timeout": 0})
+            assert storm.result(), "it runs on"
+        assert "would not stay stopped" in log_of(server, sandbox)
+
+
+def test_the_disk_limit_holds_while_a_sandbox_is_paused(caller, point_sdk):
+    def grows_until_ended():
+        if filler.tell() < 256 << 20:
+            filler.write(bytes(4 << 20))
+        return not is_alive(sleeper)
+
+    with caller.serve("--disk=8M") as server:
+        point_sdk(server)
+        sandbox = Sandbox.create()
+        sleeper = daemon(sandbox)
+        sandbox.pause()
+        (folder,) = [path for path in layers(caller) if path.name == sandbox.sandbox_id]
+        assert is_alive(sleeper)
+        with open(folder / "upper/filler", "wb") as filler:
+            wait_until(grows_until_ended, "its commands are ended")
+
+
+@as_caller
+def test_a_crash_costs_only_the_processes_of_one_that_pauses_at_its_timeout(server):
+    ordinary, lasting = Sandbox.create(), Sandbox.create(lifecycle={"on_timeout": "pause"})
+    lasting.files.write("file", "kept")
+    for sandbox in ordinary, lasting:
+        os.kill(agent_above(daemon(sandbox)), signal.SIGKILL)
+    path = f"/sandboxes/{ordinary.sandbox_id}"
+    wait_until(lambda: server.request("GET", path)[0] == 404, "the other has ended")
+    wait_until(lambda: state_of(lasting) == "paused", "it is paused")
+    assert lasting.connect().files.read("file") == "kept"
+    assert "paused, with only its files" in log_of(server, lasting)
+    assert lasting.kill()
+
+
+@as_caller
+def test_a_lease_on_a_file_of_a_volume_does_not_stop_a_pause(server):
+    lease = (
+        "import fcntl, signal; signal.signal(signal.SIGIO, signal.SIG_IGN);"
+        "held = open('/data/file', 'w'); fcntl.fcntl(held, fcntl.F_SETLEASE, fcntl.F_WRLCK);"
+        "open('armed', 'w'); signal.pause()"
+    )
+    assert server.request("POST", "/volumes", {"name": "leased"})[0] == 201
+    with Sandbox.create(volume_mounts={"/data": "leased"}) as sandbox:
+        sandbox.commands.run(f'python3 -c "{lease}"', background=True)
+        wait_until(lambda: sandbox.files.exists("armed"), "it has the lease")
+        assert sandbox.pause()
 
 
 @as_caller

@@ -39,9 +39,15 @@ static enum fate decide(struct sandbox *sandbox, const char *epoch)
 	bool is_over = sandbox->info.ends_ms <= clock_unix_ms();
 
 	if (sandbox->is_dirty && strcmp(epoch, sandbox->fleet->isolation->epoch) != 0) {
-		log_line("sandbox %s was not paused when the host went down, so its files are lost",
-		         sandbox->info.id);
-		return FATE_ENDS;
+		bool is_kept = sandbox->rests || sandbox->info.lifecycle.pauses;
+		const char *outcome = is_kept ? "what it wrote since its last pause may be damaged"
+		                              : "its files are lost";
+
+		log_line("sandbox %s was not paused when the host went down, so %s",
+		         sandbox->info.id, outcome);
+		if (!is_kept)
+			return FATE_ENDS;
+		sandbox_note(sandbox, "it was not paused when the host went down, so %s", outcome);
 	}
 	if (!sandbox->rests && is_over && !sandbox->info.lifecycle.pauses)
 		return FATE_ENDS;

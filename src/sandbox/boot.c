@@ -30,13 +30,14 @@ static void on_stopped(void *owner, const struct error *err)
 		sandbox->failure = *err;
 	else if (!sandbox->failure.code)
 		error_format(&sandbox->failure, -ESHUTDOWN, false, "the sandbox has ended");
-	if (sandbox->state == SANDBOX_RUNNING)
+	if (sandbox->state == SANDBOX_RUNNING) {
 		log_line("sandbox %s ended unexpectedly", sandbox->info.id);
+		sandbox_note(sandbox, "its processes ended unexpectedly");
+	}
 	ARRAY_EACH(awaited, in_vain)
 		task_go_on(sandbox, *awaited, &sandbox->failure);
 	task_go_on(sandbox, AWAIT_STOP, NULL);
-	if (!sandbox_is_paused(sandbox))
-		sandbox_kill(sandbox, NULL);
+	sandbox_lose_processes(sandbox);
 	sandbox_cut_off(sandbox);
 	waiters_wake(&sandbox->usage_waiters, sandbox, &sandbox->failure);
 }
@@ -54,11 +55,19 @@ static void on_stilled(void *owner, bool is_still)
 {
 	static const struct error restless = { -EBUSY, "a process in it would not stay stopped" };
 	struct sandbox *sandbox = owner;
+	bool is_awaited = sandbox->awaited == AWAIT_STILLNESS;
 
-	if (sandbox->awaited == AWAIT_STILLNESS)
-		task_go_on(sandbox, AWAIT_STILLNESS, is_still ? NULL : &restless);
-	else if (!is_still && sandbox_is_paused(sandbox))
+	task_go_on(sandbox, AWAIT_STILLNESS, is_still ? NULL : &restless);
+	/* The level has stopped watching it. A pause that has not happened yet sees to that. */
+	if (is_still || (is_awaited && sandbox->state == SANDBOX_PAUSING))
+		return;
+	if (sandbox_is_paused(sandbox)) {
 		sandbox_abort(sandbox, restless.text);
+	} else if (!is_awaited) {
+		sandbox_note(sandbox, "%s, so a copy of it may not be of one moment",
+		             restless.text);
+		sandbox->fleet->isolation->ops->stir(sandbox->machine);
+	}
 }
 
 void sandbox_measure(struct sandbox *sandbox, struct sandbox_waiter *waiter)

@@ -77,6 +77,7 @@ struct sandbox {
 	/* What the store is told of it. */
 	bool is_stored;
 	bool rests;      /* a later server is to keep it paused */
+	bool has_rested; /* so a record of it may outlast the host */
 	bool is_dirty;   /* its files may not all be on disk */
 	bool is_intact;  /* its processes, if it has them still, are fit to go on */
 	bool files_only; /* its client had it paused without them */
@@ -116,7 +117,9 @@ struct sandbox *fleet_look_up(struct fleet *fleet, const char *id);
 void sandbox_become(struct sandbox *sandbox, enum sandbox_state state);
 /* Ends its calls. The state must say why first, for a client whose stream breaks will ask. */
 void sandbox_cut_off(struct sandbox *sandbox);
-/* Ends the processes of a sandbox that has misbehaved, and logs why. Only a paused one is kept. */
+/* Ends them, if they have not. One that is paused, or would be at its deadline, keeps its files. */
+void sandbox_lose_processes(struct sandbox *sandbox);
+/* The same for a sandbox that has misbehaved, with the reason in both logs. */
 void sandbox_abort(struct sandbox *sandbox, const char *reason);
 /* As the fleet closes: frees it soon, having ended it or left it to the next server. */
 void sandbox_release(struct sandbox *sandbox, bool leaves_processes);
@@ -137,6 +140,8 @@ int sandbox_adopt_machine(struct sandbox *sandbox, struct error *err);
 
 /* In pause.c: a pause that nobody may refuse. It also settles one that was cut short. */
 void sandbox_force_pause(struct sandbox *sandbox, bool keeps_memory);
+/* For a running one whose processes are ending: it takes no more calls from now on. */
+void sandbox_pause_at_once(struct sandbox *sandbox);
 void sandbox_pause_at_deadline(struct sandbox *sandbox);
 
 /* In create.c. `awaited` is AWAIT_SOURCE for a fork, and else AWAIT_NOTHING. */

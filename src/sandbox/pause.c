@@ -1,7 +1,7 @@
 /*
  * Pausing and resuming. A sandbox's writes are not synced as it runs, so its record says whether
- * its files are dirty; dirty ones are whole only until the host goes down. At every point here the
- * record is one from which a later server loses nothing.
+ * its files are dirty; dirty ones are sure to be whole only until the host goes down. At every
+ * point here the record is one from which a later server loses nothing.
  */
 #include "sandbox/admission.h"
 #include "sandbox/task.h"
@@ -24,6 +24,7 @@ static void mark_resting(struct sandbox *sandbox)
 {
 	uint64_t now_ms = clock_unix_ms();
 
+	sandbox->has_rested = true;
 	if (!TAKE(sandbox->rests, true))
 		sandbox->info.ends_ms = MIN(sandbox->info.ends_ms, now_ms);
 }
@@ -150,6 +151,14 @@ void sandbox_force_pause(struct sandbox *sandbox, bool keeps_memory)
 	task->drops_memory = !keeps_memory;
 }
 
+void sandbox_pause_at_once(struct sandbox *sandbox)
+{
+	sandbox->state = SANDBOX_PAUSING;
+	timer_stop(&sandbox->deadline);
+	sandbox_force_pause(sandbox, false);
+	task_hasten_last(sandbox);
+}
+
 void sandbox_pause_at_deadline(struct sandbox *sandbox)
 {
 	struct task *task = task_add(sandbox, &pausing, NULL);
@@ -163,13 +172,21 @@ bool sandbox_has_memory(const struct sandbox *sandbox)
 	return sandbox->is_intact;
 }
 
+static int check_running(struct sandbox *sandbox, struct task *task, struct error *err)
+{
+	return sandbox->state == SANDBOX_RUNNING
+	               ? 0
+	               : error_set(err, -EAGAIN, "its processes have just ended; try again");
+}
+
 static int prolong(struct sandbox *sandbox, struct task *task, struct error *err)
 {
+	static task_step *const after_saving[] = { check_running, NULL };
 	uint64_t before_ms = sandbox->info.ends_ms;
 
 	if (!task->is_wake)
 		sandbox_prolong(sandbox, task->lifetime_ms);
-	task->next = no_steps;
+	task->next = after_saving;
 	return sandbox->info.ends_ms == before_ms ? 0 : task_save(sandbox, false, err);
 }
 
@@ -217,9 +234,7 @@ static int recover_from_resume(struct sandbox *sandbox, struct task *task, struc
 	rest(sandbox, task, err);
 	/* Ahead of all else that waits, which may be another try. */
 	sandbox_force_pause(sandbox, true);
-	struct list *link = &task_last(sandbox)->link;
-	list_remove(link);
-	list_append(task->link.next, link);
+	task_hasten_last(sandbox);
 	return 0;
 }
 

@@ -44,6 +44,7 @@ static const struct field {
 	{ "ends_ms", NUMBER, AT(info.ends_ms) },
 	{ "serial", NUMBER, AT(info.serial) },
 	{ "rests", FLAG, AT(rests) },
+	{ "has_rested", FLAG, AT(has_rested) },
 	{ "is_dirty", FLAG, AT(is_dirty) },
 	{ "is_intact", FLAG, AT(is_intact) },
 	{ "files_only", FLAG, AT(files_only) },

@@ -142,9 +142,16 @@ void sandbox_cut_off(struct sandbox *sandbox)
 	channel_free(TAKE_PTR(sandbox->channel));
 }
 
+/* Could a power cut bring it back? Then it must not be with rules that it no longer has. */
+static bool outlasts_host(const struct sandbox *sandbox)
+{
+	return sandbox->fleet->lasts &&
+	       (sandbox->rests || sandbox->has_rested || sandbox->info.lifecycle.pauses);
+}
+
 static int save(struct sandbox *sandbox, struct task *task, struct error *err)
 {
-	return task_save(sandbox, sandbox->rests, err);
+	return task_save(sandbox, outlasts_host(sandbox), err);
 }
 
 int sandbox_save(struct sandbox *sandbox, struct sandbox_waiter *waiter, struct error *err)
@@ -167,7 +174,7 @@ static int forget(struct sandbox *sandbox, struct task *task, struct error *err)
 	if (!sandbox->is_stored)
 		return 0;
 	store_put(sandbox->fleet->store,
-	          &(struct store_change){ TABLE_SANDBOXES, sandbox->info.id, sandbox->rests,
+	          &(struct store_change){ TABLE_SANDBOXES, sandbox->info.id, outlasts_host(sandbox),
 	                                  task_on_stored, sandbox },
 	          SPAN(""));
 	return task_await(sandbox, AWAIT_STORE);
@@ -217,18 +224,34 @@ void sandbox_kill(struct sandbox *sandbox, struct sandbox_waiter *waiter)
 	sandbox_halt(sandbox);
 }
 
+static bool outlasts_processes(const struct sandbox *sandbox)
+{
+	/* Or it would go on to fill the disk, a little at each resume. */
+	return sandbox_is_paused(sandbox) ||
+	       (sandbox->state == SANDBOX_RUNNING && sandbox->info.lifecycle.pauses &&
+	        sandbox->usage.stuck != LIMIT_DISK);
+}
+
+void sandbox_lose_processes(struct sandbox *sandbox)
+{
+	if (!outlasts_processes(sandbox)) {
+		sandbox_kill(sandbox, NULL);
+		return;
+	}
+	if (sandbox->state == SANDBOX_RUNNING)
+		sandbox_pause_at_once(sandbox);
+	sandbox_halt(sandbox);
+}
+
 void sandbox_abort(struct sandbox *sandbox, const char *reason)
 {
 	if (sandbox->state == SANDBOX_STOPPING || sandbox->machine_state != MACHINE_UP)
 		return;
-	log_line("ending %ssandbox %s: %s", sandbox_is_paused(sandbox) ? "the processes of " : "",
+	log_line("ending %ssandbox %s: %s", outlasts_processes(sandbox) ? "the processes of " : "",
 	         sandbox->info.id, reason);
 	sandbox_note(sandbox, "its processes were ended: %s", reason);
 	error_format(&sandbox->failure, -ESHUTDOWN, false, "%s", reason);
-	if (sandbox_is_paused(sandbox))
-		sandbox_halt(sandbox);
-	else
-		sandbox_kill(sandbox, NULL);
+	sandbox_lose_processes(sandbox);
 }
 
 static int let_go(struct sandbox *sandbox, struct task *task, struct error *err)

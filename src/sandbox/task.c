@@ -112,6 +112,16 @@ struct task *task_add(struct sandbox *sandbox, const struct task_kind *kind,
 	return task;
 }
 
+void task_hasten_last(struct sandbox *sandbox)
+{
+	struct list *link = &task_last(sandbox)->link;
+
+	list_remove(link);
+
+	struct task *first = task_first(sandbox);
+	list_append(first && first->next ? first->link.next : sandbox->tasks.next, link);
+}
+
 int task_await(struct sandbox *sandbox, enum awaited what)
 {
 	sandbox->awaited = what;

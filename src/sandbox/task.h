@@ -44,6 +44,8 @@ struct task *task_add(struct sandbox *sandbox, const struct task_kind *kind,
 /* The one under way, and the newest. Either may be NULL. */
 struct task *task_first(const struct sandbox *sandbox);
 struct task *task_last(const struct sandbox *sandbox);
+/* Moves the newest ahead of all that have not begun. */
+void task_hasten_last(struct sandbox *sandbox);
 /* Returns 0. */
 int task_await(struct sandbox *sandbox, enum awaited what);
 /* Does nothing unless that is what is awaited. `err` is NULL on success. */

@@ -56,18 +56,24 @@ def restarted(service, known):
     # Nothing here syncs but hutch.
     succeed(running, "echo snapshot > file")
     service.post(f"/sandboxes/{running.id}/snapshots", {"name": "taken"})
+    pausing = Sandbox(service, timeout=3000, templateID="tiny", autoPause=True)
+    succeed(pausing, "echo earlier > /tmp/file")
+    service.post(f"/sandboxes/{pausing.id}/pause")
+    connect(service, pausing.id)
     succeed(paused, "echo layer > /tmp/file; echo volume > /volume/file")
     service.post(f"/sandboxes/{paused.id}/pause")
-    return known
+    return {**known, "pausing": pausing.id}
 
 
 def rebooted(service, known):
     assert service.request("GET", f"/sandboxes/{known['running']}")[0] == 404
     paused = connect(service, known["paused"])
     assert succeed(paused, "cat /tmp/file /volume/file") == "layer\nvolume\n"
+    pausing = connect(service, known["pausing"])
+    assert succeed(pausing, "cat /tmp/file") == "earlier\n"
     restored, fresh = Sandbox(service, templateID="taken"), Sandbox(service, templateID="tiny")
     assert succeed(restored, "cat file") + succeed(fresh, "echo tiny") == "snapshot\ntiny\n"
-    for sandbox in paused, restored, fresh:
+    for sandbox in paused, pausing, restored, fresh:
         assert service.request("DELETE", f"/sandboxes/{sandbox.id}")[0] == 204
 
 

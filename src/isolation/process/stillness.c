@@ -9,7 +9,7 @@ static void on_step_due(struct timer *timer);
 
 static void strike(struct stillness *stillness)
 {
-	if (++stillness->strikes == STRIKES_MAX)
+	if (++stillness->strikes >= STRIKES_MAX)
 		stillness->changed(stillness, false);
 	else
 		timer_start(&stillness->timer, 0, on_step_due);
@@ -47,7 +47,7 @@ static void on_step_due(struct timer *timer)
 void stillness_begin(struct stillness *stillness)
 {
 	stillness->freezer.with_agent = true;
-	stillness->steps = stillness->strikes = 0;
+	stillness->steps = 0;
 	stillness->reported = false;
 	timer_start(&stillness->timer, 0, on_step_due);
 }
@@ -61,5 +61,6 @@ void stillness_end(struct stillness *stillness)
 void stillness_done(struct stillness *stillness)
 {
 	timer_stop(&stillness->timer);
+	stillness->strikes = 0;
 	freezer_done(&stillness->freezer);
 }
