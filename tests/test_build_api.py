@@ -1,6 +1,8 @@
 """E2B's template API: builds, uploads, logs, tags, and start commands."""
 
 import asyncio
+import contextlib
+import fcntl
 import gzip
 import json
 import os
@@ -12,7 +14,7 @@ from conftest import USERS, fresh_hutch
 from e2b import AsyncTemplate, Sandbox, SandboxException, Template, TemplateException
 from e2b import wait_for_file as file_exists
 from harness import processes_with, wait_until
-from serving import output, unique_name
+from serving import command_lines, output, unique_name
 from serving_builds import (
     HASH,
     built,
@@ -263,6 +265,31 @@ def test_a_build_ends_with_its_server_or_its_time(caller, ending):
             server.end(signal.SIGKILL if ending == "kill" else signal.SIGTERM)
     wait_until(lambda: not processes_with(marker), "the step has ended")
     assert images.listed(caller) == before
+
+
+@as_caller
+def test_a_builder_that_is_killed_after_moving_the_tags_has_succeeded(server):
+    name, marker = fresh_name(), unique_name()
+    store = os.open(server.hutch.state / "templates", os.O_RDONLY)
+    path = start(
+        server, name, running(f"trap 'exit 0' USR1; sleep 100 & expr 6 \\* 7007; wait # {marker}")
+    )
+    wait_until(lambda: "'42042'" in str(server.request("GET", path)[1]), "the step waits", 60)
+    try:
+        fcntl.flock(store, fcntl.LOCK_SH)  # which holds up only its last collection
+        (builder,) = (
+            pid
+            for pid, argv in command_lines().items()
+            if argv[1:3] == ["--child-of", str(server.process.pid)] and "builder" in argv[0]
+        )
+        for pid in processes_with(marker):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGUSR1)
+        wait_until(lambda: Template.exists(name), "the tag has moved", 60)
+        os.kill(builder, signal.SIGKILL)
+    finally:
+        os.close(store)
+    assert outcome(server, path)["status"] == "ready"
 
 
 def test_the_command_line_tries_a_ready_command_too(caller):

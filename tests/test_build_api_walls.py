@@ -150,13 +150,14 @@ def test_a_step_gets_its_tenants_network_and_secrets_and_no_host_path(world):
         .from_template("base")
         .run_cmd(f"{fetch.format(world.registry.port)}; {fetch.format(world.forbidden.port)}")
         .run_cmd('echo "token=${TOKEN:+set} $TOKEN"; cat /shown/file || true')
+        .run_cmd("cat /proc/*/environ /proc/*/cmdline | tr '\\0' '\\n'", user="root")
     )
     log = built(template)[1]
     assert re.search(r"(?s)\nreached\n.*\nrefused\n", log) and "token=set " in log
     assert "the-operators-token" not in log and "of the host" not in log
     log = built(template, api_key=world.ann)[1]
     assert "\ntoken= \n" in log and "(cached)" not in log
-    assert built(template, api_key=world.ann)[1].count("(cached)") == 2
+    assert built(template, api_key=world.ann)[1].count("(cached)") == 3
 
 
 def test_a_step_reads_its_tenants_secret_file_and_is_audited_under_its_name(world, server):

@@ -112,6 +112,19 @@ static int reap(struct build *build)
 	return status;
 }
 
+/* A builder tidies up after that, and may be killed meanwhile. */
+static bool has_moved_names(const struct build *build)
+{
+	const struct build_info *info = &build->info;
+	const struct template_store *store;
+	struct error ignored;
+	bool has_all = fleet_templates(build->fleet, false, &store, &ignored) == 0;
+
+	for (size_t i = 0; has_all && i < info->names.count; i++)
+		has_all = template_has_name(store, info->names.items[i], info->id);
+	return has_all;
+}
+
 static void on_exit_seen(struct watch *watch, uint32_t events)
 {
 	struct build *build = CONTAINER_OF(watch, struct build, exit);
@@ -120,12 +133,13 @@ static void on_exit_seen(struct watch *watch, uint32_t events)
 		continue;
 
 	int status = reap(build);
+	bool is_built = status == 0 || has_moved_names(build);
 	AUTO_FREE char *last =
-		status == 0      ? xformat("Built the template %s", build->info.template_name)
+		is_built         ? xformat("Built the template %s", build->info.template_name)
 		: build->failure ? xstrdup(build->failure)
 				 : xformat("the builder ended with %d", program_exit_code(status));
-	add_line(build, status == 0 ? "info" : "error", span_of(last));
-	build->info.state = status == 0 ? BUILD_READY : BUILD_FAILED;
+	add_line(build, is_built ? "info" : "error", span_of(last));
+	build->info.state = is_built ? BUILD_READY : BUILD_FAILED;
 	build->info.ended_ms = clock_unix_ms();
 }
 
