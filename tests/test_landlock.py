@@ -256,6 +256,13 @@ def test_a_folder_that_cannot_be_listed_still_counts_for_the_disk_limit(everywhe
     assert report["stopped_by"] == "disk"
 
 
+def test_two_trees_too_deep_to_weigh_are_over_the_disk_limit(boxed):
+    deep = "d/" * 520
+    script = f"mkdir -p ~/{deep} $TMPDIR/{deep}; sleep 20"
+    report = boxed.reported(LEVEL, "--disk", "64M", "--", "sh", "-c", script)[1]
+    assert report["stopped_by"] == "disk"
+
+
 def test_the_first_version_of_landlock_is_enough(boxed):
     boxed.env["HUTCH_LANDLOCK_ABI"] = "1"
     script = f"mkdir a; echo x > f; mv f a; cat a/f; ls {boxed.home} 2> /dev/null || echo denied"
