@@ -1,5 +1,6 @@
 """files.write, files.read and signed URLs."""
 
+import contextlib
 import gzip
 import hashlib
 import io
@@ -207,6 +208,29 @@ def test_an_upload_that_is_not_whole_is_refused_and_leaves_no_file(server, sandb
         assert not sandbox.files.exists("a")
     assert fetch(server, "POST", "/files?path=a", headers | GZIP, whole)[0] == 200
     assert sandbox.files.read("a") == "contents"
+
+
+@as_caller
+def test_large_bodies_keep_to_their_lengths_on_a_shared_connection(server, sandbox):
+    """They bypass the channel, and more of them than may do so at once are left stalled."""
+    data, headers = os.urandom(3 * MIB + 1), access(server, sandbox) | BINARY
+    cut_short = headers | {"Content-Length": len(data)}
+    with contextlib.ExitStack() as stack:
+        for number in range(20):
+            if number in (0, 19):
+                wire = stack.enter_context(Wire(server))
+                wire.send(
+                    encode_request("POST", "/files?path=whole", headers, data)
+                    + encode_request("GET", "/files?path=whole", headers | {"Range": "bytes=5-"})
+                    + encode_request("POST", "/files?path=/proc/none", headers, b"")
+                )
+                assert wire.response()[0] == 200
+                assert wire.response() == (206, data[5:])
+                assert wire.response()[0] >= 400
+            stalled = stack.enter_context(Wire(server))
+            stalled.send(encode_request("POST", f"/files?path=cut{number}", cut_short, data[:-1]))
+        wait_until(lambda: len(names_in_home(sandbox)) == 21, "all have begun")
+    wait_until(lambda: names_in_home(sandbox) == ["whole"], "those cut short are removed")
 
 
 @as_caller

@@ -1,5 +1,6 @@
 /* Reading and writing one file. */
 #include <stdio.h>
+#include <sys/sendfile.h>
 #include <unistd.h>
 
 #include "agent/entry.h"
@@ -10,8 +11,10 @@
 #include "base/filesystem.h"
 #include "base/limits.h"
 #include "base/list.h"
+#include "base/loop.h"
 #include "base/text.h"
 
+#define LANE_PIECE (256 * KIB)
 #define FILE_MODE 0644
 #define DRAFT_PREFIX ".hutch-upload-"
 
@@ -19,7 +22,9 @@ struct transfer {
 	struct file_task task;
 	struct place place;
 	int fd;
-	uint64_t left; /* to be sent, or UNLIMITED */
+	uint64_t left; /* to be sent, or to come on the lane; or UNLIMITED */
+	struct watch lane;
+	bool has_ended; /* on the channel, which may be ahead of the lane */
 
 	/* An upload that has created its file removes it again, unless it is completed. */
 	struct list creator_link;
@@ -95,6 +100,7 @@ static void transfer_free(void *owner)
 	struct transfer *transfer = owner;
 
 	remove_created(transfer);
+	watch_close(&transfer->lane);
 	fd_close(&transfer->fd);
 	place_done(&transfer->place);
 	free(transfer);
@@ -141,6 +147,19 @@ static void send_more(void *owner)
 		end_download(transfer, r);
 }
 
+static void on_lane_writable(struct watch *watch, uint32_t events)
+{
+	struct transfer *transfer = CONTAINER_OF(watch, struct transfer, lane);
+	ssize_t len = sendfile(watch->fd, transfer->fd, NULL, MIN(transfer->left, LANE_BYTES_MIN));
+
+	if (len < 0 && errno == EAGAIN)
+		return;
+	if (len <= 0)
+		end_download(transfer, len < 0 ? last_errno() : FILE_SHRANK);
+	else if ((transfer->left -= (uint64_t)len) == 0)
+		end_download(transfer, 0);
+}
+
 /* No more is sent than there is now, so a file that keeps growing has an end too. */
 static int choose_bytes(struct transfer *transfer, struct span request, uint64_t size,
                         struct buf *entry)
@@ -163,7 +182,7 @@ static int choose_bytes(struct transfer *transfer, struct span request, uint64_t
 	return 0;
 }
 
-static int begin_download(struct transfer *transfer, struct span request)
+static int begin_download(struct transfer *transfer, struct frame *request)
 {
 	AUTO_BUF struct buf entry = { 0 };
 	struct stat st = { 0 };
@@ -176,7 +195,12 @@ static int begin_download(struct transfer *transfer, struct span request)
 	entry_add_stat(&entry, transfer->task.path, &st);
 	transfer->left = UNLIMITED;
 	if (!filesystem_is_virtual(transfer->fd))
-		r = choose_bytes(transfer, request, (uint64_t)st.st_size, &entry);
+		r = choose_bytes(transfer, request->body, (uint64_t)st.st_size, &entry);
+	if (request->fds.count > 0 && transfer->left >= LANE_BYTES_MIN &&
+	    transfer->left != UNLIMITED) {
+		field_add_number(&entry, FIELD_FLAGS, FILE_ON_LANE);
+		watch_start(&transfer->lane, fds_shift(&request->fds), EPOLLOUT, on_lane_writable);
+	}
 	if (r == 0)
 		stream_send(transfer->task.stream, FRAME_ENTRY, buf_span(&entry));
 	return r;
@@ -189,10 +213,10 @@ void file_send(struct stream *stream, struct frame *request)
 
 	if (!transfer)
 		return;
-	int r = begin_download(transfer, request->body);
+	int r = begin_download(transfer, request);
 	if (r < 0)
 		end_download(transfer, r);
-	else
+	else if (!watch_active(&transfer->lane))
 		send_more(transfer);
 }
 
@@ -274,20 +298,44 @@ static void end_upload(struct transfer *transfer, int code)
 	transfer_free(transfer);
 }
 
+static void take_bytes(struct transfer *transfer, struct span bytes)
+{
+	int r = fd_write_all(transfer->fd, bytes);
+
+	transfer->written += (off_t)bytes.len;
+	/* The part that fitted is of no use, and would keep the disk full. */
+	if ((r == -EFBIG || r == -ENOSPC || r == -EDQUOT) && ftruncate(transfer->fd, 0) == 0)
+		transfer->written = 0;
+	if (r < 0 || (transfer->has_ended && !watch_active(&transfer->lane)))
+		end_upload(transfer, r);
+}
+
 static int on_upload_frame(void *owner, struct frame *frame)
 {
 	struct transfer *transfer = owner;
 
 	if (frame->type != FRAME_DATA && frame->type != FRAME_END)
 		return -EPROTO;
-	int r = frame->type == FRAME_DATA ? fd_write_all(transfer->fd, frame->body) : 0;
-	transfer->written += (off_t)frame->body.len;
-	/* The part that fitted is of no use, and would keep the disk full. */
-	if ((r == -EFBIG || r == -ENOSPC || r == -EDQUOT) && ftruncate(transfer->fd, 0) == 0)
-		transfer->written = 0;
-	if (r < 0 || frame->type == FRAME_END)
-		end_upload(transfer, r);
+	transfer->has_ended = frame->type == FRAME_END;
+	take_bytes(transfer, transfer->has_ended ? SPAN("") : frame->body);
 	return 0;
+}
+
+static void on_lane_readable(struct watch *watch, uint32_t events)
+{
+	struct transfer *transfer = CONTAINER_OF(watch, struct transfer, lane);
+	AUTO_FREE char *bytes = xresize(NULL, LANE_PIECE, 1);
+	ssize_t len = read(watch->fd, bytes, MIN(transfer->left, LANE_PIECE));
+
+	if (len < 0 && errno == EAGAIN)
+		return;
+	if (len <= 0) {
+		end_upload(transfer, -ECONNABORTED);
+		return;
+	}
+	if ((transfer->left -= (uint64_t)len) == 0)
+		watch_close(watch);
+	take_bytes(transfer, (struct span){ bytes, (size_t)len });
 }
 
 void file_receive(struct stream *stream, struct frame *request)
@@ -302,6 +350,9 @@ void file_receive(struct stream *stream, struct frame *request)
 	if (r == 0)
 		r = transfer->task.flags & FILE_DURABLE ? open_draft(transfer)
 		                                        : open_in_place(transfer, request->body);
+	transfer->left = field_number(request->body, FILE_LENGTH, 0);
 	if (r < 0)
 		end_upload(transfer, r);
+	else if (request->fds.count > 0)
+		watch_start(&transfer->lane, fds_shift(&request->fds), EPOLLIN, on_lane_readable);
 }

@@ -351,7 +351,7 @@ static int receive_on_stream(struct stream *stream, struct frame *frame, struct 
 
 static int receive_frame(struct channel *channel, struct frame *frame, struct error *err)
 {
-	if (frame->fd_count > 0 && frame->type != FRAME_SPAWN && frame->type != FRAME_STARTED &&
+	if (frame->fd_count > 0 && !frame_is_request(frame->type) && frame->type != FRAME_STARTED &&
 	    frame->type != FRAME_KERNEL_WANTED)
 		return error_set(err, -EPROTO, "descriptors that were not asked for");
 	if (frame->type == FRAME_HELLO)
@@ -474,6 +474,11 @@ void channel_free(struct channel *channel)
 	channel->freed = true;
 	if (!channel->dispatching)
 		release(channel);
+}
+
+bool channel_is_clear(const struct channel *channel)
+{
+	return buf_len(&channel->out) == 0;
 }
 
 size_t channel_backlog(const struct channel *channel)

@@ -37,6 +37,8 @@ struct channel_ops {
 struct channel *channel_new(int fd, const struct channel_ops *ops, void *owner);
 /* Every stream that is still open is lost first. */
 void channel_free(struct channel *channel);
+/* Has all been sent? Only a few descriptors can wait, so pass none that is optional if not. */
+bool channel_is_clear(const struct channel *channel);
 /* The bytes that all of its streams hold because the peer is not ready for them. */
 size_t channel_backlog(const struct channel *channel);
 

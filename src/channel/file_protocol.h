@@ -3,6 +3,10 @@
  *
  * An entry is the fields that describe one file. A request about one file has it in its DONE.
  * Entries in numbers, and changes, are each a RECORD, and a DATA frame holds whole records.
+ *
+ * Where the kernel is shared, a READ_FILE or WRITE_FILE may carry a *lane*: a stream socket that
+ * takes the file's bytes in place of DATA, which saves copying them. A write that has one gives its
+ * LENGTH. A read uses it only if its ENTRY has the flag ON_LANE.
  */
 #pragma once
 
@@ -63,7 +67,11 @@ enum file_flag {
 	FILE_RECURSIVE = 1 << 5,   /* these three are for watching */
 	FILE_WITH_ENTRIES = 1 << 6,
 	FILE_ON_NETWORK = 1 << 7,
+	FILE_ON_LANE = 1 << 8,
 };
+
+/* For less, a lane is not worth its setting up. */
+#define LANE_BYTES_MIN MIB
 
 enum file_change {
 	CHANGE_NONE,

@@ -1,7 +1,8 @@
-/* What server.c, which reads, and response.c, which writes, share. */
+/* What server.c, which reads, response.c, which writes, and splice.c share. */
 #pragma once
 
 #include "base/list.h"
+#include "base/pump.h"
 #include "http/link.h"
 #include "http/server.h"
 
@@ -22,10 +23,17 @@ enum writing {
 	WRITING_DONE,
 };
 
+struct splice {
+	struct watch watch; /* of the other socket, while it is in use */
+	struct pump pump;
+	bool is_inbound;
+};
+
 struct http_exchange {
 	struct list member, idle_member, stalled_member;
 	struct http_server *server;
 	struct link link;
+	struct splice splice;
 	struct timer wakeup, deadline;
 	struct buf extra_headers;
 	struct http_parser parser;
@@ -42,3 +50,8 @@ struct http_exchange {
 void connection_wake(struct http_exchange *exchange);
 /* The response is whole, or all of it that there will be. */
 void connection_end_response(struct http_exchange *exchange);
+/* Some of the body has come, so the client has time again for the rest. */
+void connection_expect_body(struct http_exchange *exchange);
+
+void splice_advance(struct http_exchange *exchange);
+void splice_end(struct http_exchange *exchange);

@@ -202,7 +202,7 @@ void http_end(struct http_exchange *exchange)
 {
 	if (exchange->writing == WRITING_CHUNKS)
 		buf_add(&exchange->link.out, SPAN("0\r\n\r\n"));
-	else if (exchange->left > 0 || exchange->is_tunnel)
+	else if (exchange->left > 0 || exchange->splice.pump.held > 0 || exchange->is_tunnel)
 		exchange->reading = READING_NO_MORE;
 	connection_end_response(exchange);
 }

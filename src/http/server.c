@@ -66,6 +66,7 @@ static void close_connection(struct http_exchange *exchange)
 	list_remove(&exchange->member);
 	list_remove(&exchange->idle_member);
 	set_stalled(exchange, false);
+	splice_end(exchange);
 	link_close(&exchange->link);
 	timer_stop(&exchange->wakeup);
 	timer_stop(&exchange->deadline);
@@ -120,8 +121,14 @@ static bool is_delivering(const struct http_exchange *exchange)
 	        (exchange->is_tunnel && buf_len(&exchange->link.out) > 0));
 }
 
+void connection_expect_body(struct http_exchange *exchange)
+{
+	timer_start(&exchange->deadline, SILENCE_MS, on_deadline);
+}
+
 void connection_end_response(struct http_exchange *exchange)
 {
+	splice_end(exchange);
 	exchange->writing = WRITING_DONE;
 	exchange->ops = NULL;
 	exchange->body_paused = false;
@@ -180,7 +187,7 @@ static int read_body(struct http_exchange *exchange, struct span *in, struct err
 		if (exchange->writing != WRITING_DONE)
 			timer_stop(&exchange->deadline);
 	} else if (exchange->writing != WRITING_DONE) {
-		timer_start(&exchange->deadline, SILENCE_MS, on_deadline);
+		connection_expect_body(exchange);
 	}
 	if (piece.len > 0 && exchange->ops && exchange->ops->body)
 		exchange->ops->body(exchange->owner, piece);
@@ -211,7 +218,8 @@ static void consume_input(struct http_exchange *exchange)
 
 	if (exchange->reading == READING_HEAD)
 		r = read_head(exchange, &in, &err);
-	if (exchange->reading == READING_BODY && !exchange->body_paused)
+	if (exchange->reading == READING_BODY && !exchange->body_paused &&
+	    !exchange->splice.is_inbound)
 		r = read_body(exchange, &in, &err);
 	if (exchange->reading == READING_TUNNEL && !exchange->body_paused)
 		read_tunnel(exchange, &in);
@@ -263,7 +271,8 @@ static bool wants_input(const struct http_exchange *exchange)
 {
 	size_t enough = exchange->reading == READING_PAUSED ? 1 : 2 * HTTP_HEAD_MAX;
 
-	return !exchange->body_paused && buf_len(&exchange->link.in) < enough;
+	return !exchange->body_paused && !exchange->splice.is_inbound &&
+	       buf_len(&exchange->link.in) < enough;
 }
 
 /* This is noticed even while it is not read from. Only in a tunnel may it close one way alone. */
@@ -306,6 +315,7 @@ static void advance(struct http_exchange *exchange)
 		consume_input(exchange);
 	timer_stop(&exchange->wakeup);
 	send_output(exchange);
+	splice_advance(exchange);
 	if (client_has_left(exchange)) {
 		close_connection(exchange);
 		return;

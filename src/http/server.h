@@ -21,6 +21,8 @@ struct http_exchange_ops {
 	void (*drained)(void *owner);
 	/* The client has left before the response ended. The exchange is gone. */
 	void (*closed)(void *owner);
+	/* See http_splice_response(). */
+	void (*spliced)(void *owner);
 };
 
 /* Must respond, or bind the exchange to someone who will. */
@@ -69,6 +71,12 @@ void http_begin_tunnel(struct http_exchange *exchange, struct span protocol);
 void http_shut_tunnel(struct http_exchange *exchange);
 void http_write(struct http_exchange *exchange, struct span bytes);
 bool http_congested(const struct http_exchange *exchange);
+/* Not under TLS, nor for HEAD. The next two take over a stream socket that does not block. */
+bool http_can_splice(const struct http_exchange *exchange);
+/* The rest of a body with a length goes there. `body` then reports progress, with no bytes. */
+void http_splice_body(struct http_exchange *exchange, int fd);
+/* The rest of a sized response comes from there. `spliced` follows, or `closed` if it is short. */
+void http_splice_response(struct http_exchange *exchange, int fd);
 /* After these, as after responding, the exchange must not be used, and its owner hears no more. */
 void http_end(struct http_exchange *exchange);
 /* Cuts the connection, so that the client can tell that the body is not whole. */

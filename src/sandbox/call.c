@@ -199,8 +199,9 @@ int call_begin(const struct call_target *target, const struct call_kind *kind, s
 	AUTO_FREE struct call *call = NEW(struct call);
 	/* The calls that we make for ourselves have no owner, and get the streams that are left. */
 	if (!sandbox || sandbox->call_count < CALLS_MAX || !target->ops)
-		call->stream = stream_open(sandbox ? sandbox->channel : target->channel,
-		                           kind->request, buf_span(fields), NULL, &ops, call);
+		call->stream =
+			stream_open(sandbox ? sandbox->channel : target->channel, kind->request,
+		                    buf_span(fields), target->fds, &ops, call);
 	if (!call->stream)
 		return error_set(
 			err, -EBUSY,

@@ -63,6 +63,7 @@ struct call_target {
 	struct call **out;
 	/* If there is no sandbox: that of a volume's clerk, whose caller keeps the deadline. */
 	struct channel *channel;
+	struct fds *fds; /* to go with the request; may be NULL */
 };
 
 /* While congested, the sender should wait for `drained`. */

@@ -51,6 +51,8 @@ static struct file_entry read_entry(struct span fields)
 		.changed_ms = read_time(fields, FILE_CHANGED),
 		.from = read_number(fields, FILE_FROM),
 		.length = read_number(fields, FILE_LENGTH),
+		.is_on_lane = field_number(fields, FIELD_FLAGS, 0) & FILE_ON_LANE &&
+		              read_number(fields, FILE_LENGTH).is_given,
 		.fields = fields,
 	};
 }
@@ -174,6 +176,19 @@ bool sandbox_recheck_room(struct sandbox *sandbox, struct sandbox_waiter *waiter
 	return true;
 }
 
+int sandbox_open_lane(struct sandbox *sandbox, struct fds *fds)
+{
+	int ends[2];
+
+	if (!channel_is_clear(sandbox->channel) ||
+	    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0)
+		return -1;
+	ARRAY_EACH(end, ends)
+		setsockopt(*end, SOL_SOCKET, SO_SNDBUF, &(int){ MIB }, sizeof(int));
+	fds_push(fds, ends[1]);
+	return ends[0];
+}
+
 static void add_path(struct buf *fields, uint8_t tag, const char *path,
                      const struct sandbox *sandbox)
 {
@@ -189,10 +204,11 @@ static void add_numbers(struct buf *fields, const struct file_request *request)
 		uint8_t tag;
 		struct file_number number;
 	} numbers[] = {
-		{ FILE_UID, request->uid },    { FILE_GID, request->gid },
-		{ FIELD_MODE, request->mode }, { FILE_DEPTH, request->depth },
-		{ FILE_FROM, request->from },  { FILE_TO, request->to },
-		{ FILE_LAST, request->last },  { FIELD_FLAGS, { true, request->flags } },
+		{ FILE_UID, request->uid },       { FILE_GID, request->gid },
+		{ FIELD_MODE, request->mode },    { FILE_DEPTH, request->depth },
+		{ FILE_FROM, request->from },     { FILE_TO, request->to },
+		{ FILE_LAST, request->last },     { FIELD_FLAGS, { true, request->flags } },
+		{ FILE_LENGTH, request->length },
 	};
 
 	ARRAY_EACH(known, numbers) {

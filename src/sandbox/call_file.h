@@ -38,6 +38,7 @@ struct file_request {
 	const struct strv *metadata; /* KEY:VALUE */
 	struct file_number uid, gid, mode, depth;
 	struct file_number from, to, last; /* of the bytes to read */
+	struct file_number length;         /* of those to write on a lane */
 };
 
 /* All of it is the sandbox's word, and borrowed. */
@@ -53,12 +54,16 @@ struct file_entry {
 	uint64_t size;                                 /* at most INT64_MAX */
 	uint64_t accessed_ms, modified_ms, changed_ms; /* Unix time, before the year 10000 */
 	struct file_number from, length;               /* of the bytes that follow */
+	bool is_on_lane;                               /* they do, and their length is given */
 	struct span fields;                            /* for file_take_metadata() */
 };
 
 /* -ENOSPC at once for a write, if the sandbox's disk is full. */
 int call_file(const struct call_target *target, const struct file_request *request,
               struct error *err);
+
+/* Adds one end of a lane to `fds`, for a call that is made at once. Returns the other, or -1. */
+int sandbox_open_lane(struct sandbox *sandbox, struct fds *fds);
 
 /* -ENOSPC if the call is a write to a sandbox whose disk has filled up since it began. */
 int call_check_room(const struct call *call, struct error *err);

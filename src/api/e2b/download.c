@@ -3,6 +3,7 @@
 
 #include "api/e2b/file_job.h"
 #include "base/alloc.h"
+#include "base/fd.h"
 #include "base/path.h"
 #include "http/range.h"
 
@@ -23,9 +24,8 @@ static void begin_response(struct file_job *file, int status, struct file_number
 	job->streaming = true;
 }
 
-static void on_entry(void *owner, const struct file_entry *entry)
+static void describe(struct e2b_job *job, const struct file_entry *entry)
 {
-	struct e2b_job *job = owner;
 	struct file_job *file = job->state;
 	uint64_t from = entry->from.value, length = entry->length.value;
 
@@ -43,10 +43,33 @@ static void on_entry(void *owner, const struct file_entry *entry)
 		begin_response(file, 206, entry->length);
 }
 
+static void on_spliced(void *job)
+{
+	job_end_stream(job);
+}
+
+static void on_entry(void *owner, const struct file_entry *entry)
+{
+	struct e2b_job *job = owner;
+	struct file_job *file = job->state;
+
+	describe(job, entry);
+	file->is_spliced = entry->is_on_lane && file->has_lane && job->streaming;
+	if (file->is_spliced) {
+		job->ops.spliced = on_spliced;
+		http_splice_response(job->exchange, TAKE_FD(file->lane_fd));
+	}
+}
+
 static void on_contents(void *owner, enum call_stream stream, struct span bytes)
 {
 	struct e2b_job *job = owner;
+	const struct file_job *file = job->state;
 
+	if (file->is_spliced) {
+		job_fail(job, 500, "the sandbox sent the file in two ways");
+		return;
+	}
 	if (!job->streaming)
 		begin_response(job->state, 200, (struct file_number){ 0 });
 	if (http_wants_body(job->exchange))
@@ -63,6 +86,8 @@ static void on_ended(void *owner, const struct call_end *end)
 	job->call = NULL;
 	if (end->failure)
 		file_job_fail_call(file, end);
+	else if (file->is_spliced)
+		return; /* the last of it is still on the lane */
 	else if (job->streaming)
 		job_end_stream(job);
 	else
@@ -89,6 +114,7 @@ void file_job_download(struct file_job *file)
 		                             .ended = on_ended };
 	struct error err;
 
+	file->wants_lane = true;
 	read_range(http_request(file->job->exchange), &file->request);
 	if (file_job_call(file, &ops, &err) < 0)
 		file_job_fail(file, &err);

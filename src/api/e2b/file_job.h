@@ -23,6 +23,10 @@ struct file_job {
 	size_t count;
 	uint64_t size; /* of a download */
 	struct upload *upload;
+
+	bool wants_lane, has_lane; /* with its call */
+	int lane_fd;               /* our end, until the exchange takes it over */
+	bool is_spliced;
 };
 
 struct file_job *file_job_new(struct e2b_job *job, enum file_verb verb, unsigned flags,

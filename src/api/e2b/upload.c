@@ -5,6 +5,7 @@
  */
 #include "api/e2b/file_job.h"
 #include "base/alloc.h"
+#include "base/fd.h"
 #include "http/gunzip.h"
 #include "http/multipart.h"
 #include "policy/quantity.h"
@@ -273,6 +274,15 @@ static void on_body(void *owner, struct span bytes)
 	continue_upload(job);
 }
 
+static void on_progress(void *owner, struct span none)
+{
+	struct e2b_job *job = owner;
+	struct error err;
+
+	if (check_room(job->state, 0, &err) < 0)
+		file_job_fail(job->state, &err);
+}
+
 static void on_body_end(void *owner)
 {
 	struct file_job *file = ((struct e2b_job *)owner)->state;
@@ -305,11 +315,20 @@ static int read_head(struct file_job *file, struct error *err)
 
 static void begin_upload(struct file_job *file)
 {
+	const struct http_request *head = http_request(file->job->exchange);
+	struct upload *upload = file->upload;
 	struct error err;
 
+	file->wants_lane = !upload->is_form && !upload->gunzip && head->framing == HTTP_BY_LENGTH &&
+	                   head->length >= LANE_BYTES_MIN;
+	file->request.length = (struct file_number){ file->wants_lane, head->length };
 	job_read_body(file->job, on_body, on_body_end);
-	if (!file->upload->is_form && begin_file(file, file->path, &err) < 0)
+	if (!upload->is_form && begin_file(file, file->path, &err) < 0) {
 		file_job_fail(file, &err);
+	} else if (file->has_lane) {
+		job_read_body(file->job, on_progress, on_body_end);
+		http_splice_body(file->job->exchange, TAKE_FD(file->lane_fd));
+	}
 }
 
 void file_job_upload(struct file_job *file)
