@@ -16,6 +16,7 @@ from typing import Any
 from bench.launch import BenchError
 
 ENVD_PORT, INTERPRETER_PORT = "49983", "49999"
+BINARY = "application/octet-stream"
 TIMEOUT_S = 60
 Json = dict[str, Any]
 
@@ -74,6 +75,22 @@ class Client:
                 return str(event["text"])
         raise BenchError(f"the cell gave no result: {answer!r}")
 
+    def upload(self, sandbox: Json, source: Path, path: str) -> None:
+        headers = self.headers(sandbox, ENVD_PORT, BINARY)
+        headers["Content-Length"] = str(source.stat().st_size)
+        self._connection.request("POST", f"/files?path={path}", None, headers)
+        with source.open("rb") as file:
+            self._connection.sock.sendfile(file)
+        self._response().read()
+
+    def download(self, sandbox: Json, path: str, target: Path) -> None:
+        headers = self.headers(sandbox, ENVD_PORT, BINARY)
+        self._connection.request("GET", f"/files?path={path}", None, headers)
+        response, piece = self._response(), memoryview(bytearray(1 << 19))
+        with target.open("wb") as file:
+            while size := response.readinto(piece):
+                file.write(piece[:size])
+
     @staticmethod
     def headers(sandbox: Json, port: str, content_type: str) -> dict[str, str]:
         return {
@@ -85,11 +102,13 @@ class Client:
 
     def _request(self, method: str, path: str, body: bytes | None, sent: dict[str, str]) -> bytes:
         self._connection.request(method, path, body, sent)
+        return self._response().read()
+
+    def _response(self) -> http.client.HTTPResponse:
         response = self._connection.getresponse()
-        data = response.read()
         if response.status >= http.HTTPStatus.MULTIPLE_CHOICES:
-            raise BenchError(f"{method} {path} was answered {response.status}: {data!r}")
-        return data
+            raise BenchError(f"the server answered {response.status}: {response.read()!r}")
+        return response
 
 
 @contextlib.contextmanager

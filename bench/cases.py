@@ -224,7 +224,7 @@ CASES = (
     Case("fork", "Fork, 10 MiB changed; create", lambda rig: rig.life.fork(), create, 3, 30),
     Case(
         "upload",
-        "Upload of 1 GiB; cp",
+        "Upload of 256 MiB; cp",
         lambda rig: rig.life.upload_and_download()[0],
         copy,
         0.5,
@@ -234,7 +234,7 @@ CASES = (
     ),
     Case(
         "download",
-        "Download of 1 GiB; cp",
+        "Download of 256 MiB; cp",
         lambda rig: rig.life.upload_and_download()[1],
         copy,
         0.5,

@@ -9,11 +9,10 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from bench.api import ENVD_PORT, Client, Json
-from bench.gateway import find
+from bench.api import Client, Json
 from bench.launch import BenchError
 
-FILE_MIB = 1024
+FILE_MIB = 256  # so that it fits the sandbox's page cache, as cp's copy fits the host's
 SAMPLES = 50
 SETTLE_S = 0.02
 
@@ -79,9 +78,8 @@ class Lifecycle:
             os.fsync(file)
         return path
 
-    def _rate(self, *argv: str | Path) -> float:
-        seconds = timed(lambda: subprocess.run(argv, check=True, stdout=subprocess.DEVNULL))
-        return (FILE_MIB << 20) / seconds
+    def _rate(self, work: Callable[[], object]) -> float:
+        return (FILE_MIB << 20) / timed(work)
 
     def _check_copy(self) -> None:
         filecmp.clear_cache()
@@ -90,16 +88,15 @@ class Lifecycle:
         (self.folder / "copy").unlink()
 
     def copy(self) -> float:
-        rate = self._rate("cp", "--reflink=never", self.large_file, self.folder / "copy")
+        argv = ["cp", "--reflink=never", str(self.large_file), str(self.folder / "copy")]
+        rate = self._rate(lambda: subprocess.run(argv, check=True))
         self._check_copy()
         return rate
 
     def upload_and_download(self) -> tuple[float, float]:
+        source, copy = self.large_file, self.folder / "copy"
         with self.client.sandboxes(1) as (sandbox,):
-            headers = self.client.headers(sandbox, ENVD_PORT, "application/octet-stream")
-            curl = [find("curl"), "--silent", "--fail", f"{self.client.url}/files?path=large"]
-            curl += [f"-H{name}: {value}" for name, value in headers.items()]
-            up = self._rate(*curl, "--request", "POST", "--upload-file", self.large_file)
-            down = self._rate(*curl, "--output", self.folder / "copy")
+            up = self._rate(lambda: self.client.upload(sandbox, source, "large"))
+            down = self._rate(lambda: self.client.download(sandbox, "large", copy))
         self._check_copy()
         return up, down
