@@ -139,9 +139,8 @@ def test_the_stock_templates_start(server, template):
     ("options", "cause"),
     [
         ({"template": "no-such"}, "template 'no-such' not found"),
-        ({"network": {"mask_request_host": "a.test"}}, "network.maskRequestHost"),
-        ({"lifecycle": {"on_timeout": "pause"}}, "does not support `autoPause`"),
-        ({"volume_mounts": {"/data": "volume"}}, "does not support `volumeMounts`"),
+        ({"network": {"dns_servers": ["10.0.0.1"]}}, "network.dnsServers"),
+        ({"volume_mounts": {"/data": "volume"}}, "no volume named 'volume'"),
         ({"metadata": {"hutch.other": "x"}}, "'hutch.other' is reserved"),
         ({"envs": {"A=B": "x"}}, "without '='"),
     ],
@@ -150,28 +149,6 @@ def test_an_option_that_cannot_be_honoured_is_refused_by_name(server, options, c
     with pytest.raises(e2b.SandboxException, match=cause):
         Sandbox.create(**options)
     assert Sandbox.list().next_items() == []
-
-
-@as_caller
-@pytest.mark.parametrize(
-    ("call", "cause"),
-    [
-        (lambda s: s.pause(), "does not implement POST .*/pause"),
-        (lambda s: s.create_snapshot(), "does not implement POST .*/snapshots"),
-        (lambda s: s.get_metrics(), "does not implement GET .*/metrics"),
-        (lambda s: s.pty.create(e2b.PtySize(24, 80)), "no terminal"),
-        (lambda s: s.commands.run("cat", stdin=True), "no stdin"),
-        (lambda s: s.files.write("a", "b", gzip=True), "no compressed uploads"),
-        (lambda s: s.files.write("a", "b", metadata={"k": "v"}), "no file metadata"),
-        (lambda s: s.files.list("/"), "does not implement POST .*/ListDir"),
-        (lambda s: s.run_code("1", language="r"), "python cells only, not 'r'"),
-        (lambda s: s.create_code_context(), "does not implement POST /contexts"),
-    ],
-)
-def test_a_call_that_this_version_lacks_says_so_and_harms_nothing(sandbox, call, cause):
-    with pytest.raises(e2b.SandboxException, match=cause):
-        call(sandbox)
-    assert output(sandbox, "ls; echo alive") == "alive"
 
 
 @as_caller

@@ -135,18 +135,12 @@ test("network rules can name a stored secret, and be replaced", async (t) => {
   assert.equal(await e2b.Secret.destroy("token"), true);
 });
 
-test("what this version lacks is refused in words", async (t) => {
+test("what cannot be done is refused in words", async (t) => {
   const sandbox = await create(t);
   const refusals = [
     [() => Sandbox.create("no-such"), /template 'no-such' not found/],
-    [() => Sandbox.create({ network: { maskRequestHost: "a.test" } }), /maskRequestHost/],
-    [() => Sandbox.create({ apiKey: "e2b_0" }), /API key is missing or wrong/],
-    [() => sandbox.pause(), /does not implement POST .*pause/],
-    [() => sandbox.pty.create({ cols: 80, rows: 24, onData() {} }), /no terminal/],
-    [() => sandbox.commands.run("cat", { stdin: true }), /no stdin/],
-    [() => sandbox.files.write("a", "b", { gzip: true }), /no compressed uploads/],
-    [() => sandbox.files.list("/"), /does not implement POST .*ListDir/],
-    [() => sandbox.runCode("1", { language: "r" }), /python cells only/],
+    [() => Sandbox.create({ apiKey: "e2b_0" }), /API key is missing, wrong or revoked/],
+    [() => sandbox.runCode("1", { language: "cobol" }), /cobol/],
   ];
   for (const [call, cause] of refusals) await assert.rejects(call, cause);
   assert.equal((await sandbox.commands.run("echo alive")).stdout, "alive\n");

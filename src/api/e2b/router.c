@@ -301,6 +301,25 @@ static bool is_for_control_plane(const struct e2b_addressee *to, const struct ht
 	                        routes_find(CONTROL, request->method, request->path, &match));
 }
 
+/* After Sandbox.connect(), some send a sandbox's token without saying whose it is. */
+static bool has_only_token(const struct e2b_addressee *to, const struct http_request *request)
+{
+	struct route_match match;
+
+	return !to->id.data && http_header(request, "X-Access-Token").data &&
+	       routes_find(ENVD, request->method, request->path, &match);
+}
+
+/* Empty if there is none. */
+static struct span id_of_holder(struct span token)
+{
+	for (struct fleet *fleet = NULL; (fleet = tenants_next_fleet(fleet));)
+		for (struct sandbox *sandbox = NULL; (sandbox = fleet_next_any(fleet, sandbox));)
+			if (span_equal_secret(token, span_of(sandbox_info(sandbox)->token)))
+				return span_of(sandbox_info(sandbox)->id);
+	return SPAN("");
+}
+
 void e2b_handle(void *context, struct http_exchange *exchange)
 {
 	const struct e2b_front *front = context;
@@ -315,6 +334,9 @@ void e2b_handle(void *context, struct http_exchange *exchange)
 		                   "under the server's --domain");
 	else if (to.id.data && to.port != ENVD_PORT && to.port != INTERPRETER_PORT)
 		e2b_proxy_port(front, exchange, &to);
+	else if (has_only_token(&to, request))
+		start_job(front, exchange, ENVD,
+		          id_of_holder(http_header(request, "X-Access-Token")));
 	else if (is_for_control_plane(&to, request))
 		start_job(front, exchange, CONTROL, to.id);
 	else
