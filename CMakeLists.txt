@@ -116,6 +116,10 @@ foreach(file IN LISTS policy_files)
 endforeach()
 install(DIRECTORY profiles schema DESTINATION share/hutch FILES_MATCHING PATTERN *.json)
 
+file(GLOB_RECURSE recipe_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_SOURCE_DIR} templates/*)
+foreach(file IN LISTS recipe_files)
+  configure_file(${file} share/hutch/${file} COPYONLY)
+endforeach()
 install(DIRECTORY templates DESTINATION share/hutch USE_SOURCE_PERMISSIONS)
 
 if(HUTCH_TESTS)

@@ -59,7 +59,8 @@ def test_base_has_what_e2b_users_expect(caller, point_sdk):
         mirror = f"mirror.test:{mock.port}"
         with caller.serve("--allow", mirror, "--resolve", "mirror.test=127.0.0.1") as server:
             point_sdk(server)
-            assert "`host` stands in for E2B's `base`" not in server.log
+            assert f"{recipe} code-interpreter-v1\n" in server.log
+            assert f"{recipe} base\n" not in server.log
             with Sandbox.create("base") as sandbox:
                 check_tools(sandbox)
                 check_installing(sandbox, f"http://{mirror}")

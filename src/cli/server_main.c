@@ -108,16 +108,19 @@ static void say_what_differs(const struct server *server)
 		         buf_string(&soft));
 }
 
-static void say_if_host_stands_in(const struct server *server)
+static void say_if_host_stands_in(const struct server *server, const char *name)
 {
-	AUTO_TEMPLATE struct template_handle base = { 0 };
+	AUTO_TEMPLATE struct template_handle stock = { 0 };
 	const struct tenant *tenant = access_operator(server->front.access);
+	AUTO_FREE char *libexec = NULL;
 	struct error err;
 
-	if (tenant->offers_host_template &&
-	    fleet_open_template(tenant->fleet, "base", &base, &err) == 0 && !base.name)
-		log_line("`host` stands in for E2B's stock templates; `templates/build base`, in "
-		         "hutch's source, builds the first");
+	if (!tenant->offers_host_template ||
+	    fleet_open_template(tenant->fleet, name, &stock, &err) < 0 || stock.name ||
+	    program_find_libexec(&libexec, &err) < 0)
+		return;
+	AUTO_FREE char *recipe = path_resolve(libexec, "../../share/hutch/templates/build");
+	log_line("`host` stands in for E2B's `%s` until you run: %s %s", name, recipe, name);
 }
 
 static int announce(const struct server *server, struct error *err)
@@ -132,7 +135,8 @@ static int announce(const struct server *server, struct error *err)
 	         !policy_has_network(policy) ? "have no network"
 	         : policy->allow_named       ? "can reach what --allow names"
 	                               : "can reach any public address; --allow narrows that");
-	say_if_host_stands_in(server);
+	say_if_host_stands_in(server, "base");
+	say_if_host_stands_in(server, "code-interpreter-v1");
 	log_line("listening on %s; point the SDKs here with: eval \"$(hutch env)\"",
 	         server->site.url);
 	return 0;
