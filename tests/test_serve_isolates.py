@@ -76,6 +76,17 @@ def test_it_runs_javascript_typescript_and_webassembly(sandbox):
     assert {code: error_of(sandbox, code).name for code in names} == names
 
 
+def test_what_fails_beside_the_call_is_told(sandbox):
+    code = """
+console.assert(true, 'held'); console.assert(false, 'asserted')
+Promise.reject('rejected')
+setTimeout(() => { throw 'thrown' }, 1)
+await scheduler.wait(50)
+"""
+    told = "".join(sandbox.run_code(code, language="isolate").logs.stderr).splitlines()
+    assert sorted(told) == ["Assertion failed: asserted", "Uncaught rejected", "Uncaught thrown"]
+
+
 def test_a_call_has_no_files_no_processes_and_nothing_of_the_last(sandbox):
     call(sandbox, "globalThis.left = 1; Array.prototype.left = 1", envs={"LEFT": "1"})
     assert call(sandbox, "[typeof left, typeof [].left, env]") == '["undefined","undefined",{}]'

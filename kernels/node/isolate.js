@@ -36,6 +36,27 @@ function findWorkerd() {
   );
 }
 
+/** Until the end, or until `onLine` returns true. The rest is dropped. */
+function readLines(stream, onLine) {
+  return new Promise((resolve, reject) => {
+    let pending = "";
+    const onText = (text) => {
+      try {
+        const lines = text.split("\n");
+        lines[0] = pending + lines[0];
+        pending = lines.pop();
+        if (pending.length > LINE_MAX) throw new RangeError("a result is larger than 32M");
+        if (!lines.some(onLine)) return;
+        resolve();
+      } catch (error) {
+        reject(error);
+      }
+      stream.off("data", onText);
+    };
+    stream.setEncoding("utf8").on("data", onText).on("end", resolve).on("error", reject);
+  });
+}
+
 class Workerd {
   constructor() {
     const program = findWorkerd();
@@ -48,12 +69,12 @@ class Workerd {
     this.process = spawn(program, ["serve", "--experimental", "--control-fd=3", socket, config], {
       stdio: ["ignore", "pipe", "pipe", "pipe"],
     });
-    let log = "";
-    this.process.stderr.on("data", (text) => (log = (log + text).slice(-2000)));
+    this.log = "";
+    this.process.stderr.on("data", (text) => (this.log = (this.log + text).slice(-2000)));
     readline.createInterface(this.process.stdout).on("line", (id) => this.unfinished.get(id)?.());
     this.ended = new Promise((resolve) => {
       this.process.on("error", (error) => resolve(error.message));
-      this.process.on("close", (status, signal) => resolve(`${signal ?? status} ${log}`));
+      this.process.on("close", (status, signal) => resolve(`${signal ?? status} ${this.log}`));
     }).then((cause) => {
       this.stop();
       fs.rmSync(this.folder, { recursive: true, force: true });
@@ -87,17 +108,11 @@ class Workerd {
 
   async call(message, onLine) {
     const { request, response, finished } = this.next;
+    this.log = ""; // it may quote an earlier call
     request.end(JSON.stringify(message));
     try {
       const [answer] = await response;
-      let pending = "";
-      for await (const text of answer.setEncoding("utf8")) {
-        const lines = text.split("\n");
-        lines[0] = pending + lines[0];
-        pending = lines.pop();
-        lines.forEach(onLine);
-        if (pending.length > LINE_MAX) throw new RangeError("a result is larger than 32M");
-      }
+      await readLines(answer, onLine);
     } catch (error) {
       if (error.code) await Promise.race([this.ended, finished]);
       throw error;
@@ -163,6 +178,7 @@ async function run({ code, env }) {
       const message = JSON.parse(line);
       if (message.fd) link.writeAll(message.fd === 2 ? 2 : 1, String(message.text));
       else outcome = message;
+      return outcome !== undefined;
     });
   } finally {
     isCalling = false;

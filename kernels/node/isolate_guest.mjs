@@ -1,5 +1,6 @@
 // Runs in each isolate: takes one call's code, and answers with lines of JSON.
-const STREAMS = { log: 1, info: 1, debug: 1, dir: 1, table: 1, warn: 2, error: 2, trace: 2 };
+const TO_STDOUT = ["log", "info", "debug", "dir", "table", "group", "groupCollapsed"];
+const TO_STDERR = ["warn", "error", "trace"];
 
 /** workerd never finishes a compilation in the background. */
 function compileWebAssemblyAtOnce() {
@@ -36,6 +37,20 @@ function show(value) {
   return (value instanceof Error ? value.stack : toJson(value)) ?? String(value);
 }
 
+function captureOutput(write) {
+  const printTo = (fd) => (...values) => void write(fd, `${values.map(show).join(" ")}\n`);
+  const complain = printTo(2);
+  for (const method of TO_STDOUT) console[method] = printTo(1);
+  for (const method of TO_STDERR) console[method] = complain;
+  console.assert = (holds, ...values) => void (holds || complain("Assertion failed:", ...values));
+  addEventListener("error", ({ error }) => complain("Uncaught", error));
+  addEventListener("unhandledrejection", ({ reason }) => complain("Uncaught", reason));
+  // workerd tells nobody what a timer throws, so that becomes a rejection.
+  for (const [name, start] of Object.entries({ setTimeout, setInterval })) {
+    globalThis[name] = (work, ...rest) => start(async (...given) => work(...given), ...rest);
+  }
+}
+
 async function outcomeOf({ body, env }) {
   Object.assign(globalThis, { env, process: { env } });
   try {
@@ -56,12 +71,13 @@ export default {
     const send = (message) => writer.write(encoder.encode(`${JSON.stringify(message)}\n`));
 
     compileWebAssemblyAtOnce();
-    for (const [method, fd] of Object.entries(STREAMS)) {
-      console[method] = (...values) => void send({ fd, text: `${values.map(show).join(" ")}\n` });
-    }
+    captureOutput((fd, text) => send({ fd, text }).catch(() => {}));
+    // The code has not come yet, so what is slow the first time costs the call nothing now.
+    const response = new Response(readable);
+    encoder.encode(JSON.stringify(await outcomeOf({ body: "return [1]", env: {} })));
     outcomeOf(await request.json())
       .then(send)
       .finally(() => writer.close());
-    return new Response(readable);
+    return response;
   },
 };
