@@ -34,6 +34,7 @@ def test_each_stream_has_its_own_lines(sandbox):
     logs = sandbox.run_code("import sys; print('a', 1); print('b', file=sys.stderr)").logs
     assert (logs.stdout, logs.stderr) == (["a 1\n"], ["b\n"])
     value(sandbox, "sys.stdout.reconfigure(encoding='utf-8')")
+    value(sandbox, "import io; io.TextIOWrapper(sys.stdout.buffer).close()")
     assert printed(sandbox, "print('unfinished', end='')") == "unfinished"
 
 
@@ -102,6 +103,20 @@ def test_large_code_output_and_results_are_whole(sandbox):
     text = "é" * MIB
     execution = sandbox.run_code(f"text = '{text}'\nprint(text)\ntext")
     assert {"".join(execution.logs.stdout).rstrip(), execution.text} == {text}
+
+
+@pytest.mark.parametrize(
+    "hindrance",
+    [
+        "os.set_blocking(1, False)",
+        "signal.signal(signal.SIGALRM, lambda *_: 0); signal.setitimer(0, 0.001, 0.001)",
+    ],
+    ids=["non-blocking", "signals"],
+)
+def test_a_write_that_stops_short_loses_nothing(server, hindrance):
+    with Sandbox.create() as sandbox:
+        code = f"import os, signal; {hindrance}; print('a' * {4 * MIB})"
+        assert len(printed(sandbox, code)) == 4 * MIB + 1
 
 
 def test_a_result_beyond_the_cap_is_reported_and_the_state_kept(sandbox):

@@ -69,6 +69,30 @@ def test_running_and_paused_sandboxes_are_adopted_and_leave_nothing(hutch, serve
     assert_nothing_is_left(hutch, [first.process.pid, second.process.pid], started)
 
 
+def test_contexts_are_adopted_and_a_cell_that_was_running_is_interrupted(caller, serve):
+    with serve(caller) as server:
+        sandbox = Sandbox.create()
+        python = sandbox.create_code_context(cwd="/tmp")
+        bash = sandbox.create_code_context(language="bash")
+        value(sandbox, "x=1", context=bash)
+        before = list(map(vars, sandbox.list_code_contexts()))
+        with contextlib.suppress(Exception):  # whatever the SDK makes of a lost connection
+            sandbox.run_code(
+                "import os; x = 2\nwhile True: print(x)",
+                context=python,
+                on_stdout=lambda _: server.process.kill(),
+            )
+        server.end()
+    with serve(caller):
+        assert list(map(vars, sandbox.list_code_contexts())) == before
+        execution = sandbox.run_code("x, os.getcwd()", context=python, timeout=60)
+        assert (execution.text, execution.logs.stdout) == ("(2, '/tmp')", [])
+        assert sandbox.run_code("echo $x", context=bash).logs.stdout == ["1\n"]
+        sandbox.restart_code_context(python)
+        assert value(sandbox, "'x' in globals()", context=python) == "False"
+        sandbox.kill()
+
+
 def test_an_adopted_sandbox_keeps_its_limits(hutch, serve):
     hog = """python3 -ISc 'held = b"x" * (256 << 20); import time; time.sleep(30)'"""
     with serve(hutch, "--memory=128M") as server:

@@ -73,9 +73,25 @@ def variables(extra: dict[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
+class Pipe(io.FileIO):
+    """A write stops short at a signal or a pause, or if a subprocess has made it non-blocking."""
+
+    def write(self, data: Any) -> int:
+        __tracebackhide__ = True
+        whole = rest = memoryview(data).cast("B") if not isinstance(data, bytes) else data
+        while (written := super().write(rest)) != len(rest):
+            if written is None:
+                os.set_blocking(self.fileno(), True)
+            rest = memoryview(rest)[written or 0 :]
+        return len(whole)
+
+    def close(self) -> None:
+        """Later cells need it, also once a wrapper that a cell put around it has been dropped."""
+
+
 def open_output(fd: int, *, by_lines: bool) -> Any:
     """The server puts the pieces of a line together, but cannot sort those of two processes."""
-    raw = io.FileIO(fd, "w", closefd=False)
+    raw = Pipe(fd, "w", closefd=False)
     return io.TextIOWrapper(
         io.BufferedWriter(raw) if by_lines else raw,
         encoding="utf-8",
