@@ -1,6 +1,7 @@
 """`hutch serve` with stored templates."""
 
 import json
+import mmap
 
 import e2b
 import injecting
@@ -154,6 +155,27 @@ def test_cells_use_the_templates_python_warm(server):
         sandbox.files.write(f"{SITE}/witness.py", "PID = 'upgraded'", user="root")
         assert not is_warm(sandbox)
         assert value(sandbox, "import witness; witness.PID") == "upgraded"
+
+
+@as_caller
+def test_forks_have_no_generator_or_memory_of_a_module_in_common(server):
+    def store_witness(name, code):
+        store_python(server.hutch, name, {f"{SITE}/witness.py": text(code)})
+
+    store_witness("dice", "from random import Random; FREE, FIXED = Random(), Random(1)")
+    draws = []
+    for _ in range(2):
+        with Sandbox.create("dice") as sandbox:
+            assert is_warm(sandbox)
+            code = "from witness import *; [FREE.random(), FIXED.random()]"
+            draws.append(sandbox.run_code(code).results[0].json)
+    assert [first == second for first, second in zip(*draws, strict=True)] == [False, True]
+
+    mapping = "ctypes.CDLL(None).mmap(None, ctypes.c_size_t(1), 3, {}, -1, ctypes.c_long(0))"
+    for kind, flags in ("private", mmap.MAP_PRIVATE), ("shared", mmap.MAP_SHARED):
+        store_witness(kind, "import ctypes; " + mapping.format(flags | mmap.MAP_ANONYMOUS))
+        with Sandbox.create(kind) as sandbox:
+            assert is_warm(sandbox) == (kind == "private")
 
 
 @as_caller

@@ -4,15 +4,19 @@ import sys
 
 import hutch_cells
 import hutch_link
-import hutch_warm
 
 
 def main() -> None:
+    is_warm = sys.argv[1:2] == ["warm"]
+    if is_warm:
+        import hutch_warm
     # From here on the folder is the user's, as in `python3 -i`.
     del sys.path[0]
-    kernel = hutch_cells.Kernel()
-    is_warm = sys.argv[1:2] == ["warm"]
-    kernel.serve(hutch_warm.serve_forks(kernel, sys.argv[2:]) if is_warm else hutch_link.Link())
+    if is_warm:
+        kernel, link = hutch_warm.serve_forks(sys.argv[2:])
+    else:
+        kernel, link = hutch_cells.Kernel(), hutch_link.Link()
+    kernel.serve(link)
 
 
 main()

@@ -10,10 +10,12 @@ import contextlib
 import gc
 import importlib
 import os
+import random
 import signal
 import site
 import socket
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import hutch_link
@@ -42,6 +44,8 @@ START_UP_PREFIXES = (
 )
 # Set here only so that this process stays without threads.
 THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
+
+unseeded: dict[int, random.Random] = {}
 
 
 def preload(kernel: Kernel, modules: list[str]) -> None:
@@ -81,7 +85,9 @@ def changed_at(folder: str) -> int:
 class Snapshot:
     """What a fork must check before it may stand in for a cold start."""
 
-    def __init__(self) -> None:
+    def __init__(self, modules: list[str]) -> None:
+        # Looking costs each fork a millisecond, and these two map none.
+        self.may_share_memory = not {"numpy", "pandas"}.issuperset(modules)
         self.variables = start_up_variables(dict(os.environ))
         self.user_site = site.getusersitepackages()
         self.packages = {name.partition(".")[0] for name in sys.modules}
@@ -108,11 +114,29 @@ class Snapshot:
         )
 
 
+@contextlib.contextmanager
+def noting_generators() -> Iterator[None]:
+    """Finds those that modules make for themselves, and do not give a seed."""
+    kind: Any = random.Random
+    seed = kind.seed
+
+    def note(generator: random.Random, a: object = None, version: int = 2) -> None:
+        seed(generator, a, version)
+        unseeded.pop(id(generator), None)
+        if a is None and kind.seed is note:
+            unseeded[id(generator)] = generator
+
+    kind.seed = note
+    yield
+    kind.seed = seed
+
+
 def reseed() -> None:
     """Each generator that was seeded before the fork would repeat in every sandbox."""
     modules = sys.modules
-    if "random" in modules:
-        modules["random"].seed()
+    random.seed()
+    for generator in list(unseeded.values()):
+        generator.seed()
     if "numpy.random" in modules:
         modules["numpy.random"].seed(memoryview(os.urandom(32)).cast("I").tolist())
     # OpenSSL notices a fork by its pid, which in another namespace can be the same.
@@ -136,7 +160,7 @@ def become_kernel(library: Any, python: Any, ticket: int, snapshot: Snapshot) ->
         os._exit(0)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     python.PyOS_BeforeFork()
-    library.hutch_become_orphan()
+    library.hutch_become_orphan(snapshot.may_share_memory)
     python.PyOS_AfterFork_Child()
     os.setsid()
     os.chdir(settings.cwd)
@@ -149,7 +173,22 @@ def become_kernel(library: Any, python: Any, ticket: int, snapshot: Snapshot) ->
     return link
 
 
-def serve_forks(kernel: Kernel, modules: list[str]) -> Link:
+@contextlib.contextmanager
+def in_huge_pages(library: Any, python: Any) -> Iterator[None]:
+    """What is made meanwhile is cheap to fork."""
+    import ctypes
+
+    allocator = ctypes.c_void_p * 3  # a context, and the functions that allocate and free
+    usual = allocator()
+    python.PyObject_GetArenaAllocator(usual)
+    place = ctypes.cast(library.hutch_place_arena, ctypes.c_void_p)
+    python.PyObject_SetArenaAllocator(allocator(usual[0], place, usual[2]))
+    yield
+    python.PyObject_SetArenaAllocator(usual)
+    library.hutch_use_huge_pages()
+
+
+def serve_forks(modules: list[str]) -> tuple[Kernel, Link]:
     """Returns only in a fork, which is then a process of a sandbox."""
     import ctypes  # only here: a Python without it can still start cold
 
@@ -157,13 +196,16 @@ def serve_forks(kernel: Kernel, modules: list[str]) -> Link:
     # Looked up now, or each fork would do it.
     _ = library.hutch_join, library.hutch_become_orphan, libc.fork
     _ = python.PyOS_BeforeFork, python.PyOS_AfterFork_Child
-    preload(kernel, modules)
-    snapshot = Snapshot()
+    with in_huge_pages(library, python):
+        with noting_generators():
+            kernel = Kernel()
+            preload(kernel, modules)
+        snapshot = Snapshot(modules)
+        # A collection in a fork would write to every object's page, and so copy it.
+        gc.collect()
+        gc.freeze()
     requests = socket.socket(fileno=hutch_link.FD)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    # A collection in a fork would write to every object's page, and so copy it.
-    gc.collect()
-    gc.freeze()
     while True:
         message, tickets = hutch_link.receive_with_fds(requests, 1, 1)
         if not message:
@@ -171,6 +213,10 @@ def serve_forks(kernel: Kernel, modules: list[str]) -> Link:
         for ticket in tickets:
             # Python's own tidying after a fork is left to the last one.
             if libc.fork() == 0:
-                os.close(requests.detach())
-                return become_kernel(library, python, ticket, snapshot)
+                try:
+                    os.close(requests.detach())
+                    return kernel, become_kernel(library, python, ticket, snapshot)
+                except BaseException:
+                    # Python's own way out could import a guest's file, outside its pid namespace.
+                    os._exit(1)
             os.close(ticket)

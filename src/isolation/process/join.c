@@ -1,5 +1,8 @@
 #include "isolation/process/join.h"
 
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -47,15 +50,36 @@ int hutch_join(int ticket_fd)
 	return r < 0 ? r : SYS(prctl, PR_SET_DUMPABLE, 0, 0, 0, 0);
 }
 
+/* What a module has mapped so would be one memory for all sandboxes. True if it cannot tell. */
+static bool may_share_memory(void)
+{
+	FILE *maps = fopen("/proc/self/maps", "re");
+	bool found = false;
+	char *line = NULL;
+	size_t size = 0;
+
+	if (!maps)
+		return true;
+	while (!found && getline(&line, &size, maps) > 0) {
+		const char *rights = strchr(line, ' ');
+
+		found = !rights || strlen(rights) < 5 || (rights[2] == 'w' && rights[4] == 's');
+	}
+	found |= !feof(maps);
+	free(line);
+	fclose(maps);
+	return found;
+}
+
 /*
  * The child is in the sandbox's pid namespace, and its child, once orphaned, is the agent's. The
  * one in between borrows our memory, since copying a large Python's page tables takes milliseconds.
  * It never returns, but its own child, which has a copy of the stack, may.
  */
-void hutch_become_orphan(void)
+void hutch_become_orphan(bool check_memory)
 {
 	/* NOLINTNEXTLINE(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
-	if (vfork() != 0 || fork() != 0)
+	if (vfork() != 0 || fork() != 0 || (check_memory && may_share_memory()))
 		_exit(0);
 	/* Last, when the memory is its own, and holds nothing from outside for a debugger to find.
 	 */

@@ -24,6 +24,6 @@ __attribute__((visibility("default"))) int hutch_join(int ticket_fd);
 
 /*
  * After joining: returns in a copy of the caller that is a child of the sandbox's PID 1. The caller
- * itself exits.
+ * itself exits. With `check_memory`, so does a copy that would share writable memory with others.
  */
-__attribute__((visibility("default"))) void hutch_become_orphan(void);
+__attribute__((visibility("default"))) void hutch_become_orphan(bool check_memory);
