@@ -90,6 +90,7 @@ static struct reader *trim(struct audience *audience)
 	struct reader *hindmost = NULL;
 	size_t needed = 0;
 
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a reader is unlisted before it is freed. */
 	LIST_EACH(link, &audience->readers) {
 		if (reader_at(link)->behind > needed) {
 			hindmost = reader_at(link);

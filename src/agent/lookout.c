@@ -214,12 +214,12 @@ static void on_turn(struct timer *timer)
 	struct lookout *lookout = CONTAINER_OF(timer, struct lookout, turn);
 	uint64_t end_us = clock_monotonic_us() + FILE_TURN_US;
 
-	while (!lookout->failure.code && (lookout->scan || !list_empty(&lookout->unscanned))) {
+	while (!lookout->failure.code && (lookout->scanned || !list_empty(&lookout->unscanned))) {
 		if (clock_monotonic_us() > end_us) {
 			timer_start(timer, 0, on_turn);
 			return;
 		}
-		if (lookout->scan)
+		if (lookout->scanned)
 			scan_one(lookout);
 		else
 			begin_scan(lookout);

@@ -148,13 +148,12 @@ static bool read_user(struct e2b_job *job, const struct http_request *request)
 static void reach(struct e2b_job *job, bool may_wake)
 {
 	struct sandbox *sandbox = fleet_find_any(job->fleet, job->sandbox_id);
+	bool goes_inside = sandbox && !manages_sandbox(job->route);
 
 	job->waiter.done = on_woken;
-	if (!sandbox || manages_sandbox(job->route))
-		proceed(job);
-	else if (!job->user && !read_user(job, http_request(job->exchange)))
+	if (goes_inside && !job->user && !read_user(job, http_request(job->exchange)))
 		job_fail(job, 400, "the user's name is malformed");
-	else if (!sandbox_is_paused(sandbox))
+	else if (!goes_inside || !sandbox_is_paused(sandbox))
 		proceed(job);
 	else if (may_wake && sandbox_wake(sandbox, &job->waiter))
 		http_pause_body(job->exchange, true);

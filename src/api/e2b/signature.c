@@ -18,7 +18,7 @@
 #define EXPIRY_LEN_MAX 20
 /* Failed searches may take a tenth of the time, and this much at a stretch. */
 #define SHARE 10
-#define BURST_US 50000
+#define BURST_US UINT64_C(50000)
 
 struct claim {
 	struct buf digest;

@@ -39,7 +39,7 @@ static void get_limits(struct e2b_job *job, struct sandbox *sandbox, json_t *bod
 		"{s:{s:I, s:I, s:I, s:I, s:I, s:I, s:I, s:I, s:i, s:i, s:i}}", "limits",
 		"concurrentSandboxes", in_units(MIN(quota[QUOTA_RUNNING], SANDBOXES_MAX), 1),
 		"concurrentTemplateBuilds", in_units(quota[QUOTA_BUILDS], 1),
-		"maxLengthHours", in_units(ceiling[LIMIT_TIMEOUT], 3600 * 1000),
+		"maxLengthHours", in_units(ceiling[LIMIT_TIMEOUT], UINT64_C(3600) * 1000),
 		"maxRamMb", in_units(ceiling[LIMIT_MEMORY], MIB),
 		"maxVcpu", in_units(ceiling[LIMIT_CPUS], 1000),
 		"diskMb", disk_mb,

@@ -7,7 +7,7 @@
 
 #define UPLOAD_PATH "/template-files/"
 #define BATCH_BYTES MIB
-#define UPLOAD_WITHIN_MS (60 * 60 * 1000)
+#define UPLOAD_WITHIN_MS (UINT64_C(60) * 60 * 1000)
 
 /* While the worker has it, it outlasts its job. */
 struct receiver {
