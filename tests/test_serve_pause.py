@@ -30,8 +30,11 @@ RESTLESS = """
 import ctypes, signal, struct
 signal.signal(signal.SIGCONT, lambda *_: None)
 libc, timer = ctypes.CDLL(None), ctypes.c_void_p()
-assert libc.timer_create(1, struct.pack("Qii48x", 0, 18, 0), ctypes.byref(timer)) == 0
-assert libc.timer_settime(timer, 0, struct.pack("4q", 0, 30_000_000, 0, 30_000_000), None) == 0
+# One that repeats would fall silent for good, once a SIGSTOP had discarded its signal.
+for ms in range(50, 40_000, 50):
+    assert libc.timer_create(1, struct.pack("Qii48x", 0, 18, 0), ctypes.byref(timer)) == 0
+    when = struct.pack("4q", 0, 0, ms // 1000, ms % 1000 * 1_000_000)
+    assert libc.timer_settime(timer, 0, when, None) == 0
 open("armed", "w").close()
 for _ in range(1200):
     libc.usleep(50_000)

@@ -25,7 +25,7 @@ struct kernel {
 	struct child_watch child;
 	struct timer deadline, interrupt;
 	pid_t pid;      /* 0 until it is known, and once it has been reaped */
-	char line_kind; /* the first byte of a line that has not ended yet, or 0 */
+	uint8_t line_kind; /* the first byte of a line that has not ended yet, or 0 */
 	bool ready, busy, begun;
 };
 
@@ -104,7 +104,7 @@ static bool on_ready(struct kernel *kernel, pid_t sender)
 static bool handle_piece(struct kernel *kernel, struct span piece, pid_t sender)
 {
 	bool ends_line = span_ends_with(piece, "\n");
-	char kind = kernel->line_kind ?: piece.data[0];
+	uint8_t kind = kernel->line_kind ?: piece.data[0];
 
 	if (kind != 'H' && (!kernel->busy || (kind != '{' && kind != 'D')))
 		return false;

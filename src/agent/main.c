@@ -33,10 +33,14 @@ static struct watch listener;
 static size_t session_count;
 
 #ifdef __SANITIZE_ADDRESS__
-/* ASan would lower the core limit that commands inherit, and let guests signal us. */
+/*
+ * ASan would lower the core limit that commands inherit, let guests signal us, and hold on to 256M
+ * of what is freed, which counts against the sandbox's memory.
+ */
 __attribute__((visibility("default"))) const char *__asan_default_options(void)
 {
-	return "disable_coredump=0:handle_segv=0:handle_sigbus=0:handle_sigfpe=0";
+	return "disable_coredump=0:handle_segv=0:handle_sigbus=0:handle_sigfpe=0:"
+	       "quarantine_size_mb=4";
 }
 #endif
 
