@@ -24,7 +24,7 @@ struct kernel {
 	struct stream *stream;
 	struct child_watch child;
 	struct timer deadline, interrupt;
-	pid_t pid;      /* 0 until it is known, and once it has been reaped */
+	pid_t pid;         /* 0 until it is known, and once it has been reaped */
 	uint8_t line_kind; /* the first byte of a line that has not ended yet, or 0 */
 	bool ready, busy, begun;
 };
