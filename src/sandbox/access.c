@@ -86,6 +86,7 @@ static struct member *add_member(struct access *access, const char *name)
 	member->tenant.quotas = quotas_unlimited();
 	list_init(&member->waiters);
 	tenants_add(&member->tenant);
+	/* NOLINTNEXTLINE(bugprone-sizeof-expression): an array of pointers. */
 	APPEND(access->members, access->count) = member;
 	return member;
 }

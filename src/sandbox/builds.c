@@ -21,7 +21,7 @@
 #define RUNNING_MAX 8 /* of one tenant */
 #define RUNNING_IN_ALL_MAX 32
 #define REMEMBERED_MAX 64 /* of one tenant */
-#define BUILD_WITHIN_MS (60 * 60 * 1000)
+#define BUILD_WITHIN_MS (UINT64_C(60) * 60 * 1000)
 /* What the steps print, and room for the builder's own words. */
 #define LOG_MAX (2 * BUILD_OUTPUT_MAX)
 #define EVENT_MAX (64 * KIB)

@@ -65,9 +65,9 @@ int sandbox_fork(struct sandbox *sandbox, uint64_t lifetime_ms, struct sandbox_w
 	struct sandbox *clone;
 
 	request.limits.of[LIMIT_TIMEOUT] = lifetime_ms;
-	int r = task_check_room(sandbox, err)
-	                ?: sandbox_begin(sandbox->fleet, &request, AWAIT_SOURCE, waiter, &clone,
-	                                 err);
+	int r = task_check_room(sandbox, err);
+	if (r >= 0)
+		r = sandbox_begin(sandbox->fleet, &request, AWAIT_SOURCE, waiter, &clone, err);
 	if (r < 0)
 		return r;
 	if (!task || task->kind != &forking || task->next)
@@ -134,8 +134,10 @@ int sandbox_snapshot(struct sandbox *sandbox, const char *name, struct sandbox_w
                      char id[SANDBOX_ID_SIZE], struct error *err)
 {
 	struct snapshot *snapshot;
-	int r = task_check_room(sandbox, err) ?: snapshot_new(sandbox, name, &snapshot, err);
+	int r = task_check_room(sandbox, err);
 
+	if (r >= 0)
+		r = snapshot_new(sandbox, name, &snapshot, err);
 	if (r < 0)
 		return r;
 	task_add(sandbox, &snapshotting, waiter)->snapshot = snapshot;

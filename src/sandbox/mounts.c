@@ -40,7 +40,9 @@ static int resolve(struct fleet *fleet, json_t *asked, json_t *all, struct error
 		                 "each mount needs a volume's `name`, and an absolute `path`");
 
 	AUTO_FREE char *path = path_resolve("/", given);
-	int r = check_path(path, all, err) ?: volumes_resolve(fleet->volumes, name, &volume, err);
+	int r = check_path(path, all, err);
+	if (r >= 0)
+		r = volumes_resolve(fleet->volumes, name, &volume, err);
 	/* To a client, "not found" would mean the template. */
 	if (r < 0)
 		return err->code = r == -ENOENT ? -EINVAL : r;

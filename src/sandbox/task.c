@@ -37,9 +37,10 @@ static void fail(struct task *task, const struct error *err)
 	task->next = task->kind->after_failure ?: no_steps;
 }
 
-static void conclude(struct sandbox *sandbox, struct task *task)
+static void conclude_first(struct sandbox *sandbox)
 {
-	list_remove(&task->link);
+	struct task *task = CONTAINER_OF(list_shift(&sandbox->tasks), struct task, link);
+
 	sandbox->task_count--;
 	/* Whatever else went wrong then, a client should hear that the sandbox is gone. */
 	if (task->failure.code && sandbox->state == SANDBOX_STOPPING && sandbox->info.started_ms)
@@ -77,7 +78,7 @@ static void on_next_step(struct timer *timer)
 			take_step(sandbox, task);
 			continue;
 		}
-		conclude(sandbox, task);
+		conclude_first(sandbox);
 		if (is_last) {
 			sandbox_free(sandbox);
 			return;
@@ -114,12 +115,12 @@ struct task *task_add(struct sandbox *sandbox, const struct task_kind *kind,
 
 void task_hasten_last(struct sandbox *sandbox)
 {
-	struct list *link = &task_last(sandbox)->link;
+	struct task *first = task_first(sandbox), *last = task_last(sandbox);
 
-	list_remove(link);
-
-	struct task *first = task_first(sandbox);
-	list_append(first && first->next ? first->link.next : sandbox->tasks.next, link);
+	if (first == last)
+		return;
+	list_remove(&last->link);
+	list_append(first->next ? first->link.next : &first->link, &last->link);
 }
 
 int task_await(struct sandbox *sandbox, enum awaited what)
