@@ -473,6 +473,7 @@ void volumes_close(struct volumes *volumes)
 		return;
 	timer_stop(&volumes->poll);
 	for (;;) {
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): volume_free() unlists it first. */
 		LIST_EACH(link, &volumes->all)
 			wind_down(CONTAINER_OF(link, struct volume, link));
 		if (list_empty(&volumes->all))

@@ -182,7 +182,7 @@ static int connect_one_more(struct span words)
 
 	socket_send(fd, words, NULL, 0);
 	getrlimit(RLIMIT_NOFILE, &before);
-	setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 2 * ROOM, before.rlim_max });
+	setrlimit(RLIMIT_NOFILE, &(struct rlimit){ (rlim_t)2 * ROOM, before.rlim_max });
 	turn_loop(0);
 	setrlimit(RLIMIT_NOFILE, &before);
 	turn_loop(0);
