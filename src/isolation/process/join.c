@@ -67,8 +67,7 @@ static bool may_share_memory(void)
 	}
 	found |= !feof(maps);
 	free(line);
-	fclose(maps);
-	return found;
+	return fclose(maps) != 0 || found;
 }
 
 /*
