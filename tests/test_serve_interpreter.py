@@ -31,8 +31,16 @@ def test_the_last_expression_is_the_result(sandbox):
 
 
 def test_each_stream_has_its_own_lines(sandbox):
-    logs = sandbox.run_code("import sys; print('a', 1); print('b', file=sys.stderr)").logs
-    assert (logs.stdout, logs.stderr) == (["a 1\n"], ["b\n"])
+    def lines_come_whole():
+        began = time.monotonic()
+        logs = sandbox.run_code("import sys; print('a', 1); print('b', file=sys.stderr)").logs
+        assert ("".join(logs.stdout), "".join(logs.stderr)) == ("a 1\n", "b\n")
+        are_whole = len(logs.stdout) == len(logs.stderr) == 1
+        # The start of a line waits only so long for a kernel that is kept off the CPU.
+        assert are_whole or time.monotonic() - began >= 0.25, logs
+        return are_whole
+
+    wait_until(lines_come_whole, "a cell runs without a stall")
     value(sandbox, "sys.stdout.reconfigure(encoding='utf-8')")
     value(sandbox, "import io; io.TextIOWrapper(sys.stdout.buffer).close()")
     assert printed(sandbox, "print('unfinished', end='')") == "unfinished"
