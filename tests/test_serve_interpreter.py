@@ -1,11 +1,13 @@
 """run_code."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import e2b
 import pytest
 import serving
 from e2b_code_interpreter import Sandbox
+from harness import wait_until
 from serving import MIB, as_caller, printed, value
 
 pytestmark = as_caller

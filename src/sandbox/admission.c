@@ -87,7 +87,7 @@ static int admit_amount(const struct tenant *tenant, enum quota quota, enum limi
 		err, wanted > most ? -ERANGE : -EAGAIN,
 		"the quota of %s %s has no room for a sandbox whose limit is %s; %sask for "
 		"less (the metadata hutch.%s, or a build's cpuCount and memoryMB), or ask the "
-	        "operator to raise --%s for "
+		"operator to raise --%s for "
 		"the tenant %s",
 		limit_format(limit, most).text, quota_kinds[quota].what,
 		limit_format(limit, wanted).text, wanted > most ? "" : "end one, ",
