@@ -6,6 +6,7 @@ import pwd
 import shutil
 import subprocess
 import tempfile
+import zlib
 from pathlib import Path
 
 import harness
@@ -15,6 +16,7 @@ from harness import Hutch, Identity
 REPOSITORY = Path(__file__).resolve().parent.parent
 SINGLE_ID, RANGED_ID, SUBORDINATE_BASE = 61001, 61002, 1_500_000_000
 USERS = os.environ.get("HUTCH_TEST_USERS", "caller single ranged").split()
+USER_FIXTURES = "hutch", "shared_server", "building_server"
 
 harness.cut_off()
 # Until a test points them at its own server, the SDKs reach a closed port.
@@ -26,9 +28,32 @@ for variable in list(os.environ):
         del os.environ[variable]
 
 
+def pytest_addoption(parser):
+    words = "of a test's runs as each kind of user, keep one; the kind differs from file to file"
+    parser.addoption("--one-user", action="store_true", help=words)
+
+
+def with_one_user(items):
+    def user_of(item):
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        return next((params[name] for name in USER_FIXTURES if name in params), None)
+
+    def chosen(item):
+        return USERS[zlib.crc32(item.path.name.encode()) % len(USERS)]
+
+    able = {(item.path, item.originalname) for item in items if user_of(item) == chosen(item)}
+    return [
+        item
+        for item in items
+        if user_of(item) == chosen(item) or (item.path, item.originalname) not in able
+    ]
+
+
 @pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Files with slow tests go first, so that other workers fill the time that those take."""
+    if config.getoption("--one-user"):
+        items[:] = with_one_user(items)
     slow = {item.path for item in items if item.get_closest_marker("slow")}
     items.sort(key=lambda item: item.path not in slow)
 
