@@ -126,6 +126,8 @@ def test_a_failure_names_its_step_and_leaves_the_old_template(server):
 
 
 @as_caller
+@pytest.mark.slow
+@pytest.mark.plain
 def test_logs_come_in_pages_and_are_capped(server):
     path = start(server, fresh_name(), running("seq 50000; echo the last; false"))
     state = outcome(server, path)

@@ -150,6 +150,7 @@ def reconcile(server, clients):
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
+@pytest.mark.plain
 def test_a_hundred_kills_lose_and_leak_nothing(caller):
     def progress():
         return sum(len(client.done) for client in clients)
