@@ -5,6 +5,7 @@ import gzip
 import hashlib
 import io
 import os
+import resource
 import socket
 import urllib.parse
 from pathlib import Path
@@ -231,6 +232,24 @@ def test_large_bodies_keep_to_their_lengths_on_a_shared_connection(server, sandb
             stalled.send(encode_request("POST", f"/files?path=cut{number}", cut_short, data[:-1]))
         wait_until(lambda: len(names_in_home(sandbox)) == 21, "all have begun")
     wait_until(lambda: names_in_home(sandbox) == ["whole"], "those cut short are removed")
+
+
+def test_an_agent_out_of_descriptors_fails_a_download_and_lives(caller, point_sdk):
+    with caller.serve() as server, contextlib.ExitStack() as stack:
+        point_sdk(server)
+        sandbox = stack.enter_context(Sandbox.create())
+        headers = access(server, sandbox) | BINARY
+        sandbox.files.write("note", "kept")
+        agent = next(p for p, a in serving.descendants(server.process.pid).items() if "listen" in a)
+        stat = Path(f"/proc/{agent}/stat")
+        wait_until(lambda: stat.read_text().split()[2] == "S", "the agent is idle")
+        held = {int(name) for name in os.listdir(f"/proc/{agent}/fd")}
+        first_free = min(set(range(64)) - held)
+        before = resource.prlimit(agent, resource.RLIMIT_NOFILE)
+        resource.prlimit(agent, resource.RLIMIT_NOFILE, (first_free, before[1]))
+        assert fetch(server, "GET", "/files?path=note", headers)[0] >= 400
+        resource.prlimit(agent, resource.RLIMIT_NOFILE, before)
+        assert sandbox.files.read("note") == "kept"
 
 
 @as_caller

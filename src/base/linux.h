@@ -61,3 +61,7 @@ static inline pid_t clone_on_stack(int (*run)(void *), char *stack, size_t size,
 #endif
 	return clone(run, stack + size, flags, argument);
 }
+
+#ifndef SO_PASSRIGHTS
+#define SO_PASSRIGHTS 83 /* Linux 6.16 */
+#endif

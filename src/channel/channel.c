@@ -7,6 +7,8 @@
  */
 #include "channel/channel.h"
 
+#include <sys/eventfd.h>
+
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/list.h"
@@ -39,6 +41,7 @@ struct channel {
 	void *owner;
 	struct buf in, out;
 	struct fds in_fds, out_fds;
+	int spare_fd;
 	struct list streams;
 	struct list waiting; /* the streams whose queue is not empty */
 	size_t stream_count;
@@ -416,12 +419,25 @@ static int receive(struct channel *channel, struct error *err)
 	return r;
 }
 
+/* A descriptor that finds no room would end the channel. With this one's, only its request fails.
+ */
+static int receive_with_room(struct channel *channel, struct error *err)
+{
+	fd_close(&channel->spare_fd);
+
+	int r = receive(channel, err);
+	if (is_agent(channel))
+		channel->spare_fd = eventfd(0, EFD_CLOEXEC);
+	return r;
+}
+
 static void release(struct channel *channel)
 {
 	buf_done(&channel->in);
 	buf_done(&channel->out);
 	fds_done(&channel->in_fds);
 	fds_done(&channel->out_fds);
+	fd_close(&channel->spare_fd);
 	free(channel);
 }
 
@@ -431,7 +447,7 @@ static void on_ready(struct watch *watch, uint32_t events)
 	struct error err;
 
 	channel->dispatching = true;
-	int r = events & ~(uint32_t)EPOLLOUT ? receive(channel, &err) : 0;
+	int r = events & ~(uint32_t)EPOLLOUT ? receive_with_room(channel, &err) : 0;
 	if (r == 0) {
 		flush(channel);
 		serve_waiting(channel);
@@ -451,6 +467,7 @@ struct channel *channel_new(int fd, const struct channel_ops *ops, void *owner)
 {
 	struct channel *channel = NEW(struct channel);
 
+	channel->spare_fd = -1;
 	channel->ops = ops;
 	channel->owner = owner;
 	list_init(&channel->streams);

@@ -176,19 +176,6 @@ bool sandbox_recheck_room(struct sandbox *sandbox, struct sandbox_waiter *waiter
 	return true;
 }
 
-int sandbox_open_lane(struct sandbox *sandbox, struct fds *fds)
-{
-	int ends[2];
-
-	if (!channel_is_clear(sandbox->channel) ||
-	    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0)
-		return -1;
-	ARRAY_EACH(end, ends)
-		setsockopt(*end, SOL_SOCKET, SO_SNDBUF, &(int){ MIB }, sizeof(int));
-	fds_push(fds, ends[1]);
-	return ends[0];
-}
-
 static void add_path(struct buf *fields, uint8_t tag, const char *path,
                      const struct sandbox *sandbox)
 {

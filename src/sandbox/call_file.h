@@ -62,9 +62,6 @@ struct file_entry {
 int call_file(const struct call_target *target, const struct file_request *request,
               struct error *err);
 
-/* Adds one end of a lane to `fds`, for a call that is made at once. Returns the other, or -1. */
-int sandbox_open_lane(struct sandbox *sandbox, struct fds *fds);
-
 /* -ENOSPC if the call is a write to a sandbox whose disk has filled up since it began. */
 int call_check_room(const struct call *call, struct error *err);
 /* If the disk was last found full, looks again and returns true. The waiter hears when it has. */

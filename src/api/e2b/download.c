@@ -54,10 +54,10 @@ static void on_entry(void *owner, const struct file_entry *entry)
 	struct file_job *file = job->state;
 
 	describe(job, entry);
-	file->is_spliced = entry->is_on_lane && file->has_lane && job->streaming;
+	file->is_spliced = entry->is_on_lane && file->lane.is_open && job->streaming;
 	if (file->is_spliced) {
 		job->ops.spliced = on_spliced;
-		http_splice_response(job->exchange, TAKE_FD(file->lane_fd));
+		http_splice_response(job->exchange, TAKE_FD(file->lane.fd));
 	}
 }
 

@@ -1,25 +1,17 @@
 #include "api/e2b/file_job.h"
 
 #include "base/alloc.h"
-#include "base/fd.h"
-#include "base/socket.h"
 
 #define BLOCK_BYTES (4 * KIB)
 #define JSON_TYPE "application/json"
 /* A list that is shorter goes out whole, so that a failure can still be put into words. */
 #define GATHERED_MAX (256 * KIB)
 
-/* Each costs a pipe and some descriptors. Further transfers go through the channel. */
-#define LANES_MAX 16
-
-static size_t lane_count;
-
 static void file_job_free(void *state)
 {
 	struct file_job *file = state;
 
-	lane_count -= file->has_lane;
-	fd_close(&file->lane_fd);
+	lane_done(&file->lane);
 	upload_free(file->upload);
 	volume_leave(&file->visit);
 	json_decref(file->result);
@@ -79,7 +71,6 @@ struct file_job *file_job_new(struct e2b_job *job, enum file_verb verb, unsigned
 	struct file_job *file = NEW(struct file_job);
 
 	file->job = job;
-	file->lane_fd = -1;
 	file->visit.done = on_visit_done;
 	file->visit.ousted = on_ousted;
 	file->request = (struct file_request){ verb, flags };
@@ -100,10 +91,8 @@ int file_job_call(struct file_job *file, const struct call_ops *ops, struct erro
 			return err->code;
 	} else if (!(target.sandbox = fleet_find(job->fleet, job->sandbox_id))) {
 		return error_set(err, -ESHUTDOWN, "the sandbox has ended");
-	} else if (file->wants_lane && lane_count < LANES_MAX && http_can_splice(job->exchange) &&
-	           (file->lane_fd = sandbox_open_lane(target.sandbox, &fds)) >= 0) {
-		file->has_lane = true;
-		lane_count++;
+	} else if (file->wants_lane && http_can_splice(job->exchange) &&
+	           lane_open(&file->lane, target.sandbox, file->request.verb, &fds)) {
 		target.fds = &fds;
 	}
 	return call_file(&target, &file->request, err);

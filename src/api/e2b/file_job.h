@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/e2b/job.h"
-#include "sandbox/call_file.h"
+#include "sandbox/lane.h"
 #include "sandbox/volumes.h"
 
 #define BINARY_TYPE "application/octet-stream"
@@ -24,9 +24,8 @@ struct file_job {
 	uint64_t size; /* of a download */
 	struct upload *upload;
 
-	bool wants_lane, has_lane; /* with its call */
-	int lane_fd;               /* our end, until the exchange takes it over */
-	bool is_spliced;
+	struct lane lane;
+	bool wants_lane, is_spliced;
 };
 
 struct file_job *file_job_new(struct e2b_job *job, enum file_verb verb, unsigned flags,

@@ -325,9 +325,9 @@ static void begin_upload(struct file_job *file)
 	job_read_body(file->job, on_body, on_body_end);
 	if (!upload->is_form && begin_file(file, file->path, &err) < 0) {
 		file_job_fail(file, &err);
-	} else if (file->has_lane) {
+	} else if (file->lane.is_open) {
 		job_read_body(file->job, on_progress, on_body_end);
-		http_splice_body(file->job->exchange, TAKE_FD(file->lane_fd));
+		http_splice_body(file->job->exchange, TAKE_FD(file->lane.fd));
 	}
 }
 
