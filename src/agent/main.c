@@ -121,6 +121,10 @@ int main(int argc, char **argv)
 		log_line("hutch-agent is started by hutch, inside a sandbox");
 		return 125;
 	}
+	/* Left to itself, glibc would soon keep backlogs on the heap, and their memory after them.
+	 */
+	mallopt(M_MMAP_THRESHOLD, (int)(512 * KIB));
+	mallopt(M_TRIM_THRESHOLD, (int)MIB);
 	sigemptyset(&harmless);
 	sigaddset(&harmless, SIGPIPE);
 	sigaddset(&harmless, SIGXFSZ);
