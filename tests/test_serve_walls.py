@@ -200,10 +200,13 @@ print(ways_into(1), ways_into(os.getppid()), ways_into(child.pid))
 
 @as_caller
 def test_an_upload_cannot_write_to_the_agent_through_proc(sandbox):
-    sandbox.commands.run("ln -s /proc/self/oom_score_adj link")
-    for path in "/proc/self/mem", "/proc/self/oom_score_adj", "link":
+    for user in "user", "root":
+        sandbox.commands.run(f"ln -s /proc/self/oom_score_adj /tmp/{user}", user=user)
+    for path in "/proc/self/mem", "/proc/self/oom_score_adj", "/tmp/root":
         with pytest.raises(e2b.SandboxException, match=r"not a regular file|Permission denied"):
             sandbox.files.write(path, "1000")
+    with pytest.raises(e2b.SandboxException, match="a link whose owner may not"):
+        sandbox.files.write("/tmp/user", "1000")
     assert sandbox.files.read("/proc/1/oom_score_adj") != "1000\n"
 
 
