@@ -34,6 +34,7 @@ def test_the_newest_python_sdk(caller, manner):
 @pytest.mark.parametrize(
     ("version", "legs"), [("2.7.0", BASICS), ("2.26.0", f"{BASICS} snapshots volumes cells")]
 )
+@pytest.mark.plain
 def test_the_oldest_python_sdks(caller, version, legs, manner):
     """The second is the oldest that the oldest interpreter package takes."""
     folder = os.environ.get("HUTCH_TEST_OLD_SDKS")
@@ -76,6 +77,7 @@ def cli_of(server, package):
 
 @as_caller
 @pytest.mark.slow
+@pytest.mark.plain
 @pytest.mark.parametrize("package", ["@e2b/cli", "cli-oldest"])
 def test_the_command_line_client_manages_sandboxes(server, package):
     cli = cli_of(server, package)
@@ -95,6 +97,7 @@ def test_the_command_line_client_manages_sandboxes(server, package):
 
 @as_caller
 @pytest.mark.slow
+@pytest.mark.plain
 def test_the_command_line_client_manages_templates(server):
     cli, folder = cli_of(server, "@e2b/cli"), server.hutch.project
     images.store(server.hutch, "tiny", images.busybox(), images.accounts())
