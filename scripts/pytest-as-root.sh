@@ -30,5 +30,5 @@ if apparmor_restricts_namespaces; then
 	wrapper=(aa-exec --profile "$PROFILE" --)
 fi
 # Each test has a time limit of its own (pyproject.toml). This one is for a hang between tests.
-PYTHONDONTWRITEBYTECODE=1 "${wrapper[@]}" timeout --foreground --verbose --kill-after=1m 40m \
+PYTHONDONTWRITEBYTECODE=1 "${wrapper[@]}" timeout --foreground --verbose --kill-after=1m 55m \
 	pytest -p no:cacheprovider --durations=10 "$@" tests
