@@ -33,3 +33,14 @@ bool filesystem_is_virtual(int fd)
 
 	return type == PROC_SUPER_MAGIC || type == SYSFS_MAGIC;
 }
+
+void filesystem_note_growth(int fd, struct growth *growth)
+{
+	struct statfs fs;
+
+	if (fstatfs(fd, &fs) < 0)
+		return;
+	uint64_t used = (fs.f_blocks - fs.f_bfree) * (uint64_t)fs.f_bsize;
+	growth->total += used - MIN(growth->used, used);
+	growth->used = used;
+}

@@ -1,6 +1,7 @@
 /* What volumes.c, which keeps the records, shares with volume_weight.c. */
 #pragma once
 
+#include "base/filesystem.h"
 #include "base/loop.h"
 #include "base/worker.h"
 #include "isolation/clerks.h"
@@ -23,8 +24,7 @@ struct volumes {
 	struct worker *worker;
 
 	struct timer poll;
-	uint64_t disk_used;   /* on the whole file system */
-	uint64_t disk_growth; /* the sum of every rise in that */
+	struct growth growth;
 };
 
 struct volume {

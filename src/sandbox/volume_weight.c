@@ -4,7 +4,6 @@
  * its file system has, so it is walked only when that could put it over the limit, and now and
  * then.
  */
-#include <sys/vfs.h>
 
 #include "base/log.h"
 #include "policy/quantity.h"
@@ -23,17 +22,6 @@ int volume_refuse_full(const struct volume *volume, struct error *err)
 	                 "or raise the limit with `hutch serve --disk`",
 	                 volume->info.name,
 	                 limit_format(LIMIT_DISK, volume->volumes->bytes_max).text);
-}
-
-static void note_growth(struct volumes *volumes)
-{
-	struct statfs fs;
-
-	if (fstatfs(volumes->fd, &fs) < 0)
-		return;
-	uint64_t used = (fs.f_blocks - fs.f_bfree) * (uint64_t)fs.f_bsize;
-	volumes->disk_growth += used - MIN(volumes->disk_used, used);
-	volumes->disk_used = used;
 }
 
 static void stop_writers(struct volume *volume)
@@ -115,8 +103,8 @@ static int weigh(struct volume *volume, struct error *err)
 		note_failure(volume, err);
 		return r;
 	}
-	note_growth(volume->volumes);
-	weight->at_growth = volume->volumes->disk_growth;
+	filesystem_note_growth(volume->volumes->fd, &volume->volumes->growth);
+	weight->at_growth = volume->volumes->growth.total;
 	weight->began_ms = clock_monotonic_ms();
 	weight->charged_before += TAKE(weight->charged, 0);
 	weight->is_stale = false;
@@ -128,7 +116,7 @@ static int weigh(struct volume *volume, struct error *err)
 static bool is_due(const struct volume *volume)
 {
 	const struct weight *weight = &volume->weight;
-	uint64_t growth = volume->volumes->disk_growth - weight->at_growth;
+	uint64_t growth = volume->volumes->growth.total - weight->at_growth;
 
 	if (!weight->is_known || list_empty(&volume->holds))
 		return true;
@@ -141,7 +129,7 @@ static void on_poll(struct timer *timer)
 	struct volumes *volumes = CONTAINER_OF(timer, struct volumes, poll);
 	struct error err;
 
-	note_growth(volumes);
+	filesystem_note_growth(volumes->fd, &volumes->growth);
 	for (struct volume *volume = NULL; (volume = volumes_next(volumes, volume));) {
 		if (!volume->weight.is_polled)
 			continue;
@@ -161,8 +149,8 @@ void volume_hold(struct volume *volume, struct volume_hold *hold)
 	list_append(&volume->holds, &hold->link);
 	if (volumes->bytes_max == UNLIMITED || TAKE(volume->weight.is_polled, true))
 		return;
-	note_growth(volumes);
-	volume->weight.at_growth = volumes->disk_growth - volume->weight.charged;
+	filesystem_note_growth(volumes->fd, &volumes->growth);
+	volume->weight.at_growth = volumes->growth.total - volume->weight.charged;
 	if (!timer_active(&volumes->poll))
 		timer_start(&volumes->poll, POLL_MS, on_poll);
 }

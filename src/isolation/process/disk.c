@@ -7,7 +7,6 @@
  * its limit. Deletions elsewhere can hide growth, so each is also walked now and then, and
  * when a command has failed.
  */
-#include <sys/vfs.h>
 
 #include "confine/procs.h"
 #include "isolation/process/kept.h"
@@ -25,7 +24,7 @@ void disk_punish(struct kept_machine *machine, unsigned *offences)
 	/* Commands that only delete may still run. */
 	procs_signal_guests(monitor->handles.proc_fd, SIGKILL);
 	monitor->usage.hits[LIMIT_DISK]++;
-	machine->blamed_at_growth = machine->kept->disk_growth;
+	machine->blamed_at_growth = machine->kept->growth.total;
 	if (++*offences == OFFENCES_MAX)
 		monitor->usage.stuck = LIMIT_DISK;
 }
@@ -37,7 +36,7 @@ static bool has_grown(const struct kept_machine *machine, uint64_t weight)
 
 	return weight > machine->weight ||
 	       (weight >= INT64_MAX &&
-	        machine->kept->disk_growth - machine->blamed_at_growth >= limit);
+	        machine->kept->growth.total - machine->blamed_at_growth >= limit);
 }
 
 static void on_weighed(struct keeper_call *call, struct span reply, struct fds *fds,
@@ -73,27 +72,16 @@ static void on_weighed(struct keeper_call *call, struct span reply, struct fds *
 void disk_weigh(struct kept_machine *machine)
 {
 	machine->being_weighed = true;
-	machine->weighed_at_growth = machine->kept->disk_growth;
+	machine->weighed_at_growth = machine->kept->growth.total;
 	machine->weighed_ms = clock_monotonic_ms();
 	machine->weighing = (struct keeper_call){ .request = KEEPER_MEASURE, .done = on_weighed };
 	field_add_text(&machine->weighing.fields, FIELD_ID, machine->base.id);
 	keeper_submit(kept_template_janitor(machine->template), &machine->weighing);
 }
 
-static void note_growth(struct kept *kept)
-{
-	struct statfs fs;
-
-	if (fstatfs(kept->layers_fd, &fs) < 0)
-		return;
-	uint64_t used = (fs.f_blocks - fs.f_bfree) * (uint64_t)fs.f_bsize;
-	kept->disk_growth += used - MIN(kept->disk_used, used);
-	kept->disk_used = used;
-}
-
 static uint64_t possible_growth(const struct kept_machine *machine)
 {
-	return machine->kept->disk_growth - machine->weighed_at_growth;
+	return machine->kept->growth.total - machine->weighed_at_growth;
 }
 
 static bool could_be_full(const struct kept_machine *machine)
@@ -121,7 +109,7 @@ static void on_poll(struct timer *timer)
 	struct kept *kept = CONTAINER_OF(timer, struct kept, disk_poll);
 	uint64_t now_ms = clock_monotonic_ms();
 
-	note_growth(kept);
+	filesystem_note_growth(kept->layers_fd, &kept->growth);
 	LIST_EACH(link, &kept->machines) {
 		struct kept_machine *machine = CONTAINER_OF(link, struct kept_machine, link);
 
@@ -134,8 +122,8 @@ static void on_poll(struct timer *timer)
 
 void disk_watch(struct kept *kept, struct kept_machine *machine)
 {
-	note_growth(kept);
-	machine->weighed_at_growth = machine->blamed_at_growth = kept->disk_growth;
+	filesystem_note_growth(kept->layers_fd, &kept->growth);
+	machine->weighed_at_growth = machine->blamed_at_growth = kept->growth.total;
 	machine->weighed_ms = clock_monotonic_ms();
 	if (!timer_active(&kept->disk_poll))
 		timer_start(&kept->disk_poll, POLL_MS, on_poll);
@@ -146,7 +134,7 @@ void disk_measure(struct kept_machine *machine, bool closely)
 	bool is_cheap = machine->weighing_took_ms <= QUICK_WEIGHING_MS &&
 	                machine->base.monitor.limits.of[LIMIT_DISK] != UNLIMITED;
 
-	note_growth(machine->kept);
+	filesystem_note_growth(machine->kept->layers_fd, &machine->kept->growth);
 	if (machine->being_weighed)
 		machine->weigh_again = true;
 	else if ((could_be_full(machine) || (closely && is_cheap)) && !machine->base.stop_wanted)

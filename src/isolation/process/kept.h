@@ -4,6 +4,7 @@
 
 #include <sys/resource.h>
 
+#include "base/filesystem.h"
 #include "isolation/process/elders.h"
 #include "isolation/process/machine.h"
 #include "isolation/process/stillness.h"
@@ -47,8 +48,7 @@ struct kept {
 	struct list machines;
 
 	struct timer disk_poll;
-	uint64_t disk_used;   /* on the whole file system */
-	uint64_t disk_growth; /* the sum of every rise in that */
+	struct growth growth;
 };
 
 struct kept_machine {
