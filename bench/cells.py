@@ -12,6 +12,7 @@ from typing import Any
 from bench import api
 from bench.gateway import MissingProgramError, find
 from bench.launch import BenchError, Launcher
+from bench.memory import meminfo_bytes
 
 IDLE_SANDBOXES = 200
 SETTLE_S = 3
@@ -19,8 +20,7 @@ SETTLE_S = 3
 
 def available_bytes() -> int:
     time.sleep(SETTLE_S)
-    fields = dict(line.split()[:2] for line in Path("/proc/meminfo").read_text().splitlines())
-    return int(fields["MemAvailable:"]) << 10
+    return meminfo_bytes("MemAvailable")
 
 
 def check_sum(text: str) -> None:

@@ -12,15 +12,11 @@ from pathlib import Path
 from bench.api import Client
 from bench.gateway import find
 from bench.launch import BenchError, Launcher
+from bench.memory import meminfo_bytes
 
 FILLER_BYTES = 128 << 10
 SHARED_MIB = 256
 STEPS = 10
-
-
-def cached_bytes() -> int:
-    fields = dict(line.split()[:2] for line in Path("/proc/meminfo").read_text().splitlines())
-    return int(fields["Cached:"]) << 10
 
 
 class Templates:
@@ -71,11 +67,11 @@ class Templates:
         for path in (file for layer in layers for file in layer.glob("tree/data/*/*")):
             with path.open("rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        before = cached_bytes()
+        before = meminfo_bytes("Cached")
         with self.client.sandboxes(count, template) as sandboxes:
             for sandbox in sandboxes:
                 self.client.run(sandbox, "/bin/sh", "-c", "cat /data/*/* > /dev/null")
-            cached = cached_bytes() - before
+            cached = meminfo_bytes("Cached") - before
             own = Path(self.env["HUTCH_HOME"]).glob("stores/*/sandboxes")
             sizes = subprocess.check_output(["du", "-scB1", *layers, *own], text=True)
         return int(sizes.split()[-2]), cached
