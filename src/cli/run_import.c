@@ -23,7 +23,7 @@ static int look_for(const struct policy *policy, struct error *err)
 int run_import_if_missing(const struct policy *policy, struct error *err)
 {
 	/* Another level will refuse it, so nothing is fetched for one. */
-	int r = policy->template && policy->level == LEVEL_PROCESS ? look_for(policy, err) : 0;
+	int r = policy->template && policy->level != LEVEL_LANDLOCK ? look_for(policy, err) : 0;
 	AUTO_FREE char *libexec = NULL;
 
 	if (r != -ENOENT || (r = program_find_libexec(&libexec, err)) < 0)

@@ -30,8 +30,8 @@ int isolation_open_for_run(const struct policy *policy, struct isolation **out, 
 	int r = trifecta_enforce(policy, err);
 
 	if (r == 0)
-		r = policy->level == LEVEL_PROCESS ? process_open_direct(policy, out, err)
-		                                   : landlock_open(policy, out, err);
+		r = policy->level != LEVEL_LANDLOCK ? process_open_direct(policy, out, err)
+		                                    : landlock_open(policy, out, err);
 	return r < 0 ? r : refuse_soft_limits(policy, out, err);
 }
 

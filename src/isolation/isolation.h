@@ -25,7 +25,9 @@ struct protections {
 	bool shares_namespaces; /* it has none of its own */
 	bool multiuser;         /* root and setuid programs are real */
 	bool sockets_fenced;
-	bool has_network; /* through the gateway */
+	bool has_network;   /* through the gateway */
+	bool keeps_memory;  /* `save` works */
+	const char *runner; /* what runs its own kernel, for people; else NULL */
 	/* What the `process` level keeps and this one cannot, in words. NULL-terminated, or NULL.
 	 */
 	const char *const *unenforced;
@@ -57,6 +59,8 @@ struct machine_events {
 	void (*removed)(void *owner);
 	/* After `still`: nothing runs. Or with false, then or later: it cannot be kept so. */
 	void (*stilled)(void *owner, bool is_still);
+	/* After `save`. `err` is NULL if its memory is now among its files. */
+	void (*saved)(void *owner, const struct error *err);
 };
 
 /* Which files a server's machine starts with. They go by its id, and outlast it. */
@@ -76,6 +80,7 @@ struct files_job {
 	const char *id, *source;
 	uint64_t most_bytes;        /* to copy */
 	const struct strv *volumes; /* to sync too; may be NULL */
+	bool with_memory;           /* to copy what `save` left, too */
 	void (*done)(struct files_job *job, const struct error *err);
 };
 
@@ -91,6 +96,15 @@ struct machine_spec {
 	const struct template_store *templates; /* if set, the files keep the template in it */
 	enum files_origin files;
 	struct strv volumes, volume_paths; /* borrowed: their ids, and where each is mounted */
+	enum level level;                  /* for a server */
+	/* To go on from the memory among its files, if that can be done. If false, it is dropped.
+	 */
+	bool restores;
+	/*
+	 * Where `seed_name` is set, the machine starts from that seed: the files and memory that
+	 * the machine of that id saved. Either way `files` is FILES_NEW.
+	 */
+	const char *seed_name;
 };
 
 /* What a stored template says of the commands in it. */
@@ -148,11 +162,21 @@ struct isolation_ops {
 	              void *owner);
 	/* Leaves a connected machine to the next server. Only `removed` follows. */
 	void (*leave)(struct machine *machine);
+
+	/* Fails with the cure if the host lacks the level. The result lasts as long as we do. */
+	int (*offer)(struct isolation *isolation, enum level level, const struct protections **out,
+	             struct error *err);
+	/*
+	 * Where the level keeps memory, and in place of `still`: stops the machine, and writes its
+	 * memory among its files; see `saved`. Even if that fails, `stir` or `stop` is due.
+	 */
+	void (*save)(struct machine *machine);
 };
 
 struct machine {
 	struct isolation *isolation;
 	const struct guest_defaults *defaults; /* for a server; NULL in `host` */
+	bool is_restored; /* by `connected`: it goes on with processes that it had before */
 };
 
 /* For one machine, which cannot outlive this process, and whose guest is the caller. */

@@ -70,14 +70,10 @@ static int set_limit(struct policy *policy, int limit, const char *value, struct
 
 static int set_isolation(struct policy *policy, int variant, const char *value, struct error *err)
 {
-	bool for_run = policy->context->user == POLICY_FOR_RUN;
+	int r = level_parse(value, policy->context->user == POLICY_FOR_RUN, &policy->level, err);
 
-	policy->level = for_run && strcmp(value, "landlock") == 0 ? LEVEL_LANDLOCK : LEVEL_PROCESS;
-	if (policy->level == LEVEL_PROCESS && strcmp(value, "process") != 0)
-		return error_set(err, -ENOTSUP, "this version has no level '%s', only 'process'%s",
-		                 value, for_run ? " and 'landlock'" : " for a server");
-	policy->isolation_named = true;
-	return 0;
+	policy->isolation_named |= r == 0;
+	return r;
 }
 
 static int set_template(struct policy *policy, int variant, const char *value, struct error *err)

@@ -99,7 +99,7 @@ static void install(struct policy *policy, struct buf *settings)
 	policy_put_file(policy, SYSTEM_CONFIG, buf_string(settings));
 	/* A git from conda or Homebrew looks under its own prefix. The other level has its own
 	 * path. */
-	if (policy->level == LEVEL_PROCESS && !env_get(&policy->env, "GIT_CONFIG_SYSTEM"))
+	if (policy->level != LEVEL_LANDLOCK && !env_get(&policy->env, "GIT_CONFIG_SYSTEM"))
 		env_set(&policy->env, "GIT_CONFIG_SYSTEM", SYSTEM_CONFIG);
 }
 

@@ -57,7 +57,7 @@ static int narrow_choice(struct policy *policy, const struct policy_entry *entry
 	if (wanted.template_named && strcmp(wanted.template ?: "", policy->template ?: "") != 0)
 		return WITHHELD;
 	if (wanted.strict < policy->strict || wanted.gpu > policy->gpu ||
-	    (wanted.level != policy->level && wanted.level != LEVEL_PROCESS))
+	    wanted.level < policy->level)
 		return WITHHELD;
 
 	bool overrules = wanted.gpu != policy->gpu || wanted.level != policy->level;

@@ -61,10 +61,22 @@ struct setup_phase {
 	struct strv real_files; /* the same with links resolved, once the caller has */
 };
 
+/* The weakest first. */
 enum level {
+	LEVEL_LANDLOCK = -1,
 	LEVEL_PROCESS,
-	LEVEL_LANDLOCK,
+	LEVEL_GVISOR,
+	LEVEL_MICROVM,
 };
+
+const char *level_name(enum level level);
+/* A server has no `landlock`. */
+int level_parse(const char *name, bool for_run, enum level *out, struct error *err);
+
+static inline bool level_has_own_kernel(enum level level)
+{
+	return level > LEVEL_PROCESS;
+}
 
 /* What becomes of changes to the current folder. */
 enum changes {
@@ -84,6 +96,7 @@ struct policy_file {
 struct policy {
 	const struct policy_context *context;
 	enum level level;
+	bool emulate;   /* a microVM may run without KVM */
 	char *template; /* the name of a stored one; NULL for `host` */
 	bool isolation_named, template_named, allow_named;
 	struct policy_mount *mounts;

@@ -150,7 +150,7 @@ static void drop_unwanted_files(struct policy *policy)
 		struct policy_file *file = &policy->files[i];
 
 		if ((file->if_secret && !secrets_find(&policy->secrets, file->if_secret)) ||
-		    (file->needs_mounts && policy->level != LEVEL_PROCESS))
+		    (file->needs_mounts && policy->level == LEVEL_LANDLOCK))
 			policy_file_done(file);
 		else
 			policy->files[kept++] = *file;
