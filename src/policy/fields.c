@@ -247,8 +247,11 @@ static int set_name(struct policy *policy, int variant, const char *value, struc
 const struct policy_field policy_fields[] = {
 	{ "profile", "NAME", "Start from a policy by name: claude, codex, gemini, opencode, aider",
 	  FIELD_LIST, POLICY_FOR_RUN, profile_set, 0 },
-	{ "isolation", "LEVEL", "The kind of wall: process, or for run the weaker landlock",
+	{ "isolation", "LEVEL",
+	  "The kind of wall: process, gvisor, microvm, or for run the weaker landlock",
 	  FIELD_SINGLE, FOR_BOTH, set_isolation, 0 },
+	{ "emulate", "", "Let a microVM run without KVM: slow, and not a security boundary",
+	  FIELD_SWITCH, FOR_BOTH, set_switch, SWITCH(emulate) },
 	{ "template", "NAME", "The root file system: host, a stored template or an image",
 	  FIELD_SINGLE, FOR_BOTH, set_template, 0 },
 	{ "ro", "PATH[:DEST]", "Show a host path, read-only", FIELD_LIST, FOR_BOTH, set_mount,

@@ -50,6 +50,7 @@ static int narrow_choice(struct policy *policy, const struct policy_entry *entry
 	policy_init(&wanted, policy->context);
 	wanted.strict = policy->strict;
 	wanted.gpu = policy->gpu;
+	wanted.emulate = policy->emulate;
 	wanted.level = policy->level;
 	if (policy_set(&wanted, entry->field, entry->text, err) < 0)
 		return err->code;
@@ -57,10 +58,12 @@ static int narrow_choice(struct policy *policy, const struct policy_entry *entry
 	if (wanted.template_named && strcmp(wanted.template ?: "", policy->template ?: "") != 0)
 		return WITHHELD;
 	if (wanted.strict < policy->strict || wanted.gpu > policy->gpu ||
-	    wanted.level < policy->level)
+	    wanted.emulate > policy->emulate || wanted.level < policy->level)
 		return WITHHELD;
 
-	bool overrules = wanted.gpu != policy->gpu || wanted.level != policy->level;
+	bool overrules = wanted.gpu != policy->gpu || wanted.emulate != policy->emulate ||
+	                 wanted.level != policy->level;
+	policy->emulate = wanted.emulate;
 	policy->strict = wanted.strict;
 	policy->gpu = wanted.gpu;
 	policy->level = wanted.level;
@@ -274,6 +277,7 @@ static const struct way {
 	{ "strict", narrow_choice },
 	{ "gpu", narrow_choice },
 	{ "isolation", narrow_choice },
+	{ "emulate", narrow_choice },
 	{ "template", narrow_choice },
 	{ "allow", narrow_allow },
 	{ "setup-allow", narrow_setup_allow },

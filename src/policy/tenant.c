@@ -32,6 +32,7 @@ int policy_apply_for_tenant(struct policy *policy, const struct policy *server,
 	struct network *network = &policy->network;
 
 	policy->level = server->level;
+	policy->emulate = server->emulate;
 	policy->isolation_named = server->isolation_named;
 	policy->template = server->template ? xstrdup(server->template) : NULL;
 	policy->template_named = server->template_named;
