@@ -38,8 +38,11 @@ void filesystem_note_growth(int fd, struct growth *growth)
 {
 	struct statfs fs;
 
-	if (fstatfs(fd, &fs) < 0)
+	/* Growth that cannot be seen is taken to be great, so that all is weighed. */
+	if (fstatfs(fd, &fs) < 0) {
+		growth->total += 1024 * GIB;
 		return;
+	}
 	uint64_t used = (fs.f_blocks - fs.f_bfree) * (uint64_t)fs.f_bsize;
 	growth->total += used - MIN(growth->used, used);
 	growth->used = used;
