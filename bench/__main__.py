@@ -22,6 +22,7 @@ from bench.cells import Cells
 from bench.gateway import Lab, MissingProgramError
 from bench.images import Images
 from bench.launch import BenchError, Launcher
+from bench.levels import Gvisor, Microvm
 from bench.lifecycle import Lifecycle
 from bench.project import Projects
 from bench.templates import Templates
@@ -92,7 +93,8 @@ def set_up(build: Path) -> Iterator[Rig]:
             images = Images(hutch, folder / "images", stack)
             served = Templates(hutch, client, folder), Lifecycle(client, folder)
             cells, projects = Cells(hutch, client, folder, stack), Projects(hutch, folder)
-            yield Rig(hutch, *yardsticks, client, lab, projects, images, *served, cells)
+            levels = Microvm(hutch, folder / "vm", stack), Gvisor(hutch, folder / "gvisor", stack)
+            yield Rig(hutch, *yardsticks, client, lab, projects, images, *served, cells, *levels)
 
 
 def measure(case: Case, rig: Rig, runs: int) -> tuple[list[float], list[float]]:
@@ -119,7 +121,7 @@ def row(case: Case, ours: Sequence[float], theirs: Sequence[float]) -> str:
         verdict = "none"
     else:
         is_met = ratio >= case.target if case.unit.more_is_better else ratio <= case.target
-        verdict = f"{case.target:g}x, {'met' if is_met else 'MISSED'}"
+        verdict = f"{case.target:.3g}x, {'met' if is_met else 'MISSED'}"
     figures = summarise(ours, case.unit), summarise(theirs, case.unit)
     cells = len(ours), case.unit.name, *figures, f"{ratio:.3f}x", verdict
     return ROW.format(case.name, case.title, *cells)

@@ -10,6 +10,7 @@ from bench.cells import Cells
 from bench.gateway import HUGE, SMALL, Lab
 from bench.images import Images
 from bench.launch import BenchError, Launcher
+from bench.levels import Gvisor, Microvm
 from bench.lifecycle import Lifecycle
 from bench.project import Projects
 from bench.templates import Templates
@@ -30,6 +31,8 @@ class Rig:
     templates: Templates
     life: Lifecycle
     cells: Cells
+    microvm: Microvm
+    gvisor: Gvisor
 
 
 Work = Callable[[Rig], float]
@@ -149,6 +152,52 @@ CASES = (
         lambda rig: rig.cells.idle_memory(f"{IMPORTS}\n{EXPRESSION}"),
         lambda rig: 10 << 20,
         1,
+        1,
+        MEBIBYTES,
+        0,
+    ),
+    Case(
+        "microvm",
+        "microVM create, true; a boot",
+        lambda rig: rig.microvm.create_and_run(),
+        lambda rig: rig.microvm.boot_and_run(),
+        1 / 15,
+        7,
+        warm_up_runs=1,
+    ),
+    Case(
+        "seed",
+        "The same; making its seed",
+        lambda rig: rig.microvm.create_and_run(),
+        lambda rig: rig.microvm.seed_and_run(),
+        None,
+        2,
+        warm_up_runs=0,
+    ),
+    Case(
+        "vm-idle",
+        "Idle microVM, private; 48 MiB",
+        lambda rig: rig.microvm.idle_memory(),
+        lambda rig: 48 << 20,
+        1,
+        1,
+        MEBIBYTES,
+        0,
+    ),
+    Case(
+        "gvisor",
+        "gVisor create, true; runsc run",
+        lambda rig: rig.gvisor.create_and_run(),
+        lambda rig: rig.gvisor.bare_run(),
+        1.3,
+        30,
+    ),
+    Case(
+        "gv-idle",
+        "Idle gVisor, private; 48 MiB",
+        lambda rig: rig.gvisor.idle_memory(),
+        lambda rig: 48 << 20,
+        None,
         1,
         MEBIBYTES,
         0,

@@ -24,6 +24,8 @@ LOAD = "--threads 1 --connections 16 --duration 2s"
 START_WITHIN_S = 10
 
 PACKAGES = {
+    "qemu-system-x86_64": "apt install qemu-system-x86",
+    "runsc": "apt install runsc",
     "curl": "apt install curl",
     "docker-registry": "apt install docker-registry",
     "nginx": "apt install nginx-light",
