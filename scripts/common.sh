@@ -11,9 +11,10 @@ readonly BUILD_PACKAGES=(cmake=cmake gcc=gcc libc6-dev libjansson-dev libseccomp
 # Sandboxes run the host's /usr/bin/python3, so pandas must be the distribution's.
 readonly EXAMPLE_PACKAGES=(ca-certificates python3-pandas uidmap)
 readonly TEST_PACKAGES=(
-	bubblewrap git iproute2 libcmocka-dev make mount nodejs procps python3-pip python3-venv
+	bubblewrap ccache git iproute2 libcmocka-dev make mount nodejs procps python3-pip python3-venv
 	shellcheck=shellcheck less=less strace tmux vim=vim
 	debian-archive-keyring e2fsprogs mmdebstrap qemu-system-x86 # for the emulated host
+	runsc=runsc # with QEMU, for the levels that have a kernel of their own
 	busybox-static musl-tools=musl-gcc skopeo=skopeo zstd # for templates
 	node-typescript python3-ipython python3-matplotlib r-base-core # for the interpreter
 	# The clients that must work through the gateway.
