@@ -28,6 +28,12 @@ struct protections {
 	bool has_network;   /* through the gateway */
 	bool keeps_memory;  /* `save` works */
 	const char *runner; /* what runs its own kernel, for people; else NULL */
+	bool is_emulated;   /* so all takes far longer */
+	/*
+	 * Set if machines can start from seeds.h's seeds. It changes with whatever of the host
+	 * would make one useless: the runner, the guest's kernel, the CPU, our programs.
+	 */
+	const char *seed_key;
 	/* What the `process` level keeps and this one cannot, in words. NULL-terminated, or NULL.
 	 */
 	const char *const *unenforced;
@@ -70,6 +76,12 @@ enum files_origin {
 	FILES_COPIED, /* another's, so whatever identifies a machine in them is renewed */
 };
 
+/*
+ * Among them, the folder that holds all that a microVM is: its disk, and what `save` left. It has
+ * only folders and regular files, which the server can read. A seed's files are this alone.
+ */
+#define FILES_OF_MACHINE "machine"
+
 /* Slow work on such files. It lives inside its owner until `done`, which is always called. */
 struct files_job {
 	enum {
@@ -97,14 +109,13 @@ struct machine_spec {
 	enum files_origin files;
 	struct strv volumes, volume_paths; /* borrowed: their ids, and where each is mounted */
 	enum level level;                  /* for a server */
-	/* To go on from the memory among its files, if that can be done. If false, it is dropped.
+	/*
+	 * To go on from the memory among its files; if that cannot be done, it boots. Either way,
+	 * and if this is false, that memory has gone from them by `connected`.
 	 */
 	bool restores;
-	/*
-	 * Where `seed_name` is set, the machine starts from that seed: the files and memory that
-	 * the machine of that id saved. Either way `files` is FILES_NEW.
-	 */
-	const char *seed_name;
+	/* It is to become a seed, so `connected` waits until its warm interpreter is up. */
+	bool is_seed;
 };
 
 /* What a stored template says of the commands in it. */
@@ -141,7 +152,10 @@ struct isolation_ops {
 	/* Optional. Returns once no guest runs any more, or they all may again. */
 	int (*freeze)(struct machine *machine, bool frozen);
 
-	/* The rest are for a server. Stops all in a machine, its agent too; see `stilled`. */
+	/*
+	 * The rest are for a server. Stops all in a machine, its agent too; see `stilled`. What it
+	 * has written is then among its files, even if it has a kernel of its own.
+	 */
 	void (*still)(struct machine *machine);
 	/* Undoes that, or whatever stopped an adopted machine. Harmless on one that runs. */
 	void (*stir)(struct machine *machine);
@@ -167,8 +181,10 @@ struct isolation_ops {
 	int (*offer)(struct isolation *isolation, enum level level, const struct protections **out,
 	             struct error *err);
 	/*
-	 * Where the level keeps memory, and in place of `still`: stops the machine, and writes its
-	 * memory among its files; see `saved`. Even if that fails, `stir` or `stop` is due.
+	 * Where the level keeps memory: stops the machine, and writes its
+	 * memory among its files; see `saved`. Even if that fails, `stir` or `stop` is due. No file
+	 * of an earlier `save` is written to, as copies may share it. `stir` may leave the memory
+	 * there, since nobody asks to restore what has run on.
 	 */
 	void (*save)(struct machine *machine);
 };
@@ -176,7 +192,8 @@ struct isolation_ops {
 struct machine {
 	struct isolation *isolation;
 	const struct guest_defaults *defaults; /* for a server; NULL in `host` */
-	bool is_restored; /* by `connected`: it goes on with processes that it had before */
+	bool is_restored;       /* by `connected`: it goes on with processes that it had before */
+	const char *unrestored; /* or else why not, for people, if it was to; may be NULL */
 };
 
 /* For one machine, which cannot outlive this process, and whose guest is the caller. */
