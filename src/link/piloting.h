@@ -1,6 +1,10 @@
 /*
  * What the host asks of a pilot, as requests on a channel of their own. A pilot may be older than
  * its server, so these numbers never change. To the host it is as hostile as an agent.
+ *
+ * Requests are carried out one at a time, in order, even if their streams are left. Each ends with
+ * DONE, or with the pilot. That exits when its guest, its VMM or its driver has ended or hangs, or
+ * a BOOT has failed. Unless the agent just ended, every open stream is first failed with the cause.
  */
 #pragma once
 
@@ -9,12 +13,25 @@
 #define PILOT_DRIVER_FD 5
 
 enum pilot_request {
-	/* DRIVER_START's fields, and those of ORDER_FURNISH and ORDER_RENEW. DONE: the agent is up.
+	/*
+	 * Once, first: DRIVER_START's fields and ORDER_FURNISH's, but for the request's own number
+	 * and the moment. DONE, once the agent is up, has the driver's RESTORE or NOT_RESTORED.
+	 * Channels to the agent wait until then.
 	 */
 	FRAME_BOOT = 112,
+	/* Rests the guest and saves it. Even if that fails, only CONTINUE makes it go on. */
 	FRAME_SAVE = 113,
-	FRAME_CONTINUE = 114,
-	FRAME_MEASURE = 115, /* DONE has the guest's own account of its usage */
-	FRAME_FOLLOW = 116,  /* an ENTRY with the same, whenever a limit has stopped something */
-	FRAME_FREEZE = 117,
+	FRAME_CONTINUE = 114, /* harmless on a guest that runs */
+	FRAME_MEASURE = 115,  /* DONE has the guest's measures; the last ones, if it is saved */
+	/*
+	 * An ENTRY with the measures whenever a limit has stopped something, and as the agent ends.
+	 * DONE comes only as the pilot exits, and may say why.
+	 */
+	FRAME_FOLLOW = 116,
+	FRAME_FREEZE = 117, /* ORDER_FROZEN */
+};
+
+enum pilot_field {
+	/* Optional, in BOOT: how long a guest may be silent, in place of the runner's own limit. */
+	PILOT_PATIENCE_MS = 200,
 };
