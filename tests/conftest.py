@@ -10,6 +10,7 @@ import zlib
 from pathlib import Path
 
 import harness
+import levels
 import pytest
 from harness import Hutch, Identity
 
@@ -33,11 +34,12 @@ def pytest_addoption(parser):
     parser.addoption("--one-user", action="store_true", help=words)
 
 
-def with_one_user(items):
-    def user_of(item):
-        params = item.callspec.params if hasattr(item, "callspec") else {}
-        return next((params[name] for name in USER_FIXTURES if name in params), None)
+def user_of(item):
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    return next((params[name] for name in USER_FIXTURES if name in params), None)
 
+
+def with_one_user(items):
     def chosen(item):
         return USERS[zlib.crc32(item.path.name.encode()) % len(USERS)]
 
@@ -49,9 +51,40 @@ def with_one_user(items):
     ]
 
 
+def pytest_generate_tests(metafunc):
+    names = levels.of_test(metafunc.definition)
+    if names and names != ["process"]:
+        marks = dict.fromkeys(levels.OWN_KERNEL, pytest.mark.plain)
+        params = [pytest.param(name, marks=marks.get(name, ())) for name in names]
+        metafunc.parametrize("own_level", params, indirect=True, scope="module")
+
+
+def is_wanted(item):
+    names = levels.of_test(item)
+    is_repeat = "process" in names and levels.of_item(item) != "process"
+    return bool(names) and not (is_repeat and user_of(item) not in (None, "caller"))
+
+
+def by_level(items):
+    """Within a file that has several, each level's tests go together, to share their server."""
+    mixed = {item.path for item in items if levels.of_item(item) != "process"}
+    files = {path: at for at, path in enumerate(dict.fromkeys(item.path for item in items))}
+
+    def place(item):
+        within = levels.NAMES.index(levels.of_item(item)), user_of(item) or ""
+        return files[item.path], within if item.path in mixed else ()
+
+    return sorted(items, key=place)
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     """Files with slow tests go first, so that other workers fill the time that those take."""
+    items[:] = by_level(list(filter(is_wanted, items)))
+    for item in items:
+        for mark in item.iter_markers("not_at"):
+            if levels.of_item(item) in mark.args:
+                item.add_marker(pytest.mark.skip(reason=mark.kwargs["reason"]))
     if config.getoption("--one-user"):
         items[:] = with_one_user(items)
     slow = {item.path for item in items if item.get_closest_marker("slow")}
@@ -62,6 +95,22 @@ def require(condition, what):
     """Skips a test for want of a package, except in CI, which must have them all."""
     if not condition:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def own_level(request):
+    """Under this name, since some tests have a parameter called `level`."""
+    made = levels.named(getattr(request, "param", "process"))
+    require(not made.missing, made.missing)
+    harness.level = made
+    yield made
+    harness.level = levels.Level()
+
+
+@pytest.fixture(scope="module")
+def level(own_level):
+    """See levels.py. A module's fixture that starts hutch must ask for it, to be made for each."""
+    return own_level
 
 
 @pytest.fixture(scope="session")
@@ -147,7 +196,7 @@ def fresh_hutch(prefix, identities, workspace, who):
     folder = Path(tempfile.mkdtemp(dir=workspace))
     folder.chmod(0o755)
     os.chown(folder, identity.uid, identity.gid)
-    made = Hutch(prefix, identity, folder)
+    made = Hutch(prefix, identity, folder, harness.level)
     yield made
     made.clear()
     shutil.rmtree(folder, ignore_errors=True)
@@ -168,7 +217,7 @@ def caller(prefix, identities, workspace):
 
 
 @pytest.fixture(scope="module", params=USERS)
-def shared_server(request, prefix, identities, workspace):
+def shared_server(request, own_level, prefix, identities, workspace):
     with fresh_hutch(prefix, identities, workspace, request.param) as made, made.serve() as served:
         yield served
 
@@ -180,6 +229,7 @@ def point_sdk(monkeypatch):
     def point(server):
         for name, value in server.env.items():
             monkeypatch.setenv(name, value)
+        monkeypatch.setattr(harness, "pointed", server)
         return server
 
     return point

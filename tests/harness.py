@@ -15,10 +15,14 @@ import subprocess
 import time
 from pathlib import Path
 
-SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+from levels import SYSTEM_PATH, Level
+
 CGROUPS = Path("/sys/fs/cgroup")
 CLONE_NEWNS, CLONE_NEWUSER, CLONE_NEWNET = 0x20000, 0x10000000, 0x40000000
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
+
+# Of the test that is running: its level, and the server that the SDKs point at.
+level, pointed = Level(), None
 
 
 def unshare(flags):
@@ -43,11 +47,16 @@ def cut_off():
         fcntl.ioctl(sock, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
 
 
+def patient(seconds):
+    """For a time within which a guest must get something done."""
+    return seconds * level.patience
+
+
 def wait_until(condition, what, timeout=20):
-    deadline = time.monotonic() + timeout
+    deadline = time.monotonic() + patient(timeout)
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(0.02)
+        time.sleep(patient(0.02))
     return result
 
 
@@ -102,8 +111,9 @@ class Identity:
 class Hutch:
     """An installed hutch, with a home and a project folder that belong to one identity."""
 
-    def __init__(self, prefix, identity, folder):
+    def __init__(self, prefix, identity, folder, level=level):
         self.prefix = prefix
+        self.level = level
         self.program = str(prefix / "bin/hutch")
         self.identity = identity
         self.launcher = []  # A command that starts hutch, once the identity has been taken.
@@ -117,6 +127,7 @@ class Hutch:
             "HOME": str(self.home),
             "LANG": "C.UTF-8",
             "HUTCH_HOME": str(self.state),
+            **level.env,
         }
         if identity.uid == os.getuid():
             for name in "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS":
@@ -140,8 +151,16 @@ class Hutch:
         path.chmod(mode)
         return self.own(path)
 
+    def _at_level(self, args):
+        words = list(map(str, args))
+        own = words[: words.index("--")] if "--" in words else words
+        if own[:1] in (["run"], ["serve"]) and not any("--isolation" in word for word in own):
+            words[1:1] = self.level.flags
+        return words
+
     def _options(self, args, env, options):
-        argv = self.identity.wrap(list(map(str, [*self.launcher, self.program, *args])))
+        command = [*self.launcher, self.program, *self._at_level(args)]
+        argv = self.identity.wrap(list(map(str, command)))
         if "input" not in options:
             options.setdefault("stdin", subprocess.DEVNULL)
         options.setdefault("stdout", subprocess.PIPE)
@@ -151,7 +170,9 @@ class Hutch:
         return {"args": argv, "env": self.env | (env or {}), **options}
 
     def __call__(self, *args, env=None, timeout=120, **options):
-        done = subprocess.run(**self._options(args, env, options), timeout=timeout, check=False)
+        done = subprocess.run(
+            **self._options(args, env, options), timeout=patient(timeout), check=False
+        )
         assert "Sanitizer" not in str(done.stderr), done.stderr
         return done
 
@@ -253,7 +274,8 @@ class Server:
         sent = {
             name: value for name, value in (sent | (headers or {})).items() if value is not None
         }
-        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, 60)) as client:
+        client = http.client.HTTPConnection("127.0.0.1", self.port, patient(60))
+        with contextlib.closing(client):
             client.request(method, path, body, sent)
             response = client.getresponse()
             data = response.read()

@@ -1,10 +1,12 @@
 """What the tests of pauses, copies and restarts share."""
 
 import contextlib
+import os
 import shlex
 import sqlite3
 from pathlib import Path
 
+from guests import GuestProcess
 from harness import cgroups_of, wait_until
 from serving import is_alive, layers, named, status_of, unique_name
 
@@ -12,7 +14,7 @@ BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 
 
 def daemon(sandbox, script="read -t 120 <> <(:)"):
-    """Starts a shell that outlives its command, and returns its pid on the host."""
+    """Starts a shell that outlives its command, and returns it as named() does."""
     name = unique_name()
     inner = shlex.quote(f"exec -a {name} bash -c {shlex.quote(script)}")
     sandbox.commands.run(f"setsid bash -c {inner} &> /dev/null &")
@@ -24,6 +26,8 @@ def stat_of(pid):
 
 
 def started_at(pid):
+    if isinstance(pid, GuestProcess):
+        return pid
     try:
         return int(stat_of(pid)[19]), pid
     except OSError:
@@ -31,11 +35,22 @@ def started_at(pid):
 
 
 def ticks_of(pid):
+    if isinstance(pid, GuestProcess):
+        return pid.ticks()
     return sum(map(int, stat_of(pid)[11:13]))
 
 
 def is_frozen(pid):
+    if isinstance(pid, GuestProcess):
+        return pid.is_frozen()
     return status_of(pid)["State"][0] == "T"
+
+
+def send_signal(pid, number):
+    if isinstance(pid, GuestProcess):
+        pid.send_signal(number)
+    else:
+        os.kill(pid, number)
 
 
 def state_of(sandbox):

@@ -1,23 +1,30 @@
 """What the tests of `hutch serve` share."""
 
-import base64
 import contextlib
 import http.client
-import json
 import os
 import socket
-import struct
 import uuid
 from pathlib import Path
 
+import guests
+import harness
 import pytest
 from e2b import CommandExitException
 from e2b_code_interpreter import Sandbox
+from envd_wire import (  # noqa: F401
+    ENVD_PORT,
+    START,
+    STREAM_TYPE,
+    frame,
+    start_request,
+    stdout_of,
+    unframe,
+)
+from guests import GuestProcess
 
 MIB = 1 << 20
-ENVD_PORT, INTERPRETER_PORT = 49983, 49999
-START = "/process.Process/Start"
-STREAM_TYPE = {"Content-Type": "application/connect+json"}
+INTERPRETER_PORT = 49999
 
 # For a test of the `server` fixture whose outcome does not depend on the user.
 as_caller = pytest.mark.parametrize("shared_server", ["caller"], indirect=True, scope="module")
@@ -67,7 +74,9 @@ def command_lines():
 
 
 def named(name):
-    """The live processes that were started with `exec -a NAME`."""
+    """The live processes that were started with `exec -a NAME`: pids, or GuestProcesses."""
+    if harness.level.has_kernel:
+        return guests.named(name)
     return [pid for pid, argv in command_lines().items() if argv[0] == name]
 
 
@@ -81,6 +90,8 @@ def parse_status(text):
 
 
 def is_alive(pid):
+    if isinstance(pid, GuestProcess):
+        return pid.is_alive()
     try:
         return status_of(pid)["State"][0] not in "ZX"
     except OSError:
@@ -102,29 +113,6 @@ def descendants(ancestor):
 def layers(hutch):
     """The folders that hold sandboxes' files, in every store."""
     return list(hutch.state.glob("stores/*/sandboxes/*"))
-
-
-def frame(message, flags=0):
-    body = message if isinstance(message, bytes) else json.dumps(message).encode()
-    return struct.pack(">BI", flags, len(body)) + body
-
-
-def unframe(data):
-    messages, at = [], 0
-    while at < len(data):
-        end = at + 5 + int.from_bytes(data[at + 1 : at + 5], "big")
-        messages.append(json.loads(data[at + 5 : end]))
-        at = end
-    return messages
-
-
-def stdout_of(messages):
-    pieces = (message.get("event", {}).get("data", {}).get("stdout", "") for message in messages)
-    return b"".join(map(base64.b64decode, pieces))
-
-
-def start_request(script):
-    return frame({"process": {"cmd": "/bin/sh", "args": ["-c", script]}})
 
 
 def access(server, sandbox, port=ENVD_PORT):
@@ -152,7 +140,7 @@ class Wire:
     """A connection that sends whatever bytes it is given."""
 
     def __init__(self, server):
-        self.socket = socket.create_connection(("127.0.0.1", server.port), timeout=60)
+        self.socket = socket.create_connection(("127.0.0.1", server.port), harness.patient(60))
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.reader = self.socket.makefile("rb")
 

@@ -1,0 +1,84 @@
+"""The levels that the behaviour suite runs at, and the marks that choose among them.
+
+A test runs at `process` unless it is marked. HUTCH_TEST_LEVEL=gvisor or microvm moves every test
+there, but for those whose marks leave that level out. The `hutch`, `caller` and `server` fixtures
+give `run` and `serve` the level's flags, unless a test gives --isolation itself.
+"""
+
+import dataclasses
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+OWN_KERNEL = "gvisor", "microvm"
+NAMES = "process", *OWN_KERNEL
+CHOSEN = os.environ.get("HUTCH_TEST_LEVEL")
+if CHOSEN not in (None, *NAMES):
+    raise pytest.UsageError(f"HUTCH_TEST_LEVEL must be one of {', '.join(NAMES)}")
+
+at_gvisor, at_microvm = (pytest.mark.levels(name) for name in OWN_KERNEL)
+at_own_kernel = pytest.mark.levels(*OWN_KERNEL)
+# The cross-section of the suite that runs everywhere by default; beyond `process`, as one user.
+at_every_level = pytest.mark.levels(*NAMES)
+
+
+def process_only(reason):
+    return pytest.mark.not_at(*OWN_KERNEL, reason=reason)
+
+
+def has_real_kvm():
+    """Some hosts have a /dev/kvm that accelerates nothing."""
+    flagged = re.search(r"\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text())
+    return bool(flagged) and os.access("/dev/kvm", os.R_OK | os.W_OK)
+
+
+@dataclasses.dataclass
+class Level:
+    name: str = "process"
+    flags: tuple = ()
+    env: dict = dataclasses.field(default_factory=dict)
+    patience: int = 1  # by which waits are multiplied
+    missing: str = ""  # what the host lacks for it
+
+    @property
+    def has_kernel(self):
+        return self.name in OWN_KERNEL
+
+
+def gvisor():
+    missing = "" if shutil.which("runsc", path=SYSTEM_PATH) else "runsc"
+    return Level("gvisor", ("--isolation=gvisor",), patience=2, missing=missing)
+
+
+def microvm():
+    kernel, qemu = os.environ.get("HUTCH_GUEST_KERNEL", ""), f"qemu-system-{os.uname().machine}"
+    level = Level("microvm", ("--isolation=microvm",), {"HUTCH_GUEST_KERNEL": kernel}, patience=2)
+    if not has_real_kvm():
+        level.flags += ("--emulate",)
+        level.patience = 5
+    if not shutil.which(qemu, path=SYSTEM_PATH):
+        level.missing = qemu
+    elif not os.path.isdir(kernel):
+        level.missing = "HUTCH_GUEST_KERNEL, a folder that `hutch kernel prepare` has made"
+    return level
+
+
+def named(name):
+    return {"process": Level, "gvisor": gvisor, "microvm": microvm}[name]()
+
+
+def of_test(node):
+    """The names of the levels that a test function is to run at."""
+    mark = node.get_closest_marker("levels")
+    if CHOSEN:
+        return [CHOSEN] if not mark or CHOSEN in mark.args else []
+    return list(mark.args) if mark else ["process"]
+
+
+def of_item(item):
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    return params.get("own_level", "process")
