@@ -18,6 +18,8 @@ int filter_load(enum filter filter)
 		[FILTER_JOINING] = PROGRAM(filter_joining),
 		[FILTER_JOINING_SETID] = PROGRAM(filter_joining_setid),
 		[FILTER_SEAL] = PROGRAM(filter_seal),
+		[FILTER_RUNSC] = PROGRAM(filter_runsc),
+		[FILTER_RUNSC_SETID] = PROGRAM(filter_runsc_setid),
 	};
 
 	if (filter == FILTER_NONE)

@@ -12,6 +12,9 @@ enum filter {
 	FILTER_JOINING,
 	FILTER_JOINING_SETID,
 	FILTER_SEAL,
+	/* For runsc, which mounts and makes namespaces; with or without setuid bits. */
+	FILTER_RUNSC,
+	FILTER_RUNSC_SETID,
 };
 
 /* Needs CAP_SYS_ADMIN in the caller's user namespace, or no_new_privs. */

@@ -81,6 +81,7 @@ static const struct program leaves[] = {
 		IF_ANY(0xf & ~(SOCK_STREAM | SOCK_DGRAM), 1, 0),
 		PASS,
 		FAIL(EPROTONOSUPPORT)),
+	[CHECK_UNIX_SOCKET] = PROGRAM(LOAD_ARG(0), IF_EQUAL(AF_UNIX, 0, 1), PASS, FAIL(EAFNOSUPPORT)),
 	[CHECK_IOCTL] = PROGRAM(
 		LOAD_ARG(1),
 		IF_EQUAL(TIOCSTI, 3, 0),
@@ -121,7 +122,7 @@ static _Noreturn void fail(const char *problem, const char *subject)
 	exit(1);
 }
 
-static void list_call(char *name, enum verdict verdict)
+static void list_call(char *name, enum verdict verdict, bool amends)
 {
 	char *given = strchr(name, '=');
 	int number = given ? (int)strtol(given + 1, NULL, 10)
@@ -131,20 +132,20 @@ static void list_call(char *name, enum verdict verdict)
 		fail("unknown system call", name);
 	if (number < 0)
 		return; /* another architecture's */
-	if (table[number] != DENY)
+	if (table[number] != DENY && !amends)
 		fail("listed twice", name);
 	table[number] = verdict;
 }
 
-static void fill_table(void)
+static void fill_table(const struct syscall_group *groups, bool amends)
 {
-	for (const struct syscall_group *group = syscall_groups; group->names; group++) {
+	for (const struct syscall_group *group = groups; group->names; group++) {
 		char names[1024], *rest = names;
 
 		if (snprintf(names, sizeof(names), "%s", group->names) >= (int)sizeof(names))
 			fail("group too long", group->names);
 		while (rest)
-			list_call(strsep(&rest, " "), group->verdict);
+			list_call(strsep(&rest, " "), group->verdict, amends);
 	}
 }
 
@@ -212,7 +213,7 @@ int main(int argc, char **argv)
 	arch = argc == 3 ? seccomp_arch_resolve_name(argv[1]) : 0;
 	if (arch == 0 || !freopen(argv[2], "w", stdout))
 		fail("usage", "ARCHITECTURE OUTPUT");
-	fill_table();
+	fill_table(syscall_groups, false);
 
 	unsigned setns = (unsigned)seccomp_syscall_resolve_name_arch(arch, "setns");
 	print_allow_list("filter_plain", false, false);
@@ -220,5 +221,9 @@ int main(int argc, char **argv)
 	print_allow_list("filter_joining_setid", true, true);
 	print("filter_seal",
 	      &(struct program)PROGRAM(LOAD(nr), IF_EQUAL(setns, 0, 1), FAIL(ENOSYS), PASS));
+
+	fill_table(runsc_syscall_groups, true);
+	print_allow_list("filter_runsc", false, false);
+	print_allow_list("filter_runsc_setid", false, true);
 	return fclose(stdout) == 0 ? 0 : 1;
 }

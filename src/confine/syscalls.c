@@ -73,3 +73,17 @@ const struct syscall_group syscall_groups[] = {
 	         "msgctl mq_open mq_unlink mq_timedsend mq_timedreceive mq_notify mq_getsetattr" },
 	{ DENY, NULL },
 };
+
+/*
+ * runsc builds walls of its own inside ours, and its parts load far narrower filters before a guest
+ * runs. Its guest's calls never reach this one.
+ */
+const struct syscall_group runsc_syscall_groups[] = {
+	{ ALLOW, "clone unshare setns mount umount2 open_tree move_mount pivot_root chroot" },
+	{ CHECK_UNIX_SOCKET, "socket socketpair" },
+	{ DENY, "shmget shmat shmdt shmctl semget semop semtimedop semctl msgget msgsnd msgrcv "
+	        "msgctl mq_open mq_unlink mq_timedsend mq_timedreceive mq_notify mq_getsetattr "
+	        "inotify_init inotify_init1 inotify_add_watch inotify_rm_watch personality "
+	        "process_vm_readv process_vm_writev pkey_alloc pkey_free pkey_mprotect" },
+	{ DENY, NULL },
+};

@@ -8,6 +8,7 @@ enum verdict {
 	ALLOW_WITH_SETID,  /* only where setuid bits may be set, since its mode cannot be checked */
 	CHECK_NAMESPACES,  /* no new namespace */
 	CHECK_SOCKET,      /* Unix, IP and routing sockets */
+	CHECK_UNIX_SOCKET, /* only the first */
 	CHECK_IOCTL,       /* nothing that types into a terminal */
 	CHECK_PERSONALITY, /* the ordinary ones */
 	CHECK_FALLOCATE,   /* no space beyond a file's size, which RLIMIT_FSIZE would not see */
@@ -25,3 +26,5 @@ struct syscall_group {
 
 /* Ended by an entry with no names. */
 extern const struct syscall_group syscall_groups[];
+/* The same: where runsc's filter differs from that. */
+extern const struct syscall_group runsc_syscall_groups[];
