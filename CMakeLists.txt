@@ -50,7 +50,7 @@ hutch_library(gateway USES http policy channel confine OpenSSL::SSL ZLIB::ZLIB W
 hutch_library(state USES base)
 hutch_library(layers USES confine state)
 hutch_library(project USES policy confine)
-hutch_library(isolation USES layers project link WITHOUT "keeper_main|warden_main|join|pages")
+hutch_library(isolation USES layers project link WITHOUT "keeper_main|warden_main|join|pages|reseed")
 hutch_library(review USES project state)
 hutch_library(build USES isolation OpenSSL::Crypto WITHOUT "builder_main|copy_main|unpack")
 hutch_library(sandbox USES isolation state ${SQLITE_LIBRARY} OpenSSL::Crypto)
@@ -96,7 +96,8 @@ endif()
 
 # The guest's Python loads this, so it is never sanitized, and has its own copy of what it needs.
 add_library(hutch-join MODULE
-  src/isolation/process/join.c src/isolation/process/pages.c src/confine/cgroup.c
+  src/isolation/process/join.c src/isolation/process/pages.c src/isolation/process/reseed.c
+  src/confine/cgroup.c
   src/confine/creds.c src/confine/filter.c src/confine/rlimits.c src/base/fd.c src/base/socket.c)
 add_dependencies(hutch-join filters)
 target_link_libraries(hutch-join PRIVATE settings)

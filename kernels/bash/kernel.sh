@@ -29,12 +29,26 @@ __hutch_end_cell() {
 	echo D
 } >&200
 
+# The sandbox has been copied. This reads up to the next message's first string.
+__hutch_renew() {
+	local __variable
+	while IFS= read -r -d '' -u 200 __variable && [[ $__variable ]]; do
+		export "${__variable?}" || :
+	done
+	read -r -d '' -u 200 __variable || exit
+	RANDOM=${SRANDOM:-$(($(od -An -N4 -tu4 /dev/urandom)))}
+	echo D >&200
+	read -r -u 200 __variable || exit # the length
+}
+
 __hutch_begin_cell() {
 	local __variable __name
 	read -r -u 200 __variable || exit # the length
 	while IFS= read -r -d '' -u 200 __variable && [[ $__variable ]]; do
 		__name=${__variable%%=*}
-		if [[ $__name =~ ^[A-Za-z_][A-Za-z0-9_]*$ ]]; then
+		if [[ $__variable == = ]]; then
+			__hutch_renew
+		elif [[ $__name =~ ^[A-Za-z_][A-Za-z0-9_]*$ ]]; then
 			__hutch_before[$__name]=$(declare -p "$__name" || :)
 			export "${__variable?}"
 		else

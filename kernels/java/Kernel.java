@@ -2,6 +2,7 @@
 // JShell runs the cells in this same JVM, which halves the memory and the time to start.
 
 import java.io.BufferedInputStream;
+import java.io.DataInputStream;
 import java.io.FileDescriptor;
 import java.io.FileInputStream;
 import java.io.FileOutputStream;
@@ -12,6 +13,7 @@ import java.nio.charset.StandardCharsets;
 import java.util.HashMap;
 import java.util.Locale;
 import java.util.Map;
+import java.util.Random;
 import java.util.stream.Collectors;
 import jdk.jshell.EvalException;
 import jdk.jshell.JShell;
@@ -175,12 +177,31 @@ public class Kernel {
         properties.forEach((name, value) -> set(System.getProperties(), name, value));
     }
 
+    /** The sandbox has been copied. */
+    void renew(String[] request) throws IOException, ReflectiveOperationException {
+        for (int at = 1; at < request.length - 3; at++) {
+            String[] pair = request[at].split("=", 2);
+            environment.put(pair[0], pair[1]);
+            System.setProperty(pair[0], pair[1]);
+        }
+        var generator = Class.forName("java.lang.Math$RandomNumberGeneratorHolder")
+            .getDeclaredField("randomNumberGenerator");
+        generator.setAccessible(true);
+        try (var source = new DataInputStream(new FileInputStream("/dev/urandom"))) {
+            ((Random) generator.get(null)).setSeed(source.readLong());
+        }
+    }
+
     public static void main(String[] arguments) throws Exception {
         var kernel = new Kernel();
         kernel.handleInterrupts();
         kernel.send("H");
         for (int count = 1; ; count++) {
             String[] request = kernel.receive();
+            for (; request[0].equals("="); request = kernel.receive()) {
+                kernel.renew(request);
+                kernel.send("D");
+            }
             kernel.beganNanos = System.nanoTime();
             kernel.interrupted = false;
             kernel.send("{\"type\":\"number_of_executions\",\"execution_count\":" + count + "}");

@@ -189,4 +189,4 @@ async function run({ code, env }) {
 }
 
 process.on("SIGINT", () => isCalling && workerd.stop());
-link.serve(run);
+link.serve(run, () => workerd?.stop());

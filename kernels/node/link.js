@@ -61,12 +61,16 @@ function emitError(error) {
 
 function parseRequest(body) {
   const strings = body.toString().split("\0");
-  const pairs = strings.slice(0, -3).map((variable) => variable.split(/=(.*)/s, 2));
-  return { code: strings.at(-2), env: Object.fromEntries(pairs) };
+  const isCopy = strings[0] === "=";
+  const pairs = strings.slice(Number(isCopy), -3).map((variable) => variable.split(/=(.*)/s, 2));
+  return { code: strings.at(-2), env: Object.fromEntries(pairs), isCopy };
 }
 
-/** `run` is given each cell's code, variables and number. What it throws is the cell's error. */
-function serve(run) {
+/**
+ * `run` is given each cell's code, variables and number. What it throws is the cell's error.
+ * `reseed` is called once the sandbox has been copied.
+ */
+function serve(run, reseed) {
   const socket = new net.Socket({ fd: FD, readable: true, writable: false });
   let pieces = [];
   let missing = null;
@@ -88,8 +92,17 @@ function serve(run) {
     const request = parseRequest(Buffer.concat(pieces));
     pieces = [];
     missing = null;
-    emit({ type: "number_of_executions", execution_count: ++count });
-    await run({ ...request, count }).catch(emitError);
+    if (request.isCopy) {
+      Object.assign(process.env, request.env);
+      try {
+        reseed();
+      } catch {
+        process.exit(1); // better to lose its variables than to share its keys
+      }
+    } else {
+      emit({ type: "number_of_executions", execution_count: ++count });
+      await run({ ...request, count }).catch(emitError);
+    }
     writeAll(FD, "D\n");
   });
   writeAll(FD, "H\n");

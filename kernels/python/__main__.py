@@ -7,13 +7,13 @@ import hutch_link
 
 
 def main() -> None:
-    is_warm = sys.argv[1:2] == ["warm"]
+    is_warm = sys.argv[1:2] in (["warm"], ["warm-inside"])
     if is_warm:
         import hutch_warm
     # From here on the folder is the user's, as in `python3 -i`.
     del sys.path[0]
     if is_warm:
-        kernel, link = hutch_warm.serve_forks(sys.argv[2:])
+        kernel, link = hutch_warm.serve_forks(sys.argv[2:], is_inside=sys.argv[1] != "warm")
     else:
         kernel, link = hutch_cells.Kernel(), hutch_link.Link()
     kernel.serve(link)

@@ -16,6 +16,7 @@ from typing import Any, Protocol
 
 import hutch_libraries
 import hutch_plain
+import hutch_random
 import hutch_results
 from hutch_link import Link
 from hutch_results import Event
@@ -205,4 +206,10 @@ class Kernel:
         signal.signal(signal.SIGINT, self.on_interrupt)
         link.send("H")
         while True:
-            self.run(link, *link.receive_cell())
+            code, env = link.receive_cell()
+            if code is None:
+                os.environ.update(env)
+                hutch_random.reseed()
+                link.send("D")
+            else:
+                self.run(link, code, env)

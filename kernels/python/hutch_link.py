@@ -56,8 +56,11 @@ class Link:
         uid, gid, *groups = (int(number) for number in ids.split())
         return Settings(uid, gid, groups, os.fsdecode(cwd), to_env(variables), stdout, stderr)
 
-    def receive_cell(self) -> tuple[str, dict[str, str]]:
+    def receive_cell(self) -> tuple[str | None, dict[str, str]]:
+        """With None for code, the sandbox has been copied, and the variables are to be kept."""
         *variables, _, code = self.receive()
+        if variables[:1] == [b"="]:
+            return None, to_env(variables[1:])
         return code.decode(), to_env(variables)
 
     def send(self, line: str) -> None:

@@ -1,7 +1,8 @@
-"""The warm process: imports once, then forks a kernel into each sandbox that wants one.
+"""The warm process: imports once, then forks a kernel for each context that wants one.
 
-It never sees a client's code or data. All it is sent is a socket for each fork, from which the
-fork, not the warm process, reads how to enter its sandbox.
+It never sees a client's code or data. All it is sent is a socket for each fork. Beside a
+template's sandboxes, the fork reads from that how to enter its own. Inside a sandbox, whose memory
+is then copied, that is the kernel's socket.
 """
 
 from __future__ import annotations
@@ -10,7 +11,6 @@ import contextlib
 import gc
 import importlib
 import os
-import random
 import signal
 import site
 import socket
@@ -22,6 +22,7 @@ import hutch_link
 from hutch_cells import Kernel
 from hutch_libraries import KERNEL_FOLDER
 from hutch_link import Link, Settings
+from hutch_random import noting_generators, reseed
 
 # Code that is run once here is already loaded and specialised in every fork.
 REHEARSALS = {
@@ -42,13 +43,12 @@ START_UP_PREFIXES = (
     *("OMP_", "OPENBLAS_", "GOTO_", "MKL_", "NUMEXPR_", "NPY_", "NUMPY_", "PANDAS_"),
     "MPL",
 )
-# Set here only so that this process stays without threads.
+# BLAS starts threads on import, and a process that has any cannot enter a user namespace.
 THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
-
-unseeded: dict[int, random.Random] = {}
 
 
 def preload(kernel: Kernel, modules: list[str]) -> None:
+    os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
     # numpy 2 loads its generators only when they are first used.
     for name in modules + ["numpy.random"] * ("numpy" in modules):
         with contextlib.suppress(Exception):
@@ -114,54 +114,16 @@ class Snapshot:
         )
 
 
-@contextlib.contextmanager
-def noting_generators() -> Iterator[None]:
-    """Finds those that modules make for themselves, and do not give a seed."""
-    kind: Any = random.Random
-    seed = kind.seed
-
-    def note(generator: random.Random, a: object = None, version: int = 2) -> None:
-        seed(generator, a, version)
-        unseeded.pop(id(generator), None)
-        if a is None and kind.seed is note:
-            unseeded[id(generator)] = generator
-
-    kind.seed = note
-    yield
-    kind.seed = seed
-
-
-def reseed() -> None:
-    """Each generator that was seeded before the fork would repeat in every sandbox."""
-    modules = sys.modules
-    random.seed()
-    for generator in list(unseeded.values()):
-        generator.seed()
-    if "numpy.random" in modules:
-        modules["numpy.random"].seed(memoryview(os.urandom(32)).cast("I").tolist())
-    # OpenSSL notices a fork by its pid, which in another namespace can be the same.
-    if "_ssl" in modules:
-        modules["_ssl"].RAND_add(os.urandom(48), 48)
-    if "tempfile" in modules:
-        vars(modules["tempfile"]).update(_name_sequence=None, tempdir=None)
-    if "multiprocessing.process" in modules:
-        modules["multiprocessing.process"].current_process().authkey = os.urandom(32)
-
-
-def become_kernel(library: Any, python: Any, ticket: int, snapshot: Snapshot) -> Link:
-    """Exiting at any point is safe: the agent then starts a kernel cold."""
-    # Until it has forked it is outside the pid namespace, and would outlive the sandbox.
-    signal.alarm(JOIN_WITHIN_S)
-    if library.hutch_join(ticket) != 0:
-        os._exit(1)
+def read_settings(snapshot: Snapshot) -> tuple[Link, Settings]:
     link = Link()
     settings = link.receive_settings()
     if not snapshot.fits(settings):
         os._exit(0)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    python.PyOS_BeforeFork()
-    library.hutch_become_orphan(snapshot.may_share_memory)
-    python.PyOS_AfterFork_Child()
+    return link, settings
+
+
+def settle(settings: Settings) -> None:
     os.setsid()
     os.chdir(settings.cwd)
     os.environ.clear()
@@ -169,7 +131,31 @@ def become_kernel(library: Any, python: Any, ticket: int, snapshot: Snapshot) ->
     for fd, source in (1, settings.stdout), (2, settings.stderr):
         os.dup2(source, fd)
         os.close(source)
+    if "tempfile" in sys.modules:
+        vars(sys.modules["tempfile"]).update(tempdir=None)
     reseed()
+
+
+def join_sandbox(library: Any, python: Any, ticket: int, snapshot: Snapshot) -> Link:
+    # Until it has forked it is outside the pid namespace, and would outlive the sandbox.
+    signal.alarm(JOIN_WITHIN_S)
+    if library.hutch_join(ticket) != 0:
+        os._exit(1)
+    link, settings = read_settings(snapshot)
+    python.PyOS_BeforeFork()
+    library.hutch_become_orphan(snapshot.may_share_memory)
+    python.PyOS_AfterFork_Child()
+    settle(settings)
+    return link
+
+
+def take_socket(library: Any, python: Any, kernel_fd: int, snapshot: Snapshot) -> Link:
+    python.PyOS_BeforeFork()
+    python.PyOS_AfterFork_Child()
+    os.dup2(kernel_fd, hutch_link.FD)
+    os.close(kernel_fd)
+    link, settings = read_settings(snapshot)
+    settle(settings)
     return link
 
 
@@ -188,14 +174,20 @@ def in_huge_pages(library: Any, python: Any) -> Iterator[None]:
     library.hutch_use_huge_pages()
 
 
-def serve_forks(modules: list[str]) -> tuple[Kernel, Link]:
-    """Returns only in a fork, which is then a process of a sandbox."""
+def serve_forks(modules: list[str], *, is_inside: bool) -> tuple[Kernel, Link]:
+    """Returns only in a fork, which is then a process of a sandbox.
+
+    A fork may exit at any point: the agent then starts a kernel cold.
+    """
     import ctypes  # only here: a Python without it can still start cold
 
     library, libc, python = ctypes.PyDLL(JOIN_LIBRARY), ctypes.PyDLL(None), ctypes.pythonapi
     # Looked up now, or each fork would do it.
     _ = library.hutch_join, library.hutch_become_orphan, libc.fork
     _ = python.PyOS_BeforeFork, python.PyOS_AfterFork_Child
+    library.hutch_fork_orphan.restype = ctypes.c_bool
+    # A cache file would move its folder into the overlay's upper layer; see changed_at().
+    writes_none, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     with in_huge_pages(library, python):
         with noting_generators():
             kernel = Kernel()
@@ -204,15 +196,23 @@ def serve_forks(modules: list[str]) -> tuple[Kernel, Link]:
         # A collection in a fork would write to every object's page, and so copy it.
         gc.collect()
         gc.freeze()
+    sys.dont_write_bytecode = writes_none
     requests = socket.socket(fileno=hutch_link.FD)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    become_kernel = take_socket if is_inside else join_sandbox
+    if is_inside:
+        requests.send(b"H")
     while True:
         message, tickets = hutch_link.receive_with_fds(requests, 1, 1)
         if not message:
             os._exit(0)
         for ticket in tickets:
             # Python's own tidying after a fork is left to the last one.
-            if libc.fork() == 0:
+            if (
+                library.hutch_fork_orphan(snapshot.may_share_memory)
+                if is_inside
+                else not libc.fork()
+            ):
                 try:
                     os.close(requests.detach())
                     return kernel, become_kernel(library, python, ticket, snapshot)

@@ -106,9 +106,19 @@ local(envir = new.env(parent = baseenv()), {
     )
   }
 
+  to_values <- function(variables) {
+    structure(sub("^[^=]*=", "", variables), names = sub("=.*", "", variables))
+  }
+
+  renew <- function(variables) {
+    if (length(variables) > 0) set_variables(to_values(variables))
+    source <- file("/dev/urandom", "rb", raw = TRUE)
+    on.exit(close(source))
+    set.seed(sum(as.integer(readBin(source, "raw", 4)) * 256^(0:3)) %/% 2)
+  }
+
   run <- function(request) {
-    values <- sub("^[^=]*=", "", request$variables)
-    names(values) <- sub("=.*", "", request$variables)
+    values <- to_values(request$variables)
     if (length(values) > 0) {
       before <- Sys.getenv(names(values), NA, names = TRUE)
       on.exit(set_variables(before))
@@ -125,6 +135,11 @@ local(envir = new.env(parent = baseenv()), {
     send("H")
     repeat {
       request <- receive()
+      if (identical(request$variables[1], "=")) {
+        renew(request$variables[-1])
+        send("D")
+        next
+      }
       # An interrupt that came too late for the last cell is not for this one.
       tryCatch(allowInterrupts(Sys.sleep(0)), interrupt = identity)
       count <- count + 1L

@@ -2,11 +2,13 @@
 #include <sys/stat.h>
 
 #include "agent/kernel.h"
+#include "agent/nursery.h"
 #include "agent/requests.h"
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/list.h"
 #include "channel/cells.h"
+#include "channel/memory.h"
 
 enum context_state {
 	CONTEXT_EMPTY,
@@ -23,7 +25,7 @@ struct context {
 	enum context_state state;
 	struct kernel *kernel;
 	struct list cells;     /* waiting, oldest first */
-	struct cell *running;  /* NULL while busy means that its caller has left */
+	struct cell *running;  /* while busy, NULL if its caller has left, or for a renewal */
 	bool warm_was_refused; /* for the kernel that is being started */
 	bool lost_state_unsaid;
 };
@@ -110,9 +112,10 @@ static int start_kernel(struct context *context, struct cell *cell, struct error
 {
 	static const struct kernel_ops ops = { on_kernel_idle, on_kernel_idle, on_kernel_died };
 	struct span fields = buf_span(&cell->fields);
-	bool warm = field_number(fields, FIELD_FLAGS, 0) & SPAWN_WARM && !context->warm_was_refused;
+	bool host_forks = field_number(fields, FIELD_FLAGS, 0) & SPAWN_WARM;
 	AUTO_LAUNCH struct launch launch;
 	int warm_fd = -1, r = launch_parse(&launch, fields, err);
+	bool warm = !context->warm_was_refused && (host_forks || nursery_serves(&launch));
 
 	if (r == 0 && context->cwd)
 		free(TAKE(launch.cwd, xstrdup(context->cwd)));
@@ -122,8 +125,10 @@ static int start_kernel(struct context *context, struct cell *cell, struct error
 	if (r < 0)
 		return r;
 	context->state = warm ? CONTEXT_AWAITING_WARM : CONTEXT_AWAITING_COLD;
-	if (warm)
+	if (warm && host_forks)
 		stream_send_fd(cell->stream, FRAME_KERNEL_WANTED, SPAN(""), warm_fd);
+	else if (warm)
+		nursery_fork(warm_fd);
 	else
 		kernel_direct(context->kernel, cell->stream); /* it may say why it cannot start */
 	return 0;
@@ -142,6 +147,8 @@ static void advance(struct context *context)
 		field_add_error(&fields, &err);
 		cell_finish(cell, buf_span(&fields));
 	}
+	if (context->state == CONTEXT_IDLE && kernel_renew(context->kernel))
+		context->state = CONTEXT_BUSY;
 	if (!cell || !cell->complete || context->state != CONTEXT_IDLE)
 		return;
 	list_remove(&cell->link);
@@ -378,8 +385,25 @@ static void context_remove(struct stream *stream, struct frame *request)
 	stream_finish(stream, SPAN(""));
 }
 
+static void contexts_renew(struct stream *stream, struct frame *request)
+{
+	AUTO_STRV struct strv env = { 0 };
+
+	field_list(request->body, FIELD_ENV, &env);
+	LIST_EACH(link, &contexts) {
+		struct context *context = CONTAINER_OF(link, struct context, link);
+
+		if (context->kernel) {
+			kernel_note_copy(context->kernel, &env);
+			advance(context);
+		}
+	}
+	stream_finish(stream, SPAN(""));
+}
+
 const struct request_route context_requests[] = {
 	{ FRAME_EXECUTE, context_execute },       { FRAME_CONTEXT_CREATE, context_create },
 	{ FRAME_CONTEXT_LIST, context_list },     { FRAME_CONTEXT_RESTART, context_restart },
-	{ FRAME_CONTEXT_REMOVE, context_remove }, { 0 },
+	{ FRAME_CONTEXT_REMOVE, context_remove }, { FRAME_WARM, nursery_start },
+	{ FRAME_RENEW, contexts_renew },          { 0 },
 };

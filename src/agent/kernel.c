@@ -24,9 +24,10 @@ struct kernel {
 	struct stream *stream;
 	struct child_watch child;
 	struct timer deadline, interrupt;
-	pid_t pid;         /* 0 until it is known, and once it has been reaped */
-	uint8_t line_kind; /* the first byte of a line that has not ended yet, or 0 */
-	bool ready, busy, begun;
+	pid_t pid;                /* 0 until it is known, and once it has been reaped */
+	uint8_t line_kind;        /* the first byte of a line that has not ended yet, or 0 */
+	struct strv env, changed; /* what it should have, and those of them that it lacks */
+	bool ready, busy, begun, is_stale;
 };
 
 static void update_interest(struct kernel *kernel)
@@ -221,6 +222,7 @@ int kernel_new(struct launch *launch, int *warm_fd, const struct kernel_ops *ops
 		fds_done(&kernel->out_fds);
 		adopt(kernel, result.pid);
 	}
+	env_merge(&kernel->env, &launch->env);
 	*out = kernel;
 	return 0;
 }
@@ -240,6 +242,8 @@ void kernel_free(struct kernel *kernel)
 	output_release(kernel->output);
 	fds_done(&kernel->out_fds);
 	buf_done(&kernel->out);
+	strv_done(&kernel->env);
+	strv_done(&kernel->changed);
 	free(kernel);
 }
 
@@ -255,6 +259,31 @@ void kernel_run(struct kernel *kernel, struct span request)
 	kernel->busy = true;
 	kernel->begun = false;
 	queue_message(kernel, request);
+}
+
+void kernel_note_copy(struct kernel *kernel, const struct strv *env)
+{
+	for (size_t i = 0; i < env->count; i++)
+		if (!strv_has(&kernel->env, env->items[i]))
+			env_put(&kernel->changed, env->items[i]);
+	env_merge(&kernel->env, env);
+	kernel->is_stale = true;
+}
+
+bool kernel_renew(struct kernel *kernel)
+{
+	AUTO_BUF struct buf message = { 0 };
+
+	if (!TAKE(kernel->is_stale, false))
+		return false;
+	buf_add(&message, SPAN("=\0"));
+	for (size_t i = 0; i < kernel->changed.count; i++)
+		buf_format(&message, "%s%c", kernel->changed.items[i], '\0');
+	buf_add(&message, SPAN("\0\0"));
+	strv_done(&kernel->changed);
+	kernel_direct(kernel, NULL);
+	kernel_run(kernel, buf_span(&message));
+	return true;
 }
 
 bool kernel_has_begun(const struct kernel *kernel)

@@ -4,6 +4,8 @@
  *
  * To the kernel: a length in decimal, a newline, and that many bytes of strings that end in NULs.
  *   for a cell            NAME=VALUE for each of its variables, an empty string, and the code
+ *   once it is a copy     "=", and then as for a cell with no code. It keeps those variables,
+ *                         reseeds, and answers with D alone
  *   first, if it is warm  its ids, its folder, and its environment; this carries two pipes
  *
  * From the kernel: lines.
@@ -37,6 +39,10 @@ void kernel_free(struct kernel *kernel);
 /* Where its output and events go; with NULL they are dropped. Call again once it has drained. */
 void kernel_direct(struct kernel *kernel, struct stream *stream);
 void kernel_run(struct kernel *kernel, struct span request);
+/* The sandbox has been copied, and these are its variables now. */
+void kernel_note_copy(struct kernel *kernel, const struct strv *env);
+/* For an idle kernel: tells it of a copy, if that is due. It is then busy as with a cell. */
+bool kernel_renew(struct kernel *kernel);
 /* Has it shown that it took up the last cell? It does so before it runs any of it. */
 bool kernel_has_begun(const struct kernel *kernel);
 /* Interrupts the cell, again and again until it is done. */

@@ -26,6 +26,7 @@ static const struct language languages[] = {
 	{ "java", NULL, "a JDK, 11 or later (Debian's default-jdk-headless)",
 	  ARGV("java", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1",
 	       "--add-opens=java.base/java.io=ALL-UNNAMED",
+	       "--add-opens=java.base/java.lang=ALL-UNNAMED",
 	       "--add-opens=java.base/java.util=ALL-UNNAMED", java_kernel) },
 	{ "isolate", NULL,
 	  "Node.js 18 or later and npm's workerd, as the stock template `isolate` has",

@@ -75,13 +75,23 @@ static bool may_share_memory(void)
  * one in between borrows our memory, since copying a large Python's page tables takes milliseconds.
  * It never returns, but its own child, which has a copy of the stack, may.
  */
-void hutch_become_orphan(bool check_memory)
+bool hutch_fork_orphan(bool check_memory)
 {
 	/* NOLINTNEXTLINE(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
-	if (vfork() != 0 || fork() != 0 || (check_memory && may_share_memory()))
+	if (vfork() != 0)
+		return false;
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Vfork) */
+	if (fork() != 0 || (check_memory && may_share_memory()))
 		_exit(0);
 	/* Last, when the memory is its own, and holds nothing from outside for a debugger to find.
 	 */
 	if (prctl(PR_SET_DUMPABLE, 1, 0, 0, 0) < 0)
+		_exit(0);
+	return true;
+}
+
+void hutch_become_orphan(bool check_memory)
+{
+	if (!hutch_fork_orphan(check_memory))
 		_exit(0);
 }

@@ -27,3 +27,5 @@ __attribute__((visibility("default"))) int hutch_join(int ticket_fd);
  * itself exits. With `check_memory`, so does a copy that would share writable memory with others.
  */
 __attribute__((visibility("default"))) void hutch_become_orphan(bool check_memory);
+/* The same for a warm process inside a sandbox, which goes on. True in the copy. */
+__attribute__((visibility("default"))) bool hutch_fork_orphan(bool check_memory);

@@ -39,13 +39,6 @@ static void on_started(struct keeper_call *call, struct span reply, struct fds *
 
 static int start(struct warm *warm, struct error *err)
 {
-	/* A process that has threads cannot enter a user namespace, and BLAS starts them on import.
-	 */
-	static const char *const env[] = {
-		"OPENBLAS_NUM_THREADS=1",
-		"OMP_NUM_THREADS=1",
-		"MKL_NUM_THREADS=1",
-	};
 	struct keeper_call *call = &warm->call;
 	AUTO_CLOSE int ours = -1;
 	int theirs, r = socket_pair(SOCK_SEQPACKET, &ours, &theirs);
@@ -63,9 +56,6 @@ static int start(struct warm *warm, struct error *err)
 	field_add_list(&call->fields, FIELD_ARG, warm->argv);
 	field_add_text(&call->fields, FIELD_ARG, "warm");
 	field_add_list(&call->fields, FIELD_ARG, &warm->modules);
-	/* Before the others, since the first of a name counts. */
-	ARRAY_EACH(variable, env)
-		field_add_text(&call->fields, FIELD_ENV, *variable);
 	field_add_list(&call->fields, FIELD_ENV, &warm->env);
 	if (buf_len(&call->fields) > KEEPER_MESSAGE_MAX - KIB) {
 		fds_done(&call->fds);
