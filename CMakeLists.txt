@@ -44,7 +44,7 @@ hutch_library(agent USES channel confine WITHOUT "main")
 hutch_library(link USES channel confine)
 hutch_library(share USES channel)
 hutch_library(pilot USES link share confine WITHOUT "main")
-hutch_library(driver USES link confine WITHOUT "main")
+hutch_library(driver USES link confine WITHOUT "main|ram_preload")
 hutch_library(init USES link share confine policy WITHOUT "main")
 hutch_library(gateway USES http policy channel confine OpenSSL::SSL ZLIB::ZLIB WITHOUT "main")
 hutch_library(state USES base)
@@ -104,6 +104,13 @@ target_link_libraries(hutch-join PRIVATE settings)
 set_target_properties(hutch-join PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/${libexec}/guest)
 install(TARGETS hutch-join DESTINATION ${libexec}/guest)
+
+# And QEMU loads this.
+add_library(hutch-ram MODULE src/driver/ram_preload.c)
+target_link_libraries(hutch-ram PRIVATE settings)
+set_target_properties(hutch-ram PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/${libexec}/guest)
+install(TARGETS hutch-ram DESTINATION ${libexec}/guest)
 
 # This runs in any image, even an empty one, so it too is never sanitized.
 set(copy_base accounts alloc buf error fd json path span strv text)

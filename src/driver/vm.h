@@ -60,5 +60,7 @@ int vm_run(struct vm *vm, const struct launch *launch, struct error *err);
  * has ended, or -ECANCELED if the pilot has hung up. With an `fd` of -1 it sleeps.
  */
 int vm_await(struct vm *vm, int fd, uint64_t within_ms, struct error *err);
+/* Waits for more of the VMM's answer on a socket, and adds it. */
+int vm_read_more(struct vm *vm, int fd, struct buf *in, struct error *err);
 /* Adds the console's last lines, if it has any, to a failure's text. */
 void vm_add_console(struct vm *vm, struct error *err);

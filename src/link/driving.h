@@ -20,6 +20,9 @@
 #define DRIVER_DISK "disk"
 #define DRIVER_NEXT "next" /* an image, whole once DRIVER_SAVE has succeeded, but not synced */
 
+/* Where e2fsprogs is looked for, to make the disk. */
+#define DISK_TOOL_FOLDERS "/usr/sbin", "/sbin", "/usr/bin"
+
 /* The files of a microVM's image. Its key is the host's to write and to check. */
 #define IMAGE_MEMORY "memory"
 #define IMAGE_DEVICES "devices"
