@@ -21,7 +21,7 @@ static int run_tool(struct vm *vm, char **argv, struct error *err)
 	/* The tables of inodes are holes, which read as the zeros that they should hold. */
 	static char *const envp[] = { "RESIZE2FS_FORCE_LAZY_ITABLE_INIT=1",
 		                      "MKE2FS_CONFIG=/dev/null", NULL };
-	static const char *const folders[] = { DISK_TOOL_FOLDERS };
+	static const char *const folders[] = { "/usr/sbin", "/sbin", "/usr/bin" };
 
 	ARRAY_EACH(folder, folders) {
 		AUTO_FREE char *program = xformat("%s/%s", *folder, argv[0]);
@@ -46,10 +46,19 @@ static int format(struct vm *vm, struct error *err)
 	uint64_t journal_mib =
 		MAX(MIN(vm->disk_bytes / MIB / 32, JOURNAL_MOST_MIB), JOURNAL_LEAST_MIB);
 	AUTO_FREE char *journal = xformat("-Jsize=%" PRIu64, journal_mib);
-	char *argv[] = { "mke2fs",   "-qF",    "-b4096", "-I256",
-		         "-i8192",   "-m0",    "-O",     features,
-		         journal,    "-E",     "lazy_itable_init,lazy_journal_init,root_owner=0:0",
-		         DRAFT_PATH, NULL };
+	char *argv[] = { "mke2fs",
+		         "-qF",
+		         "-b4096",
+		         "-I256",
+		         "-i8192",
+		         "-m0",
+		         "-O",
+		         features,
+		         journal,
+		         "-E",
+		         "lazy_itable_init,lazy_journal_init,root_owner=0:0",
+		         DRAFT_PATH,
+		         NULL };
 	AUTO_CLOSE int fd = fd_open(AT_FDCWD, DRAFT_PATH, O_WRONLY | O_CREAT | O_TRUNC, 0644);
 
 	if (fd < 0 || ftruncate(fd, (off_t)vm->disk_bytes) < 0)

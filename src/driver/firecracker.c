@@ -74,12 +74,13 @@ static int connect_api(struct vm *vm, int sockets_fd, struct error *err)
 	return r;
 }
 
-static int launch(struct vm *vm, struct error *err)
+/* A restore has no `initrd_fd`. */
+static int launch(struct vm *vm, int initrd_fd, struct error *err)
 {
-	static char *const argv[] = { DRIVER_PROGRAM,          "--level", "error", "--api-sock",
+	static char *const argv[] = { DRIVER_PROGRAM,         "--level", "error", "--api-sock",
 		                      SOCKETS "/" API_SOCKET, NULL };
 	AUTO_CLOSE int sockets_fd = fd_open(AT_FDCWD, SOCKETS, O_PATH | O_DIRECTORY, 0);
-	AUTO_FREE char *port = xformat(VSOCK_SOCKET "_%d", DRIVER_VSOCK_PORT);
+	AUTO_FREE char *port = xformat(VSOCK_SOCKET "_%d", GUEST_LINK_VSOCK_PORT);
 
 	/* A restore that failed has left these. */
 	fd_close(&api_fd);
@@ -91,7 +92,8 @@ static int launch(struct vm *vm, struct error *err)
 
 	if ((listener_fd = socket_listen_at(sockets_fd, port)) < 0)
 		return error_sys(err, listener_fd, "cannot listen for the guest");
-	int r = vm_launch(vm, &(struct launch){ argv }, err);
+	int r = vm_launch(vm, &(struct launch){ argv, .passed = { { initrd_fd }, initrd_fd >= 0 } },
+	                  err);
 	return r < 0 ? r : connect_api(vm, sockets_fd, err);
 }
 
@@ -113,14 +115,15 @@ static int describe_machine(struct vm *vm, struct error *err)
 {
 	AUTO_FREE char *arguments = guest_kernel_arguments(vm);
 	int r = call(vm, "PUT /machine-config",
-	             json_pack("{s:I, s:I, s:b}", "vcpu_count", (json_int_t)vm->cpus, "mem_size_mib",
-	                       (json_int_t)(vm->memory_bytes / MIB), "track_dirty_pages", true),
+	             json_pack("{s:I, s:I, s:b}", "vcpu_count", (json_int_t)vm->cpus,
+	                       "mem_size_mib", (json_int_t)(vm->memory_bytes / MIB),
+	                       "track_dirty_pages", true),
 	             err);
 
 	if (r == 0)
 		r = call(vm, "PUT /boot-source",
 		         json_pack("{s:s, s:s, s:s}", "kernel_image_path", GUEST_KERNEL_PATH,
-		                   "initrd_path", GUEST_INITRD_PATH, "boot_args", arguments),
+		                   "initrd_path", "/proc/self/fd/3", "boot_args", arguments),
 		         err);
 	if (r == 0)
 		r = call(vm, "PUT /vsock",
@@ -138,9 +141,9 @@ static int describe_machine(struct vm *vm, struct error *err)
 static int boot(struct vm *vm, struct error *err)
 {
 	int r = disk_prepare(vm, err);
+	AUTO_CLOSE int initrd_fd = r < 0 ? r : guest_kernel_make_initrd(err);
 
-	if (r == 0)
-		r = launch(vm, err);
+	r = initrd_fd < 0 ? initrd_fd : launch(vm, initrd_fd, err);
 	if (r == 0)
 		r = describe_machine(vm, err);
 	if (r == 0)
@@ -154,7 +157,7 @@ static int restore(struct vm *vm, struct error *err)
 	int r = disk_check(vm, err);
 
 	if (r == 0)
-		r = launch(vm, err);
+		r = launch(vm, -1, err);
 	if (r < 0 || (r = base_fd = memory_open(vm, err)) < 0)
 		return r;
 	r = call(vm, "PUT /snapshot/load",

@@ -6,7 +6,7 @@
 
 /* A panic ends the VMM at once. There is no PCI, keyboard or second serial port to look for. */
 #define COMMON                                                                                     \
-	"console=ttyS0 quiet panic=-1 pci=off 8250.nr_uarts=1 i8042.noaux i8042.nomux "           \
+	"console=ttyS0 quiet panic=-1 pci=off 8250.nr_uarts=1 i8042.noaux i8042.nomux "            \
 	"i8042.nopnp i8042.dumbkbd cryptomgr.notests no_timer_check random.trust_cpu=on"
 
 struct tick {
@@ -63,4 +63,11 @@ char *guest_kernel_arguments(const struct vm *vm)
 	return xformat(COMMON " reboot=t hutch_link=serial mitigations=off tsc=reliable "
 	                      "tsc_early_khz=%u",
 	               measure_cycles_khz());
+}
+
+int guest_kernel_make_initrd(struct error *err)
+{
+	AUTO_FREE char *init = vm_own_program("hutch-init");
+
+	return initrd_assemble(DRIVER_KERNEL, init, err);
 }

@@ -169,6 +169,7 @@ int main(void)
 		len = socket_receive(DRIVER_CONTROL_FD, request, sizeof(request), NULL, NULL, 0);
 		if (len <= 0 || !answer((struct span){ request, (size_t)len }))
 			break;
+		vm_reap_orphans(&vm);
 	}
 	if (r < 0)
 		send_failure(&err);

@@ -129,7 +129,8 @@ int memory_add_changes(const struct vm *vm, uintptr_t address, int fd, struct er
 
 		if (pread(map_fd, entries, size,
 		          (off_t)((address + done) / PAGE * sizeof(*entries))) != (ssize_t)size)
-			return error_set(err, -EIO, "cannot tell which pages the guest has changed");
+			return error_set(err, -EIO,
+			                 "cannot tell which pages the guest has changed");
 		for (size_t first = 0, end; first < count; first = end + 1) {
 			uint64_t offset = done + first * PAGE;
 

@@ -18,6 +18,7 @@
 
 #define MONITOR_FD 5
 #define LINK_FD 6
+#define INITRD_PATH "/proc/self/fd/7"
 
 static struct qmp monitor = { .fd = -1 };
 static int image_fd = -1; /* what its RAM is a private mapping of */
@@ -41,20 +42,22 @@ static void describe_machine(const struct vm *vm, struct strv *argv)
 
 	/* Where it really is, QEMU finds its firmware and its modules. */
 	strv_push(argv, path_make_real(DRIVER_PROGRAM));
-	add_words(argv, "-S -nodefaults -no-user-config -no-reboot -display none -nic none "
-	                "-sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny,"
-	                "resourcecontrol=deny "
-	                "-M microvm,memory-backend=ram,acpi=on,pcie=off,usb=off,rtc=on,"
-	                "mem-merge=off,dump-guest-core=off "
-	                "-global virtio-mmio.force-legacy=false -serial stdio -mon monitor,mode=control "
-	                "-device virtio-serial-device,max_ports=2 "
-	                "-device virtserialport,chardev=link,nr=1");
+	add_words(argv,
+	          "-S -nodefaults -no-user-config -no-reboot -display none -nic none "
+	          "-sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny,"
+	          "resourcecontrol=deny "
+	          "-M microvm,memory-backend=ram,acpi=on,pcie=off,usb=off,rtc=on,"
+	          "mem-merge=off,dump-guest-core=off "
+	          "-global virtio-mmio.force-legacy=false -serial stdio -mon monitor,mode=control "
+	          "-device virtio-serial-device,max_ports=2 "
+	          "-device virtserialport,chardev=link,nr=1");
 	add_words(argv, sized);
 	/* No guest gets to run guests of its own. Some features are only slow when emulated. */
 	if (vm->runner == RUNNER_QEMU_KVM)
 		add_words(argv, "-accel kvm -cpu host,vmx=off,svm=off,pmu=off");
 	else
-		add_words(argv, "-accel tcg,tb-size=64 -cpu max,svm=off,la57=off,erms=off,fsrm=off");
+		add_words(argv,
+		          "-accel tcg,tb-size=64 -cpu max,svm=off,la57=off,erms=off,fsrm=off");
 	/* As with a layer, it is the host that syncs the disk, when it is to last. */
 	if (vm->disk_bytes)
 		add_words(argv, "-drive if=none,id=disk,format=raw,cache=unsafe,discard=unmap,"
@@ -62,17 +65,12 @@ static void describe_machine(const struct vm *vm, struct strv *argv)
 		                " -device virtio-blk-device,drive=disk");
 }
 
-static char *preload_variable(void)
-{
-	AUTO_FREE char *self = path_make_real("/proc/self/exe"), *folder = path_parent(self);
-
-	return xformat("LD_PRELOAD=%s/" RAM_LIBRARY, folder);
-}
-
-static int spawn_qemu(struct vm *vm, const struct strv *argv, int decoy_fd, struct error *err)
+static int spawn_qemu(struct vm *vm, const struct strv *argv, int decoy_fd, int initrd_fd,
+                      struct error *err)
 {
 	AUTO_CLOSE int monitor_fd = -1, link_fd = -1, transport_fd = -1;
-	AUTO_FREE char *preload = preload_variable();
+	AUTO_FREE char *library = vm_own_program(RAM_LIBRARY);
+	AUTO_FREE char *preload = xformat("LD_PRELOAD=%s", library);
 	int r = socket_pair(SOCK_STREAM, &monitor.fd, &monitor_fd);
 
 	if (r == 0)
@@ -86,12 +84,14 @@ static int spawn_qemu(struct vm *vm, const struct strv *argv, int decoy_fd, stru
 	return vm_launch(vm,
 	                 &(struct launch){ argv->items,
 	                                   (char *[]){ preload, NULL },
-	                                   { { decoy_fd, image_fd, monitor_fd, link_fd }, 4 } },
+	                                   { { decoy_fd, image_fd, monitor_fd, link_fd, initrd_fd },
+	                                     initrd_fd < 0 ? 4 : 5 } },
 	                 err);
 }
 
-/* Leaves the guest stopped. Takes over `memory_fd`. */
-static int launch(struct vm *vm, const struct strv *argv, int memory_fd, struct error *err)
+/* Leaves the guest stopped. Takes over `memory_fd`. A restore has no `initrd_fd`. */
+static int launch(struct vm *vm, const struct strv *argv, int memory_fd, int initrd_fd,
+                  struct error *err)
 {
 	AUTO_CLOSE int decoy_fd = memory_file_new(SPAN(""));
 
@@ -102,7 +102,7 @@ static int launch(struct vm *vm, const struct strv *argv, int memory_fd, struct 
 	if (decoy_fd < 0 || image_fd < 0)
 		return error_sys(err, MIN(decoy_fd, image_fd), "cannot make the guest's memory");
 
-	int r = spawn_qemu(vm, argv, decoy_fd, err);
+	int r = spawn_qemu(vm, argv, decoy_fd, initrd_fd, err);
 	if (r == 0)
 		r = qmp_call(&monitor, "qmp_capabilities", NULL, err);
 	if (r == 0)
@@ -127,13 +127,14 @@ static int boot(struct vm *vm, struct error *err)
 {
 	AUTO_STRV struct strv argv = { 0 };
 	int r = disk_prepare(vm, err);
+	AUTO_CLOSE int initrd_fd = r < 0 ? r : guest_kernel_make_initrd(err);
 
-	if (r < 0)
-		return r;
+	if (initrd_fd < 0)
+		return initrd_fd;
 	describe_machine(vm, &argv);
-	add_words(&argv, "-kernel " GUEST_KERNEL_PATH " -initrd " GUEST_INITRD_PATH " -append");
+	add_words(&argv, "-kernel " GUEST_KERNEL_PATH " -initrd " INITRD_PATH " -append");
 	strv_push(&argv, guest_kernel_arguments(vm));
-	r = launch(vm, &argv, memory_file_new(SPAN("")), err);
+	r = launch(vm, &argv, memory_file_new(SPAN("")), initrd_fd, err);
 	return r < 0 ? r : go_on(vm, err);
 }
 
@@ -149,7 +150,7 @@ static int restore(struct vm *vm, struct error *err)
 		return memory_fd;
 	describe_machine(vm, &argv);
 	add_words(&argv, "-incoming defer");
-	r = launch(vm, &argv, memory_fd, err);
+	r = launch(vm, &argv, memory_fd, -1, err);
 	if (r == 0)
 		r = qmp_migrate(&monitor, "migrate-incoming", devices_fd, err);
 	return r < 0 ? r : go_on(vm, err);

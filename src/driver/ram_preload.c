@@ -60,9 +60,9 @@ EXPORTED void *mmap64(void *at, size_t len, int prot, int flags, int fd, off_t o
 	if (!(flags & MAP_SHARED) || fd < 0 || !is_decoy(fd))
 		return real_mmap(at, len, prot, flags, fd, offset);
 
-	void *ram = real_mmap(at, len, prot,
-	                      (flags & MAP_FIXED) | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1,
-	                      0);
+	void *ram =
+		real_mmap(at, len, prot,
+	                  (flags & MAP_FIXED) | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	if (ram == MAP_FAILED || !map_image(ram, len, prot) ||
 	    pwrite(RAM_DECOY_FD, &ram, sizeof(ram), 0) < 0)
 		return MAP_FAILED;

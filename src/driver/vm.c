@@ -5,9 +5,11 @@
 #include <spawn.h>
 #include <sys/wait.h>
 
+#include "base/alloc.h"
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/linux.h"
+#include "base/path.h"
 #include "base/text.h"
 
 #define CONSOLE_KEPT (8 * KIB)
@@ -140,15 +142,17 @@ static int report_end(struct vm *vm, struct error *err)
 
 static int await(struct vm *vm, int fd, int exit_fd, uint64_t within_ms, struct error *err)
 {
-	struct pollfd polled[] = {
-		{ fd, POLLIN }, { exit_fd, POLLIN }, { vm->console_fd, POLLIN }, { DRIVER_CONTROL_FD }
-	};
+	struct pollfd polled[] = { { fd, POLLIN },
+		                   { exit_fd, POLLIN },
+		                   { vm->console_fd, POLLIN },
+		                   { DRIVER_CONTROL_FD } };
 	const struct pollfd *wanted = &polled[0], *ended = &polled[1], *console = &polled[2],
 			    *pilot = &polled[3];
 	uint64_t began_ms = clock_monotonic_ms(), spent_ms = 0;
 
 	do {
-		if (poll(polled, ARRAY_LEN(polled), (int)MIN(within_ms - spent_ms, INT32_MAX)) < 0 &&
+		if (poll(polled, ARRAY_LEN(polled), (int)MIN(within_ms - spent_ms, INT32_MAX)) <
+		            0 &&
 		    errno != EINTR)
 			return error_errno(err, "cannot wait for the VMM");
 		if (console->revents)
@@ -201,4 +205,20 @@ int vm_read_more(struct vm *vm, int fd, struct buf *in, struct error *err)
 		return error_set(err, -EMSGSIZE, "the VMM says too much");
 	/* One that hangs up is about to end, and how it does so says more. */
 	return fd_read_into(fd, in, 4 * KIB) > 0 ? 0 : vm_await(vm, -1, 10000, err);
+}
+
+char *vm_own_program(const char *name)
+{
+	AUTO_FREE char *self = path_make_real("/proc/self/exe"), *folder = path_parent(self);
+
+	return path_resolve(folder, name);
+}
+
+void vm_reap_orphans(const struct vm *vm)
+{
+	siginfo_t ended;
+
+	while (waitid(P_ALL, 0, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 && ended.si_pid != 0 &&
+	       ended.si_pid != vm->pid)
+		reap(ended.si_pid);
 }

@@ -20,24 +20,14 @@
 #define DRIVER_DISK "disk"
 #define DRIVER_NEXT "next" /* an image, whole once DRIVER_SAVE has succeeded, but not synced */
 
-/* Where e2fsprogs is looked for, to make the disk. */
-#define DISK_TOOL_FOLDERS "/usr/sbin", "/sbin", "/usr/bin"
-
 /* The files of a microVM's image. Its key is the host's to write and to check. */
 #define IMAGE_MEMORY "memory"
 #define IMAGE_DEVICES "devices"
 
-/* The files of DRIVER_KERNEL. */
-#define DRIVER_KERNEL_ELF "vmlinux"
-#define DRIVER_KERNEL_INITRD "initrd"
-
 /*
- * A microVM's /init finds "hutch_link=serial" (/dev/vport*p1) or "hutch_link=vsock" in its
- * environment, and its disk, if it has one, at /dev/vda. With vsock it connects to this port of the
- * host, and does so again whenever the connection breaks, as it does at each save. It ends the VMM
- * by rebooting.
+ * A microVM's init finds "hutch_link=serial" or "hutch_link=vsock" in its environment (see
+ * initrd.h), and its disk, if it has one, at /dev/vda. It ends the VMM by rebooting.
  */
-#define DRIVER_VSOCK_PORT 1024
 
 enum runner {
 	RUNNER_QEMU_EMULATED = 1,
@@ -70,5 +60,5 @@ enum driver_field {
 	FIELD_RESTORE = 133, /* 1 */
 	FIELD_NOT_RESTORED = 134,
 	FIELD_CONSOLE = 135, /* the last that the VMM and the guest's kernel printed */
-	/* From 140 on they are runsc's. */
+	FIELD_SHARED = 140,  /* for runsc, repeated: a path of the view that others may change */
 };
