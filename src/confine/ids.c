@@ -226,6 +226,31 @@ int id_map_write(const struct id_map *map, pid_t pid, struct error *err)
 	return r < 0 ? error_sys(err, r, "cannot give the sandbox its user ids") : 0;
 }
 
+static int repeat_map(pid_t pid, const char *name)
+{
+	char path[48], own[2 * ID_MAP_SIZE], same[2 * ID_MAP_SIZE] = "";
+	uint64_t first, outer, count;
+	struct span line;
+
+	snprintf(path, sizeof(path), "/proc/self/%s", name);
+	AUTO_CLOSE int fd = fd_open(AT_FDCWD, path, O_RDONLY, 0);
+	int len = fd < 0 ? fd : sys_result(read(fd, own, sizeof(own)));
+	if (len < 0)
+		return len;
+	for (struct span rest = { own, (size_t)len }; span_take_item(&rest, '\n', &line);)
+		if (take_number(&line, &first) && take_number(&line, &outer) &&
+		    take_number(&line, &count))
+			snprintf(same + strlen(same), sizeof(same) - strlen(same), "%u %u %u\n",
+			         (unsigned)first, (unsigned)first, (unsigned)count);
+	snprintf(path, sizeof(path), "/proc/%d/%s", pid, name);
+	return file_write(AT_FDCWD, path, "%s", same);
+}
+
+int id_map_write_same(pid_t pid)
+{
+	return repeat_map(pid, "uid_map") ?: repeat_map(pid, "gid_map");
+}
+
 static void format_mount_map(char out[128], unsigned owner, unsigned base, unsigned guest)
 {
 	int len = snprintf(out, 128, "%u %u 1\n", owner, base + guest);

@@ -45,6 +45,8 @@ struct id_map id_map_outer(const struct ids *ids);
 struct id_map id_map_inner(bool has_range, uid_t uid, gid_t gid);
 /* The owners of a file of the host, as id_map_outer() shows them; root, if it does not. */
 void ids_of_guest(const struct ids *ids, const struct stat *st, uid_t *uid, gid_t *gid);
+/* For a namespace within the caller's, with all of its ids as they are. Safe after clone(). */
+int id_map_write_same(pid_t pid);
 int id_map_write(const struct id_map *map, pid_t pid, struct error *err);
 
 /* A new user namespace with this map, and no process in it. */

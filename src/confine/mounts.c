@@ -52,6 +52,29 @@ static int check_source(int fd, const struct view_entry *entry, struct error *er
 	return 0;
 }
 
+/* /dev has no idmapped mounts, and a sandbox of root's is in none of the host's groups. */
+int mounts_copy_node(const struct view_entry *entry, struct error *err)
+{
+	const char *name = path_name(entry->source);
+	AUTO_CLOSE int fd = mount_create(
+		"tmpfs", (struct mount_option[]){ { "size", "4096" }, { "mode", "755" }, { 0 } },
+		MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC);
+	struct stat st;
+	int r = MIN(fd, 0);
+
+	if (r == 0 && (stat(entry->source, &st) < 0 || mknodat(fd, name, S_IFCHR, st.st_rdev) < 0 ||
+	               fchmodat(fd, name, 0666, 0) < 0))
+		r = last_errno();
+	if (r == 0)
+		r = mount_restrict(fd, 0, MOUNT_ATTR_RDONLY, -1);
+	if (r < 0)
+		return error_sys(err, r,
+		                 "grant hutch CAP_MKNOD, or run it as a user who may open %s: cannot "
+		                 "make a copy of that node",
+		                 entry->source);
+	return TAKE_FD(fd);
+}
+
 int mounts_clone_source(const struct view_entry *entry, int mapping_fd, struct error *err)
 {
 	uint64_t attributes = entry->flags & VIEW_DEVICE ? MOUNT_ATTR_NOSUID : MOUNT_INERT;
@@ -204,15 +227,15 @@ static uint64_t read_setting(int proc_fd, const char *name)
 }
 
 /* Works through the new file system's own descriptor, before anything is mounted beneath it. */
-static int seal_proc(const struct site *site, int proc_fd)
+static int seal_proc(const struct site *site, int proc_fd, bool nests)
 {
 	/* These count against the host's user, so a sandbox gets at most a quarter of the host's.
 	 */
-	static const struct {
+	const struct {
 		const char *name, *of_host;
 		unsigned most;
 	} budgets[] = {
-		{ "sys/user/max_user_namespaces", NULL, 0 },
+		{ "sys/user/max_user_namespaces", NULL, nests ? 8 : 0 },
 		{ "sys/user/max_inotify_instances", "sys/fs/inotify/max_user_instances", 32 },
 		{ "sys/user/max_inotify_watches", "sys/fs/inotify/max_user_watches", 65536 },
 	};
@@ -293,7 +316,7 @@ static int place_in(const struct site *site, int parent_fd, const struct view_en
 	AUTO_CLOSE int fd = new_tree(site, entry, point_fd);
 	int r = fd < 0 ? fd : mount_attach(fd, point_fd, "");
 	if (r == 0 && entry->kind == VIEW_PROC && !(entry->flags & VIEW_UNSEALED))
-		r = seal_proc(site, fd);
+		r = seal_proc(site, fd, entry->flags & VIEW_NESTING);
 	return r;
 }
 
@@ -444,7 +467,8 @@ static int apply(struct site *site, const struct view *view, size_t index, const
 
 static int switch_root(const struct view *view, const struct site *site)
 {
-	int r = view->layer ? 0 : mount_restrict(site->sealed_fd, 0, MOUNT_ATTR_RDONLY, -1);
+	bool stays_writable = view->layer && !view->is_read_only;
+	int r = stays_writable ? 0 : mount_restrict(site->sealed_fd, 0, MOUNT_ATTR_RDONLY, -1);
 
 	/* Pivoting onto itself leaves the old root stacked on top, from where it is taken off. */
 	if (r == 0)
@@ -504,4 +528,11 @@ int mounts_clone_root(void)
 	               : SYS(mount_setattr, fd, "", AT_EMPTY_PATH, &writable, sizeof(writable));
 
 	return r < 0 ? r : TAKE_FD(fd);
+}
+
+int mounts_set_propagation(unsigned long propagation)
+{
+	struct mount_attr attr = { .propagation = propagation };
+
+	return SYS(mount_setattr, AT_FDCWD, "/", AT_RECURSIVE, &attr, sizeof(attr));
 }

@@ -6,12 +6,16 @@
  *
  * The same socket carries the answer: a failure, or the handles followed by the end of the stream
  * that exec brings.
+ *
+ * A companion is forked by the child, once that has its root and before it drops anything. Its
+ * sources have been cloned with the child's, and it answers on the same socket.
  */
 #include "confine/spawn.h"
 
 #include <net/if.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -22,6 +26,7 @@
 #include "base/linux.h"
 #include "confine/cure.h"
 #include "confine/landlock.h"
+#include "confine/mount_calls.h"
 #include "confine/mounts.h"
 
 #define HOSTNAME "hutch"
@@ -31,7 +36,8 @@
 struct setup {
 	const struct plan *plan;
 	int status_fd;
-	int *trees; /* one for each entry of the view */
+	int *trees;    /* one for each of entry_at() */
+	int leader_fd; /* a companion's line to its leader */
 	bool in_cgroup;
 	struct handles handles;
 	struct error err;
@@ -57,9 +63,24 @@ void handles_done(struct handles *handles)
 		fd_close(*slot);
 }
 
+static size_t entry_count(const struct plan *plan)
+{
+	return plan->view->count + (plan->companion ? plan->companion->view->count : 0);
+}
+
+/* Of the plan's view, and then of its companion's. */
+static const struct view_entry *entry_at(const struct plan *plan, size_t index)
+{
+	size_t own = plan->view->count;
+
+	return index < own ? &plan->view->entries[index]
+	                   : &plan->companion->view->entries[index - own];
+}
+
 static bool is_parents_to_clone(const struct plan *plan, const struct view_entry *entry)
 {
-	return plan->ids && entry->kind == VIEW_BIND && entry->flags & VIEW_CALLERS;
+	return plan->ids && entry->kind == VIEW_BIND &&
+	       entry->flags & (VIEW_CALLERS | VIEW_NODE_COPY);
 }
 
 void spawn_reset_signals(void)
@@ -103,16 +124,14 @@ static int capture_network(struct setup *setup)
 
 static int clone_sources(struct setup *setup)
 {
-	const struct view *view = setup->plan->view;
-
-	for (size_t i = 0; i < view->count; i++) {
-		const struct view_entry *entry = &view->entries[i];
+	for (size_t i = 0; i < entry_count(setup->plan); i++) {
+		const struct view_entry *entry = entry_at(setup->plan, i);
 
 		if (entry->kind == VIEW_LAYER &&
 		    (setup->trees[i] = fd_open(AT_FDCWD, entry->source, O_PATH, 0)) < 0)
 			return error_sys(&setup->err, setup->trees[i], "cannot open the layer %s",
 			                 entry->source);
-		if (entry->kind != VIEW_BIND || is_parents_to_clone(setup->plan, entry))
+		if (entry->kind != VIEW_BIND || entry->flags & VIEW_OF_LEADER || is_parents_to_clone(setup->plan, entry))
 			continue;
 		setup->trees[i] = mounts_clone_source(entry, -1, &setup->err);
 		if (setup->trees[i] < 0)
@@ -251,10 +270,108 @@ static int execute(struct setup *setup)
 	return error_errno(&setup->err, "cannot start %s in the sandbox", setup->plan->argv[0]);
 }
 
-static const struct step {
+struct step {
 	const char *what;
 	int (*run)(struct setup *setup);
-} child_steps[] = {
+};
+
+static _Noreturn void run_steps(struct setup *setup, const struct step *steps, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		int r = steps[i].run(setup);
+
+		if (r >= 0)
+			continue;
+		if (setup->err.code == 0)
+			error_format(&setup->err, r, true, "cannot %s", steps[i].what);
+		break;
+	}
+	socket_send(setup->status_fd, (struct span){ (char *)&setup->err, sizeof(setup->err) },
+	            NULL, 0);
+	_exit(125);
+}
+
+static const struct view_entry *find_leaders_root(const struct view *view)
+{
+	for (size_t i = 0; i < view->count; i++)
+		if (view->entries[i].flags & VIEW_OF_LEADER)
+			return &view->entries[i];
+	return NULL;
+}
+
+static int enter_companions_view(struct setup *setup)
+{
+	const struct view *view = setup->plan->view;
+	const struct view_entry *root = find_leaders_root(view);
+	char proc[128];
+
+	if (!root)
+		return enter_view(setup);
+
+	int r = mounts_set_propagation(MS_SLAVE);
+	if (r == 0)
+		r = setup->trees[root - view->entries] = mount_clone(AT_FDCWD, "/", AT_RECURSIVE);
+	if (r < 0 || (r = enter_view(setup)) < 0)
+		return r;
+	snprintf(proc, sizeof(proc), "%s/proc", root->path);
+	return SYS(umount2, proc, UMOUNT_DETACH);
+}
+
+/* Mounts that come from a more privileged namespace can be neither taken off nor made writable. */
+static int lock_view(struct setup *setup)
+{
+	char mapped;
+
+	if (!setup->plan->creds.held)
+		return 0;
+	/* Only while we are dumpable can the leader open our maps. */
+	if (unshare(CLONE_NEWUSER | CLONE_NEWNS) < 0 || prctl(PR_SET_DUMPABLE, 1, 0, 0, 0) < 0 ||
+	    write(setup->leader_fd, ".", 1) < 0)
+		return last_errno();
+	return read(setup->leader_fd, &mapped, 1) == 1 ? 0 : -EPIPE;
+}
+
+static const struct step companion_steps[] = {
+	{ "start the companion's session", start_session },
+	{ "build the companion's root", enter_companions_view },
+	{ "lock the companion's root", lock_view },
+	{ "set up the companion's loopback", make_network },
+	{ "seal the companion's descriptors", seal_descriptors },
+	{ "load the companion's seccomp filter", load_filters },
+	{ "set the companion's resource limits", apply_rlimits },
+	{ "drop the companion's privileges", drop_privileges },
+	{ "execute the companion", execute },
+};
+
+static int start_companion(struct setup *setup)
+{
+	if (!setup->plan->companion)
+		return 0;
+
+	struct plan plan = *setup->plan->companion;
+	AUTO_CLOSE int ours = -1, theirs = -1;
+	int r = socket_pair(SOCK_SEQPACKET, &ours, &theirs);
+	char unshared;
+
+	plan.namespaces = SPAWN_ALL_NAMESPACES;
+	if (r == 0 && find_leaders_root(plan.view))
+		r = mounts_set_propagation(MS_SHARED);
+
+	pid_t pid = r ?: SYS(clone, CLONE_NEWNS | CLONE_NEWPID | SIGCHLD, NULL, NULL, NULL, NULL);
+	if (pid == 0) {
+		close(ours);
+		run_steps(&(struct setup){ &plan, setup->status_fd,
+		                           setup->trees + setup->plan->view->count, theirs },
+		          companion_steps, ARRAY_LEN(companion_steps));
+	}
+	fd_close(&theirs);
+	/* One that has failed says why by itself. */
+	if (pid < 0 || !plan.creds.held || read(ours, &unshared, 1) != 1)
+		return MIN(pid, 0);
+	return id_map_write_same(pid) ?: sys_result(write(ours, ".", 1));
+}
+
+static const struct step child_steps[] = {
 	{ "start a session", start_session },
 	{ "set up the sandbox's loopback", make_network },
 	{ "capture the sandbox's network", capture_network },
@@ -264,6 +381,7 @@ static const struct step {
 	{ "set the out-of-memory score", mark_expendable },
 	{ "take the sandbox's ids", take_ids }, /* files can be created only by a mapped id */
 	{ "build the root", enter_view },
+	{ "start the companion", start_companion },
 	{ "fence off the host's sockets", fence_sockets }, /* it forbids mounting */
 	{ "report to the parent", send_handles },
 	{ "seal descriptors", seal_descriptors },
@@ -274,22 +392,6 @@ static const struct step {
 	  tie_to_parent }, /* after the last change of ids, which undoes it */
 	{ "execute", execute },
 };
-
-static _Noreturn void run_child(struct setup *setup)
-{
-	ARRAY_EACH(step, child_steps) {
-		int r = step->run(setup);
-
-		if (r >= 0)
-			continue;
-		if (setup->err.code == 0)
-			error_format(&setup->err, r, true, "cannot %s", step->what);
-		break;
-	}
-	socket_send(setup->status_fd, (struct span){ (char *)&setup->err, sizeof(setup->err) },
-	            NULL, 0);
-	_exit(125);
-}
 
 static pid_t clone_child(struct setup *setup, int *pidfd)
 {
@@ -337,8 +439,8 @@ static int send_callers_trees(const struct plan *plan, pid_t child, int status_f
 	AUTO_CLOSE int mapping_fd = -1;
 	struct stat st, mapped = { 0 };
 
-	for (size_t i = 0; i < plan->view->count; i++) {
-		const struct view_entry *entry = &plan->view->entries[i];
+	for (size_t i = 0; i < entry_count(plan); i++) {
+		const struct view_entry *entry = entry_at(plan, i);
 
 		if (!is_parents_to_clone(plan, entry))
 			continue;
@@ -351,7 +453,7 @@ static int send_callers_trees(const struct plan *plan, pid_t child, int status_f
 				return mapping_fd;
 			mapped = st;
 		}
-		AUTO_CLOSE int tree_fd = mounts_clone_source(entry, mapping_fd, err);
+		AUTO_CLOSE int tree_fd = entry->flags & VIEW_NODE_COPY ? mounts_copy_node(entry, err) : mounts_clone_source(entry, mapping_fd, err);
 		if (tree_fd < 0)
 			return tree_fd;
 		tell_child(status_fd, i, &(struct fds){ { tree_fd }, 1 });
@@ -361,13 +463,13 @@ static int send_callers_trees(const struct plan *plan, pid_t child, int status_f
 
 int spawn_confined(const struct plan *plan, struct child *out, struct error *err)
 {
-	AUTO_FREE int *trees = xresize(NULL, plan->view->count, sizeof(int));
+	AUTO_FREE int *trees = xresize(NULL, entry_count(plan), sizeof(int));
 	AUTO_CLOSE int ours = -1, theirs = -1, pidfd = -1;
 	int r = socket_pair(SOCK_SEQPACKET, &ours, &theirs);
 
 	if (r < 0)
 		return error_sys(err, r, "cannot start a sandbox");
-	memset(trees, -1, plan->view->count * sizeof(int));
+	memset(trees, -1, entry_count(plan) * sizeof(int));
 
 	struct setup setup = {
 		.plan = plan, .status_fd = theirs, .trees = trees, .handles = HANDLES_NONE
@@ -375,7 +477,7 @@ int spawn_confined(const struct plan *plan, struct child *out, struct error *err
 	pid_t pid = clone_child(&setup, &pidfd);
 	if (pid == 0) {
 		close(ours);
-		run_child(&setup);
+		run_steps(&setup, child_steps, ARRAY_LEN(child_steps));
 	}
 	if (pid < 0) {
 		error_format(err, pid, true, "cannot create namespaces");

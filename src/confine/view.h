@@ -44,6 +44,11 @@ enum view_flag {
 	VIEW_IF_FREE = 1 << 6,  /* a file that gives way to whatever a guest has left there */
 	VIEW_OWNED = 1 << 7,    /* what is created gets `uid` and `gid` */
 	VIEW_REPLACES = 1 << 8, /* a file that takes the place of any other */
+	VIEW_NESTING = 1 << 9,  /* a /proc that leaves room for a companion's user namespaces */
+	/* For a companion: a bind of its leader's root, but for /proc. Later mounts follow. */
+	VIEW_OF_LEADER = 1 << 10,
+	/* Under root: a folder with a node like the device `source`, which anyone may open. */
+	VIEW_NODE_COPY = 1 << 11,
 };
 
 struct view_entry {
@@ -70,6 +75,7 @@ struct view {
 	 */
 	uint64_t root_bytes;
 	char *lower, *layer;
+	bool is_read_only; /* in the end, though it has a layer */
 	/* Or else it is the root that an earlier sandbox handed over. Borrowed. */
 	const int *inherited_fd;
 };

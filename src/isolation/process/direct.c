@@ -8,6 +8,8 @@
 #include "base/path.h"
 #include "base/program.h"
 #include "confine/landlock.h"
+#include "isolation/piloted/driver_walls.h"
+#include "isolation/piloted/level.h"
 #include "isolation/process/layer_gauge.h"
 #include "isolation/process/machine.h"
 #include "isolation/process/process.h"
@@ -31,6 +33,8 @@ struct direct {
 	struct layer_gauge gauge;
 	int setup_root_fd;
 	struct cgroup_home home, held;
+	struct host_runner runner; /* zeroed at the `process` level */
+	struct fitting fitting;
 	struct process_machine machine;
 	pid_t pid;
 };
@@ -155,7 +159,7 @@ static int build_view(struct direct *direct, bool for_setup, const struct accoun
 		return r;
 	add_files(view, policy, caller->home);
 	view_add(view, VIEW_DEVPTS, "/dev/pts", NULL);
-	view_add(view, VIEW_PROC, "/proc", NULL);
+	view_add(view, VIEW_PROC, "/proc", NULL)->flags = driver_walls_proc_flags(policy->level);
 
 	AUTO_FREE char *programs = path_resolve(libexec, "guest");
 	r = for_setup ? add_setup_files(view, policy, caller->home, err)
@@ -220,6 +224,57 @@ static void clean_up(struct process_machine *machine)
 	machine->events->removed(machine->owner);
 }
 
+static void describe_boot(struct direct *direct, const struct plan *agent)
+{
+	struct buf *boot = &direct->machine.boot;
+	const struct limits *limits = &direct->machine.limits;
+
+	piloted_describe_boot(boot, &direct->runner, &direct->fitting, limits, agent);
+	field_add_number(boot, ORDER_FLAGS, ORDER_REPORTS_STUCK);
+	field_add_number(boot, ORDER_SHM_BYTES, limits->of[LIMIT_DISK]);
+	for (size_t i = 0; i < agent->view->count; i++) {
+		const struct view_entry *entry = &agent->view->entries[i];
+
+		if ((entry->kind == VIEW_OVERLAY ||
+		     (entry->kind == VIEW_BIND && entry->flags & VIEW_CALLERS)) &&
+		    !path_within(entry->path, GUEST_STAND_INS))
+			piloted_describe_mount(boot, entry, strcmp(entry->path, GUEST_PROGRAMS) == 0,
+			                       NULL);
+	}
+}
+
+/* The agent's plan is sent to the guest, and a pilot takes the agent's place in it. */
+static int spawn_pilot(struct direct *direct, struct plan *plan, struct child *child,
+                       struct error *err)
+{
+	const struct creds creds =
+		creds_powerless(plan->creds.uid, plan->creds.gid, plan->creds.set_groups);
+	CLEANUP(driver_walls_done) struct driver_walls walls = { 0 };
+	AUTO_CLOSE int ours = -1, theirs = -1;
+	AUTO_VIEW struct view view = { 0 };
+	AUTO_FREE char *libexec = NULL;
+	int r = program_find_libexec(&libexec, err);
+
+	if (r < 0)
+		return r;
+	if ((r = socket_pair(SOCK_STREAM, &ours, &theirs)) < 0)
+		return error_sys(err, r, "cannot create the pilot's channel");
+
+	AUTO_FREE char *programs = path_resolve(libexec, "guest");
+	const struct driver_site site = { direct->policy->level, programs,
+		                          .file_bytes = direct->fitting.own_bytes };
+	const struct plan agent = *plan;
+	if ((r = driver_view_begin(&view, &site, err)) < 0 ||
+	    (r = driver_view_add_runner(&view, &direct->runner, &direct->ids, err)) < 0 ||
+	    (r = driver_walls_amend(&walls, plan, &view, &site, creds, theirs, err)) < 0 ||
+	    (r = spawn_confined(plan, child, err)) < 0)
+		return r;
+	describe_boot(direct, &agent);
+	process_machine_take_pilot(&direct->machine, TAKE_FD(ours),
+	                           direct->base.protections.is_emulated);
+	return 0;
+}
+
 static int spawn(struct direct *direct, int channel_fd, struct child *child, struct error *err)
 {
 	bool under_root = direct->ids.kind == IDS_RESERVED, is_setup = direct->machine.is_setup;
@@ -237,7 +292,7 @@ static int spawn(struct direct *direct, int channel_fd, struct child *child, str
 		                                         : policy_has_network(direct->policy)),
 		.cgroup = &door,
 		.rlimits = monitor_rlimits(&direct->machine.monitor),
-		.fence_sockets = direct->base.protections.sockets_fenced,
+		.fence_sockets = landlock_can_fence_sockets(),
 		.filter = FILTER_PLAIN,
 		.creds = creds_powerless(direct->ids.uid, under_root ? 0 : direct->ids.gid,
 		                         under_root),
@@ -249,7 +304,10 @@ static int spawn(struct direct *direct, int channel_fd, struct child *child, str
 
 	if (direct->policy->template)
 		run_template_amend_plan(&direct->template, &direct->ids, &plan);
-	return r < 0 ? r : spawn_confined(&plan, child, err);
+	if (r < 0)
+		return r;
+	return direct->runner.kind ? spawn_pilot(direct, &plan, child, err)
+	                           : spawn_confined(&plan, child, err);
 }
 
 static int direct_start(struct isolation *isolation, const struct machine_spec *spec,
@@ -257,12 +315,16 @@ static int direct_start(struct isolation *isolation, const struct machine_spec *
 {
 	struct direct *direct = CONTAINER_OF(isolation, struct direct, base);
 	struct process_machine *machine = &direct->machine;
-	struct limits limits = monitor_kernel_limits(&spec->limits);
 	AUTO_CLOSE int ours = -1, theirs = -1;
 	struct child child;
 
+	if (direct->runner.kind)
+		direct->fitting = piloted_fit(&direct->runner, &spec->limits, false, true);
+
+	const struct limits *of_walls = direct->runner.kind ? &direct->fitting.outer : &spec->limits;
+	struct limits limits = monitor_kernel_limits(of_walls);
 	struct cgroup inherited = machine->cgroup;
-	process_machine_init(machine, isolation, spec, &direct->home);
+	process_machine_init(machine, isolation, spec, of_walls, &direct->home);
 	machine->cgroup = inherited;
 	machine->root_fd = spec->is_setup ? &direct->setup_root_fd : NULL;
 	direct->view.inherited_fd = direct->setup_root_fd >= 0 ? &direct->setup_root_fd : NULL;
@@ -299,6 +361,7 @@ static void direct_close(struct isolation *isolation)
 	cgroup_home_done(&direct->home);
 	view_done(&direct->view);
 	guard_free(direct->guard);
+	runner_done(&direct->runner);
 	run_template_done(&direct->template);
 	strv_done(&isolation->env);
 	free(direct);
@@ -319,6 +382,22 @@ static void describe_env(struct direct *direct, const struct account *caller)
 		direct->base.run_defaults = &direct->template.furnished.defaults;
 }
 
+static void describe_protections(struct direct *direct)
+{
+	struct protections *protections = &direct->base.protections;
+	const struct policy *policy = direct->policy;
+
+	protections_init(protections, &direct->ids, &direct->home);
+	protections->has_network = policy_has_network(policy);
+	protections->limits[LIMIT_DISK] =
+		writes_to_disk(direct)
+			? (struct enforcement){ false, "tmpfs size, and the layer is polled" }
+			: (struct enforcement){ true, "tmpfs size" };
+	protections->sockets_fenced = landlock_can_fence_sockets();
+	if (direct->runner.kind)
+		piloted_amend_protections(protections, policy->level, &direct->runner, false);
+}
+
 int process_open_direct(const struct policy *policy, struct isolation **out, struct error *err)
 {
 	static const struct isolation_ops ops = {
@@ -330,7 +409,6 @@ int process_open_direct(const struct policy *policy, struct isolation **out, str
 		.freeze = process_machine_freeze,
 	};
 	struct direct *direct = NEW(struct direct);
-	struct protections *protections = &direct->base.protections;
 	struct account caller = { 0 };
 
 	direct->base.ops = &ops;
@@ -339,7 +417,11 @@ int process_open_direct(const struct policy *policy, struct isolation **out, str
 	/* Before we have a child: it may depend on our being alone in our cgroup. */
 	cgroup_home_find(&direct->home, monitor_wanted_controllers(&policy->limits));
 
-	int r = policy->template ? run_template_open(&direct->template, policy, &direct->ids, err)
+	int r = level_has_own_kernel(policy->level)
+	                ? piloted_find_runner(policy, policy->level, &direct->runner, err)
+	                : 0;
+	if (r == 0)
+		r = policy->template ? run_template_open(&direct->template, policy, &direct->ids, err)
 	                         : ids_find(false, &direct->ids, err);
 	if (r == 0)
 		r = egress_new(policy, &direct->base.egress, err);
@@ -358,13 +440,7 @@ int process_open_direct(const struct policy *policy, struct isolation **out, str
 	}
 	describe_env(direct, &caller);
 
-	protections_init(protections, &direct->ids, &direct->home);
-	protections->has_network = policy_has_network(policy);
-	protections->limits[LIMIT_DISK] =
-		writes_to_disk(direct)
-			? (struct enforcement){ false, "tmpfs size, and the layer is polled" }
-			: (struct enforcement){ true, "tmpfs size" };
-	protections->sockets_fenced = landlock_can_fence_sockets();
+	describe_protections(direct);
 	*out = &direct->base;
 	return 0;
 }

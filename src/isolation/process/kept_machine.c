@@ -111,7 +111,7 @@ static struct kept_machine *machine_new(struct kept_template *template,
 {
 	struct kept_machine *machine = NEW(struct kept_machine);
 
-	process_machine_init(&machine->base, &template->kept->base, spec, home);
+	process_machine_init(&machine->base, &template->kept->base, spec, &spec->limits, home);
 	machine->base.clean_up = clean_up;
 	machine->base.base.defaults = spec->template ? &template->furnished.defaults : NULL;
 	machine->kept = template->kept;
@@ -192,8 +192,11 @@ static int kept_start(struct isolation *isolation, const struct machine_spec *sp
 {
 	struct kept *kept = CONTAINER_OF(isolation, struct kept, base);
 	struct kept_template *template = kept->host;
-	int r = spec->template ? kept_template_open(kept, spec->template, &template, err) : 0;
 
+	if (level_has_own_kernel(MAX(spec->level, kept->policy->level)))
+		return error_set(err, -ENOTSUP, "a server has only the `process` level");
+
+	int r = spec->template ? kept_template_open(kept, spec->template, &template, err) : 0;
 	if (r < 0)
 		return r;
 	kept_template_hold(template);

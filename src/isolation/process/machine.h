@@ -1,6 +1,7 @@
 /* The life of a confined process tree, which is the same however it was started. */
 #pragma once
 
+#include "isolation/piloted/pilot.h"
 #include "isolation/process/monitor.h"
 
 struct process_machine {
@@ -8,6 +9,7 @@ struct process_machine {
 	const struct machine_events *events;
 	void *owner;
 	struct cgroup cgroup;
+	struct limits limits; /* the guest's; the monitor's are those of the walls */
 	struct monitor monitor;
 	char id[48];
 	bool is_setup;
@@ -21,6 +23,16 @@ struct process_machine {
 	int aliases_fd; /* from egress_new_aliases(), or -1 */
 	bool connected, stop_wanted;
 	struct error failure;
+
+	/* Only where it has a kernel of its own. */
+	struct pilot *pilot;
+	struct buf boot;  /* FRAME_BOOT's fields, until it is done */
+	bool is_resting;  /* its pilot may be stopped, and is asked nothing */
+	bool has_exited;  /* and its pilot's last words are awaited */
+	char *unrestored; /* what `base` has of that name */
+	/* Optional: it did not come up. Returns true if it has been started again. */
+	bool (*retry)(struct process_machine *machine);
+
 	/* Optional: the walls stand, and no guest runs yet. A failure stops the machine. */
 	int (*prepare)(struct process_machine *machine, struct error *err);
 	/* Called after `stopped`. It must remove the cgroup, send `removed` and free the machine.
@@ -34,7 +46,11 @@ static inline struct process_machine *process_machine_of(struct machine *machine
 }
 
 void process_machine_init(struct process_machine *machine, struct isolation *isolation,
-                          const struct machine_spec *spec, const struct cgroup_home *home);
+                          const struct machine_spec *spec, const struct limits *of_walls, const struct cgroup_home *home);
+/* Its PID 1 is a pilot. Takes over the control channel. `boot` is due before it is attached. */
+void process_machine_take_pilot(struct process_machine *machine, int control_fd, bool is_emulated);
+/* Within `retry`: makes it as it was before it had a process. */
+void process_machine_reset(struct process_machine *machine, const struct cgroup_home *home);
 /* Takes over both descriptors. */
 void process_machine_attach(struct process_machine *machine, int pidfd, int status_fd);
 /* For one that runs already, once its monitor has the handles. Takes over the pidfd. */
