@@ -68,10 +68,11 @@ int mounts_copy_node(const struct view_entry *entry, struct error *err)
 	if (r == 0)
 		r = mount_restrict(fd, 0, MOUNT_ATTR_RDONLY, -1);
 	if (r < 0)
-		return error_sys(err, r,
-		                 "grant hutch CAP_MKNOD, or run it as a user who may open %s: cannot "
-		                 "make a copy of that node",
-		                 entry->source);
+		return error_sys(
+			err, r,
+			"grant hutch CAP_MKNOD, or run it as a user who may open %s: cannot "
+			"make a copy of that node",
+			entry->source);
 	return TAKE_FD(fd);
 }
 
@@ -467,7 +468,7 @@ static int apply(struct site *site, const struct view *view, size_t index, const
 
 static int switch_root(const struct view *view, const struct site *site)
 {
-	bool stays_writable = view->layer && !view->is_read_only;
+	bool stays_writable = view->stays_writable || (view->layer && !view->is_read_only);
 	int r = stays_writable ? 0 : mount_restrict(site->sealed_fd, 0, MOUNT_ATTR_RDONLY, -1);
 
 	/* Pivoting onto itself leaves the old root stacked on top, from where it is taken off. */

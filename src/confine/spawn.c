@@ -131,7 +131,8 @@ static int clone_sources(struct setup *setup)
 		    (setup->trees[i] = fd_open(AT_FDCWD, entry->source, O_PATH, 0)) < 0)
 			return error_sys(&setup->err, setup->trees[i], "cannot open the layer %s",
 			                 entry->source);
-		if (entry->kind != VIEW_BIND || entry->flags & VIEW_OF_LEADER || is_parents_to_clone(setup->plan, entry))
+		if (entry->kind != VIEW_BIND || entry->flags & VIEW_OF_LEADER ||
+		    is_parents_to_clone(setup->plan, entry))
 			continue;
 		setup->trees[i] = mounts_clone_source(entry, -1, &setup->err);
 		if (setup->trees[i] < 0)
@@ -453,7 +454,9 @@ static int send_callers_trees(const struct plan *plan, pid_t child, int status_f
 				return mapping_fd;
 			mapped = st;
 		}
-		AUTO_CLOSE int tree_fd = entry->flags & VIEW_NODE_COPY ? mounts_copy_node(entry, err) : mounts_clone_source(entry, mapping_fd, err);
+		AUTO_CLOSE int tree_fd = entry->flags & VIEW_NODE_COPY
+		                                 ? mounts_copy_node(entry, err)
+		                                 : mounts_clone_source(entry, mapping_fd, err);
 		if (tree_fd < 0)
 			return tree_fd;
 		tell_child(status_fd, i, &(struct fds){ { tree_fd }, 1 });

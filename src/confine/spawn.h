@@ -37,8 +37,9 @@ struct plan {
 	struct fds passed;               /* borrowed; they become descriptors 3, 4... */
 	/*
 	 * A child of the program, in its cgroup, and PID 1 of nested namespaces. Its view, rlimits,
-	 * filter, credentials, arguments and descriptors are its own. If it is to hold capabilities,
-	 * it gets a user namespace too, with the same ids, in which its view cannot be undone.
+	 * filter, credentials, arguments and descriptors are its own. If it is to hold
+	 * capabilities, it gets a user namespace too, with the same ids, in which its view cannot
+	 * be undone.
 	 */
 	const struct plan *companion;
 };

@@ -75,7 +75,8 @@ struct view {
 	 */
 	uint64_t root_bytes;
 	char *lower, *layer;
-	bool is_read_only; /* in the end, though it has a layer */
+	bool is_read_only;   /* in the end, though it has a layer */
+	bool stays_writable; /* for a `lower` that keeps its own rules */
 	/* Or else it is the root that an earlier sandbox handed over. Borrowed. */
 	const int *inherited_fd;
 };

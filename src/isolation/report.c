@@ -30,9 +30,9 @@ json_t *protections_to_json(const struct protections *protections, const struct 
 	                             : json_pack("[s,s,s,s,s,s,s]", "user", "mount", "pid", "net",
 	                                         "ipc", "uts", "cgroup");
 	return json_pack("{s:s, s:s, s:s*, s:o, s:b, s:b, s:s, s:s, s:b, s:o, s:o}", "isolation",
-	                 protections->level, "kernel", protections->runner ? "own" : "shared", "runner", protections->runner, "namespaces", namespaces,
-	                 "seccomp", true, "no_new_privs", !protections->multiuser, "ids",
-	                 protections->ids, "network", protections->has_network ? "gateway" : "none",
-	                 "sockets_fenced", protections->sockets_fenced, "limits", by_name,
-	                 "unenforced", unenforced);
+	                 protections->level, "kernel", protections->runner ? "own" : "shared",
+	                 "runner", protections->runner, "namespaces", namespaces, "seccomp", true,
+	                 "no_new_privs", !protections->multiuser, "ids", protections->ids,
+	                 "network", protections->has_network ? "gateway" : "none", "sockets_fenced",
+	                 protections->sockets_fenced, "limits", by_name, "unenforced", unenforced);
 }

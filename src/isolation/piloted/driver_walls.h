@@ -1,7 +1,8 @@
 /*
  * The walls of hutch-driver, and so of the program that runs a sandbox's kernel. It is its pilot's
- * companion (confine/spawn.h). Whoever breaks out of a microVM finds the host's programs, read-only,
- * that machine's own disk and memory, and no network. Out of runsc, the sandbox's files too.
+ * companion (confine/spawn.h). Whoever breaks out of a microVM finds the host's programs,
+ * read-only, that machine's own disk and memory, and no network. Out of runsc, the sandbox's files
+ * too.
  */
 #pragma once
 

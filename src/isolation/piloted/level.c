@@ -81,6 +81,7 @@ void piloted_describe_mount(struct buf *out, const struct view_entry *entry, boo
 	bool is_writable = entry->flags & VIEW_WRITABLE || entry->kind == VIEW_OVERLAY;
 
 	orders_add_mount(out, entry->path, S_ISDIR(entry->mode) ? S_IFDIR : S_IFREG,
-	                 (is_writable ? ORDER_MOUNT_WRITABLE : 0) | (is_fixed ? ORDER_MOUNT_FIXED : 0),
+	                 (is_writable ? ORDER_MOUNT_WRITABLE : 0) |
+	                         (is_fixed ? ORDER_MOUNT_FIXED : 0),
 	                 volume);
 }

@@ -5,8 +5,8 @@
  *   image/  the last image: a copy, since a VMM could keep a descriptor of what it wrote
  *   from/   the image that it was restored from, while it runs; read-only to the driver
  *
- * An image's files are never written again, so machines share them by links. All in own/ is hostile.
- * Each function takes the folder of a sandbox's files, and returns a negative errno.
+ * An image's files are never written again, so machines share them by links. All in own/ is
+ * hostile. Each function takes the folder of a sandbox's files, and returns a negative errno.
  */
 #pragma once
 

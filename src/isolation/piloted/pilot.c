@@ -5,7 +5,8 @@
 #include "base/loop.h"
 #include "channel/channel.h"
 
-/* The pilot has shorter deadlines of its own, and explains them. These are for a pilot that hangs. */
+/* The pilot has shorter deadlines of its own, and explains them. These are for a pilot that hangs.
+ */
 #define ANSWER_WITHIN_MS 90000
 #define SAVE_WITHIN_MS 600000
 #define EMULATED_SLOWDOWN 5

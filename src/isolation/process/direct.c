@@ -238,8 +238,8 @@ static void describe_boot(struct direct *direct, const struct plan *agent)
 		if ((entry->kind == VIEW_OVERLAY ||
 		     (entry->kind == VIEW_BIND && entry->flags & VIEW_CALLERS)) &&
 		    !path_within(entry->path, GUEST_STAND_INS))
-			piloted_describe_mount(boot, entry, strcmp(entry->path, GUEST_PROGRAMS) == 0,
-			                       NULL);
+			piloted_describe_mount(boot, entry,
+			                       strcmp(entry->path, GUEST_PROGRAMS) == 0, NULL);
 	}
 }
 
@@ -321,7 +321,8 @@ static int direct_start(struct isolation *isolation, const struct machine_spec *
 	if (direct->runner.kind)
 		direct->fitting = piloted_fit(&direct->runner, &spec->limits, false, true);
 
-	const struct limits *of_walls = direct->runner.kind ? &direct->fitting.outer : &spec->limits;
+	const struct limits *of_walls =
+		direct->runner.kind ? &direct->fitting.outer : &spec->limits;
 	struct limits limits = monitor_kernel_limits(of_walls);
 	struct cgroup inherited = machine->cgroup;
 	process_machine_init(machine, isolation, spec, of_walls, &direct->home);
@@ -421,8 +422,9 @@ int process_open_direct(const struct policy *policy, struct isolation **out, str
 	                ? piloted_find_runner(policy, policy->level, &direct->runner, err)
 	                : 0;
 	if (r == 0)
-		r = policy->template ? run_template_open(&direct->template, policy, &direct->ids, err)
-	                         : ids_find(false, &direct->ids, err);
+		r = policy->template
+		            ? run_template_open(&direct->template, policy, &direct->ids, err)
+		            : ids_find(false, &direct->ids, err);
 	if (r == 0)
 		r = egress_new(policy, &direct->base.egress, err);
 	if (r == 0 && policy->template)

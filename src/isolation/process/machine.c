@@ -63,7 +63,8 @@ static void measure_now(void *owner)
 }
 
 void process_machine_init(struct process_machine *machine, struct isolation *isolation,
-                          const struct machine_spec *spec, const struct limits *of_walls, const struct cgroup_home *home)
+                          const struct machine_spec *spec, const struct limits *of_walls,
+                          const struct cgroup_home *home)
 {
 	*machine = (struct process_machine){
 		.base.isolation = isolation,
@@ -172,10 +173,9 @@ void process_machine_conclude(struct process_machine *machine)
 	if (!is_up && !machine->stop_wanted && machine->retry && machine->retry(machine))
 		return;
 	if (!is_up && !machine->failure.code && !machine->stop_wanted)
-		error_format(
-			&machine->failure, -ECHILD, false,
-			"the sandbox was killed as it started; is --memory %s enough?",
-			limit_format(LIMIT_MEMORY, machine->limits.of[LIMIT_MEMORY]).text);
+		error_format(&machine->failure, -ECHILD, false,
+		             "the sandbox was killed as it started; is --memory %s enough?",
+		             limit_format(LIMIT_MEMORY, machine->limits.of[LIMIT_MEMORY]).text);
 	process_machine_let_go(machine);
 	machine->events->stopped(machine->owner, machine->failure.code ? &machine->failure : NULL);
 	machine->clean_up(machine);
@@ -277,7 +277,8 @@ int process_machine_freeze(struct machine *base, bool frozen)
 {
 	struct process_machine *machine = process_machine_of(base);
 
-	/* A guest is not taken at its word: its VMM is stopped, and the pilot that would miss it. */
+	/* A guest is not taken at its word: its VMM is stopped, and the pilot that would miss it.
+	 */
 	if (frozen)
 		machine->monitor.freezer.with_agent = machine->pilot != NULL;
 	return machine->connected ? monitor_freeze(&machine->monitor, frozen) : -EAGAIN;

@@ -46,7 +46,8 @@ static inline struct process_machine *process_machine_of(struct machine *machine
 }
 
 void process_machine_init(struct process_machine *machine, struct isolation *isolation,
-                          const struct machine_spec *spec, const struct limits *of_walls, const struct cgroup_home *home);
+                          const struct machine_spec *spec, const struct limits *of_walls,
+                          const struct cgroup_home *home);
 /* Its PID 1 is a pilot. Takes over the control channel. `boot` is due before it is attached. */
 void process_machine_take_pilot(struct process_machine *machine, int control_fd, bool is_emulated);
 /* Within `retry`: makes it as it was before it had a process. */
