@@ -23,7 +23,7 @@
 struct command {
 	struct list link;
 	pid_t pid;
-	bool is_job, is_doomed, has_exited;
+	bool is_job, needs_signals, is_doomed, has_exited;
 	char *tag;
 	struct buf description; /* fields, for a listing */
 	struct wiring wiring;   /* its output is the audience's */
@@ -138,6 +138,11 @@ static void on_stopped(struct supervisor *supervisor, int signal)
 	audience_notify(command->audience, FRAME_STOPPED, buf_span(&fields));
 }
 
+static void on_key_pressed(void *owner, int signal)
+{
+	supervisor_signal_foreground(&((struct command *)owner)->supervisor, signal);
+}
+
 static struct launch_result start(struct command *command, const struct launch *launch, bool sole)
 {
 	launch_mark_expendable(true);
@@ -203,6 +208,11 @@ static void command_spawn(struct stream *stream, struct frame *request)
 	command->is_job = launch.is_job = flags & SPAWN_JOB;
 	launch.in_background = flags & SPAWN_BACKGROUND;
 	result.code = wiring_open(&command->wiring, request, &launch);
+	launch.needs_signals &= flags & SPAWN_RELAYED_TERMINAL && !(flags & SPAWN_SOLE);
+	command->needs_signals = launch.needs_signals;
+	if (command->needs_signals)
+		input_catch_keys(command->wiring.input, launch.terminal_fd, on_key_pressed,
+		                 command);
 	command->audience = audience_new(command->wiring.output, flags & SPAWN_UNATTENDED,
 	                                 on_deserted, command);
 	if (result.code == 0)
@@ -291,11 +301,16 @@ static void command_resize(struct stream *stream, struct frame *request)
 {
 	struct command *command = find_or_refuse(stream, request->body);
 
-	if (command && wiring_resize(command->wiring.slave_fd, request->body) < 0)
+	if (!command)
+		return;
+	if (wiring_resize(command->wiring.slave_fd, request->body) < 0) {
 		stream_fail(stream,
 		            &(struct error){ -EPIPE, "the command has no terminal to resize" });
-	else if (command)
-		stream_finish(stream, SPAN(""));
+		return;
+	}
+	if (command->needs_signals)
+		supervisor_signal_foreground(&command->supervisor, SIGWINCH);
+	stream_finish(stream, SPAN(""));
 }
 
 static void command_signal(struct stream *stream, struct frame *request)

@@ -6,6 +6,7 @@
 
 #include <unistd.h>
 
+#include "agent/keys.h"
 #include "base/alloc.h"
 #include "base/list.h"
 #include "base/loop.h"
@@ -25,6 +26,9 @@ struct input {
 	struct list turns;
 	size_t count;
 	bool is_terminal, released;
+	int slave_fd;
+	void (*pressed)(void *owner, int signal);
+	void *owner;
 };
 
 static void writer_free(struct writer *writer)
@@ -52,12 +56,17 @@ static void conclude(struct writer *writer, const char *objection)
 /* False if it must wait for room. Otherwise all is written, or the descriptor is closed. */
 static bool write_pending(struct writer *writer)
 {
-	struct watch *watch = &writer->input->watch;
+	struct input *input = writer->input;
+	struct watch *watch = &input->watch;
 
 	while (watch_active(watch) && buf_len(&writer->pending) > 0) {
 		struct span bytes = buf_span(&writer->pending);
-		ssize_t len = write(watch->fd, bytes.data, bytes.len);
+		size_t plain =
+			input->pressed ? keys_count_plain(input->slave_fd, bytes) : bytes.len;
+		ssize_t len = plain > 0 ? write(watch->fd, bytes.data, plain) : 1;
 
+		if (plain == 0)
+			input->pressed(input->owner, keys_press(input->slave_fd, bytes.data[0]));
 		if (len < 0 && errno == EAGAIN) {
 			watch_set(watch, EPOLLOUT);
 			return false;
@@ -159,6 +168,14 @@ struct input *input_new(int fd, bool is_terminal)
 	if (fd >= 0)
 		watch_start(&input->watch, fd, 0, on_writable);
 	return input;
+}
+
+void input_catch_keys(struct input *input, int slave_fd, void (*pressed)(void *owner, int signal),
+                      void *owner)
+{
+	input->slave_fd = slave_fd;
+	input->pressed = pressed;
+	input->owner = owner;
 }
 
 void input_admit(struct input *input, struct stream *stream, uint64_t flags)

@@ -98,7 +98,7 @@ static int lead_group(const struct launch *launch)
 {
 	if (launch->terminal_fd < 0)
 		return sys_result(setsid());
-	if (!launch->is_job)
+	if (!launch_is_led(launch))
 		return setsid() < 0 ? last_errno()
 		                    : sys_result(ioctl(launch->terminal_fd, TIOCSCTTY, 0));
 	if (setpgid(0, 0) < 0)

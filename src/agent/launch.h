@@ -17,6 +17,7 @@ struct launch {
 	int terminal_fd; /* if not negative, becomes the controlling terminal */
 	/* With a terminal: its parent leads the session, and it gets a process group there. */
 	bool is_job, in_background;
+	bool needs_signals; /* the terminal may send none, so its parent leads, and sends them */
 	int announce_fd; /* if not negative, is sent the launch_result that a success would give */
 };
 
@@ -38,3 +39,8 @@ void launch_mark_expendable(bool on);
 /* Returns once the program runs, as the leader of a new process group, or has failed to. */
 struct launch_result launch_run(const struct launch *launch);
 int launch_explain(const struct launch *launch, struct launch_result result, struct error *err);
+
+static inline bool launch_is_led(const struct launch *launch)
+{
+	return launch->is_job || launch->needs_signals;
+}

@@ -117,11 +117,20 @@ static void plan_scan(struct lookout *lookout, const char *name)
 	timer_start(&lookout->turn, 0, on_turn);
 }
 
+/* To gVisor the root is on 9P, but nobody else writes to it. */
+static bool is_shared(int fd)
+{
+	struct stat here, root;
+
+	return filesystem_is_remote(fd) &&
+	       (fstat(fd, &here) < 0 || stat("/", &root) < 0 || here.st_dev != root.st_dev);
+}
+
 static int add_watch(const struct lookout *lookout, int fd, const char *path, struct error *err)
 {
 	uint32_t mask = IN_ONLYDIR | IN_EXCL_UNLINK;
 
-	if (filesystem_is_remote(fd) && !lookout->allows_remote)
+	if (is_shared(fd) && !lookout->allows_remote)
 		return error_set(
 			err, -EINVAL,
 			"cannot watch %s: on a network file system, changes may go unseen; "

@@ -142,14 +142,12 @@ int output_new(const struct user *user, struct output **out, int *stdout_fd, int
 	int *write_ends[] = { stdout_fd, stderr_fd }, ends[2];
 
 	for (int i = 0; i < 2; i++) {
-		if (pipe2(ends, O_CLOEXEC) < 0) {
-			int r = last_errno();
+		int r = user_make_pipe(user, ends);
 
+		if (r < 0) {
 			output_release(output);
 			return r;
 		}
-		/* Only a pipe's owner can open /dev/stdout. */
-		user_adopt(user, ends[1]);
 		fd_set_nonblocking(ends[0]);
 		*write_ends[i] = ends[1];
 		add_lane(output, &output->lanes[i], ends[0], i == 0 ? FRAME_DATA : FRAME_STDERR);

@@ -12,6 +12,8 @@
 #define END_TREE SIGUSR1
 /* These queue up in order, each with its `move` bits. */
 #define MOVE SIGRTMIN
+/* With the signal that the terminal's foreground is to get. */
+#define PASS_ON (SIGRTMIN + 1)
 
 enum move {
 	MOVE_TO_BACKGROUND = 1 << 0,
@@ -23,6 +25,7 @@ struct charge {
 	int report_fd;
 	int terminal_fd;  /* -1 unless we lead its session */
 	pid_t foreground; /* the group to which we owe the terminal, while we hold it */
+	bool reports_stops;
 };
 
 static void kill_children(void)
@@ -62,6 +65,15 @@ static void move(struct charge *charge, int how)
 		kill(-charge->leader, SIGCONT);
 }
 
+/* Only a member of the session may ask who has its terminal. */
+static void pass_on(const struct charge *charge, int signal)
+{
+	pid_t foreground = tcgetpgrp(charge->terminal_fd);
+
+	if (foreground > 1 && foreground != getpid())
+		kill(-foreground, signal);
+}
+
 static void report(const struct charge *charge, int status)
 {
 	fd_write_all(charge->report_fd, (struct span){ (char *)&status, sizeof(status) });
@@ -69,7 +81,7 @@ static void report(const struct charge *charge, int status)
 
 static int await_leader(struct charge *charge)
 {
-	int options = WNOHANG | __WALL | (charge->terminal_fd >= 0 ? WUNTRACED : 0), status;
+	int options = WNOHANG | __WALL | (charge->reports_stops ? WUNTRACED : 0), status;
 	sigset_t awaited;
 	siginfo_t info;
 
@@ -77,6 +89,7 @@ static int await_leader(struct charge *charge)
 	sigaddset(&awaited, SIGCHLD);
 	sigaddset(&awaited, END_TREE);
 	sigaddset(&awaited, MOVE);
+	sigaddset(&awaited, PASS_ON);
 	for (;;) {
 		int signal = sigwaitinfo(&awaited, &info);
 
@@ -86,6 +99,8 @@ static int await_leader(struct charge *charge)
 		}
 		if (signal == MOVE)
 			move(charge, info.si_value.sival_int);
+		if (signal == PASS_ON)
+			pass_on(charge, info.si_value.sival_int);
 		for (pid_t pid; (pid = waitpid(-1, &status, options)) > 0;) {
 			if (pid == charge->leader && !WIFSTOPPED(status))
 				return status;
@@ -109,7 +124,8 @@ static _Noreturn void supervise(const struct launch *launch, int report_fd)
 	announcing.announce_fd = report_fd;
 
 	struct charge charge = { .report_fd = report_fd,
-		                 .terminal_fd = launch->is_job ? launch->terminal_fd : -1 };
+		                 .terminal_fd = launch_is_led(launch) ? launch->terminal_fd : -1,
+		                 .reports_stops = launch->is_job && launch->terminal_fd >= 0 };
 	struct launch_result result = { .stage = STAGE_PREPARE };
 	if (charge.terminal_fd >= 0 &&
 	    (setsid() < 0 || ioctl(charge.terminal_fd, TIOCSCTTY, 0) < 0))
@@ -187,6 +203,12 @@ void supervisor_move(const struct supervisor *supervisor, bool to_background, bo
 		                                (and_continue ? MOVE_AND_CONTINUE : 0) };
 
 	sigqueue(supervisor->pid, MOVE, how);
+}
+
+void supervisor_signal_foreground(const struct supervisor *supervisor, int signal)
+{
+	if (supervisor_lives(supervisor))
+		sigqueue(supervisor->pid, PASS_ON, (union sigval){ .sival_int = signal });
 }
 
 int supervisor_finish(struct supervisor *supervisor)

@@ -7,6 +7,7 @@
 #include "agent/sharing.h"
 #include "base/alloc.h"
 #include "base/fd.h"
+#include "base/linux.h"
 #include "base/path.h"
 #include "channel/frame.h"
 #include "confine/users.h"
@@ -79,4 +80,20 @@ int user_adopt(const struct user *user, int fd)
 {
 	return can_change_ids() && fchown(fd, user->creds.uid, user->creds.gid) < 0 ? last_errno()
 	                                                                            : 0;
+}
+
+int user_make_pipe(const struct user *user, int ends[2])
+{
+	if (pipe2(ends, O_CLOEXEC) < 0)
+		return last_errno();
+	/* In gVisor a pipe stays its maker's. Our real id keeps us out of the user's reach. */
+	if (user_adopt(user, ends[0]) != -EPERM || seteuid(user->creds.uid) < 0)
+		return 0;
+	close(ends[0]);
+	close(ends[1]);
+
+	int r = sys_result(pipe2(ends, O_CLOEXEC));
+	if (seteuid(0) < 0 || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
+		abort();
+	return r;
 }

@@ -19,3 +19,5 @@ int user_from_request(struct span fields, struct user *out, struct error *err);
 char *user_resolve_path(const struct user *user, const char *path);
 /* Gives an open file to the user. */
 int user_adopt(const struct user *user, int fd);
+/* A close-on-exec pipe that is the user's, who could not otherwise open it as /dev/stdout. */
+int user_make_pipe(const struct user *user, int ends[2]);

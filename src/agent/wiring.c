@@ -1,5 +1,6 @@
 #include "agent/wiring.h"
 
+#include <stdio.h>
 #include <sys/ioctl.h>
 #include <termios.h>
 #include <unistd.h>
@@ -20,6 +21,22 @@ int wiring_resize(int terminal_fd, struct span fields)
 	return ioctl(terminal_fd, TIOCSWINSZ, &size) < 0 ? last_errno() : 0;
 }
 
+/* Only gVisor lacks the first way. */
+static int open_slave(int master_fd, bool *is_gvisor)
+{
+	int fd = ioctl(master_fd, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
+	unsigned number;
+	char path[32];
+
+	*is_gvisor = fd < 0 && errno == ENOTTY;
+	if (!*is_gvisor)
+		return fd < 0 ? last_errno() : fd;
+	if (ioctl(master_fd, TIOCGPTN, &number) < 0)
+		return last_errno();
+	snprintf(path, sizeof(path), "/dev/pts/%u", number);
+	return fd_open(AT_FDCWD, path, O_RDWR | O_NOCTTY | O_NOFOLLOW, 0);
+}
+
 static int open_terminal(struct span fields, struct launch *launch, int *master_fd)
 {
 	struct termios modes;
@@ -32,9 +49,12 @@ static int open_terminal(struct span fields, struct launch *launch, int *master_
 		return last_errno();
 	if (tcgetattr(*master_fd, &modes) == 0 && field_modes(fields, &modes))
 		tcsetattr(*master_fd, TCSANOW, &modes);
-	launch->terminal_fd = ioctl(*master_fd, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
-	return launch->terminal_fd < 0 ? last_errno()
-	                               : user_adopt(&launch->user, launch->terminal_fd);
+
+	int fd = open_slave(*master_fd, &launch->needs_signals);
+	if (fd < 0)
+		return fd;
+	launch->terminal_fd = fd;
+	return user_adopt(&launch->user, fd);
 }
 
 static int wire_relayed_terminal(struct wiring *wiring, struct span fields, struct launch *launch)
@@ -61,10 +81,10 @@ static int wire_pipes(struct wiring *wiring, struct frame *request, struct launc
 	int ends[2];
 
 	if (request->fds.count == 0 && flags & SPAWN_PIPED_IN) {
-		if (pipe2(ends, O_CLOEXEC) < 0)
-			return last_errno();
-		/* Only a pipe's owner can open /dev/stdin. */
-		user_adopt(&launch->user, ends[0]);
+		int r = user_make_pipe(&launch->user, ends);
+
+		if (r < 0)
+			return r;
 		fd_set_nonblocking(ends[1]);
 		fds_push(&request->fds, ends[0]);
 		wiring->input = input_new(ends[1], false);
