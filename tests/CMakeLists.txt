@@ -59,6 +59,9 @@ hutch_unit_test(port sandbox
   -Wl,--wrap=call_begin,--wrap=call_abandon,--wrap=tenants_find_sandbox,--wrap=sandbox_is_paused)
 hutch_unit_test(sandbox sandbox -Wl,--wrap=isolation_open_for_server)
 
+add_executable(share-pair share_pair.c)
+target_link_libraries(share-pair PRIVATE share ${JANSSON_LIBRARY})
+
 add_executable(list-routes list_routes.c)
 target_link_libraries(list-routes PRIVATE api ${JANSSON_LIBRARY})
 

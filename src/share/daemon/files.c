@@ -1,0 +1,208 @@
+/* Open files. A template's are never opened: each read names its file. */
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+
+#include "base/alloc.h"
+#include "share/daemon/daemon.h"
+
+static struct open_file *file_of(uint64_t fh)
+{
+	return (struct open_file *)(uintptr_t)fh;
+}
+
+static struct open_file *file_new(uint32_t flags)
+{
+	struct open_file *file = NEW(struct open_file);
+
+	file->flags = flags & O_ACCMODE;
+	return file;
+}
+
+static void file_attach(struct open_file *file, struct node *node)
+{
+	file->node = node;
+	list_append(&node->files, &file->in_node);
+}
+
+static void file_free(struct open_file *file)
+{
+	open_file_drop_handle(file);
+	list_remove(&file->in_node);
+	node_collect(file->node);
+	free(file);
+}
+
+void files_secure(struct node *node)
+{
+	if (!node)
+		return;
+	LIST_EACH(link, &node->files) {
+		struct open_file *file = CONTAINER_OF(link, struct open_file, in_node);
+
+		if (!open_file_has_handle(file))
+			ask(&(struct question){ { .op = SHARE_OPEN }, node, .file = file });
+	}
+}
+
+static int open_outside(struct open_file *file, uint32_t flags)
+{
+	struct node *node = file->node;
+	struct question question = { { .op = SHARE_OPEN, .open_flags = flags & O_TRUNC },
+		                     node,
+		                     .file = file };
+	uint32_t known = node->stamp;
+	int r = ask(&question);
+
+	if (r < 0)
+		return r;
+	node_update(node, &question.reply.attr.fuse);
+	/* Or a read would end at the old size. */
+	if (node->stamp != known)
+		fuse_invalidate(node, false);
+	return 0;
+}
+
+int on_open(struct fuse_call *call)
+{
+	struct node *node = call->node;
+	struct fuse_open_in in;
+
+	/* The kernel takes this for success, and never asks again. */
+	if (self.mode == SHARE_TEMPLATE)
+		return -ENOSYS;
+	if (!FUSE_TAKE(call, in))
+		return -EINVAL;
+
+	struct open_file *file = file_new(in.flags);
+	bool cannot_fail =
+		node->is_steady && node->mode & S_IROTH && !(in.flags & (O_ACCMODE | O_TRUNC));
+
+	file_attach(file, node);
+	int r = cannot_fail ? 0 : open_outside(file, in.flags);
+	struct fuse_open_out out = { .fh = (uintptr_t)file };
+
+	if (r == 0 && TAKE(node->cached_stamp, node->stamp) == node->stamp)
+		out.open_flags = FOPEN_KEEP_CACHE;
+	if (r < 0 || fuse_reply(call, SPAN_OF_OBJECT(out), SPAN("")) < 0)
+		file_free(file);
+	return r;
+}
+
+int on_create(struct fuse_call *call)
+{
+	struct fuse_create_in in;
+	struct span name;
+
+	if (!FUSE_TAKE(call, in) || !span_take_until(&call->body, '\0', &name))
+		return -EINVAL;
+
+	struct question question = {
+		.head = { .op = SHARE_OPEN,
+		          .open_flags = O_CREAT | (in.flags & (O_EXCL | O_TRUNC)),
+		          .mode = in.mode,
+		          .uid = call->head.uid,
+		          .gid = call->head.gid },
+		.node = call->node,
+		.child = name,
+		.file = file_new(in.flags),
+	};
+	int r = ask(&question);
+	if (r < 0) {
+		file_free(question.file);
+		return r;
+	}
+
+	const struct fuse_entry_out entry = entry_learn(call->node, name, &question.reply.attr);
+	const struct fuse_open_out out = { .fh = (uintptr_t)question.file };
+
+	file_attach(question.file, node_of(entry.nodeid));
+	if (fuse_reply(call, SPAN_OF_OBJECT(entry), SPAN_OF_OBJECT(out)) < 0) {
+		node_forget(question.file->node, 1);
+		file_free(question.file);
+	}
+	return 0;
+}
+
+int on_read(struct fuse_call *call)
+{
+	struct fuse_read_in in;
+
+	if (!FUSE_TAKE(call, in))
+		return -EINVAL;
+
+	struct question question = { { .op = SHARE_READ, .offset = in.offset, .size = in.size },
+		                     call->node,
+		                     .file = file_of(in.fh) };
+	int r = ask(&question);
+
+	if (r >= 0)
+		fuse_reply(call, question.answer, SPAN(""));
+	return MIN(r, 0);
+}
+
+int on_write(struct fuse_call *call)
+{
+	struct fuse_write_in in;
+
+	if (!FUSE_TAKE(call, in))
+		return -EINVAL;
+
+	/* Only the host knows where the end is, if others append too. */
+	bool appends = in.flags & O_APPEND && !(in.write_flags & FUSE_WRITE_CACHE);
+	int r = ask(&(struct question){
+		.head = { .op = SHARE_WRITE,
+	                  .offset = in.offset,
+	                  .flags = appends ? RWF_APPEND : 0 },
+		.node = call->node,
+		.data = span_head(call->body, in.size),
+		.file = file_of(in.fh),
+	});
+	const struct fuse_write_out out = { .size = (uint32_t)r };
+
+	/* Two writes may leave the same size and time. */
+	call->node->cached_stamp = 0;
+	if (r >= 0)
+		fuse_reply(call, SPAN_OF_OBJECT(out), SPAN(""));
+	return MIN(r, 0);
+}
+
+static int ask_of_file(const struct fuse_call *call, uint64_t fh, struct share_request head)
+{
+	return fuse_reply_result(call,
+	                         ask(&(struct question){ head, call->node, .file = file_of(fh) }));
+}
+
+int on_fsync(struct fuse_call *call)
+{
+	struct fuse_fsync_in in;
+
+	if (!FUSE_TAKE(call, in))
+		return -EINVAL;
+	return ask_of_file(
+		call, in.fh,
+		(struct share_request){ .op = SHARE_SYNC,
+	                                .flags = in.fsync_flags & FUSE_FSYNC_FDATASYNC });
+}
+
+int on_fallocate(struct fuse_call *call)
+{
+	struct fuse_fallocate_in in;
+
+	if (!FUSE_TAKE(call, in))
+		return -EINVAL;
+	return ask_of_file(call, in.fh,
+	                   (struct share_request){ .op = SHARE_ALLOCATE,
+	                                           .flags = in.mode,
+	                                           .offset = in.offset,
+	                                           .size = in.length });
+}
+
+int on_release(struct fuse_call *call)
+{
+	struct fuse_release_in in;
+
+	if (FUSE_TAKE(call, in) && in.fh)
+		file_free(file_of(in.fh));
+	return fuse_reply_result(call, 0);
+}
