@@ -45,7 +45,7 @@ hutch_library(link USES channel confine)
 hutch_library(share USES channel)
 hutch_library(pilot USES link share confine WITHOUT "main")
 hutch_library(driver USES link confine WITHOUT "main|ram_preload")
-hutch_library(init USES link share confine policy WITHOUT "main")
+hutch_library(init USES link share layers policy WITHOUT "main")
 hutch_library(gateway USES http policy channel confine OpenSSL::SSL ZLIB::ZLIB WITHOUT "main")
 hutch_library(state USES base)
 hutch_library(layers USES confine state)
@@ -58,6 +58,7 @@ hutch_library(api USES sandbox http)
 hutch_library(importer USES layers policy
   CURL::libcurl LibArchive::LibArchive OpenSSL::Crypto ZLIB::ZLIB ${ZSTD_LIBRARY}
   WITHOUT "main|unpacker_main")
+hutch_library(kernel USES base LibArchive::LibArchive WITHOUT "main")
 hutch_library(cli USES isolation review state WITHOUT "main|server_main")
 add_dependencies(confine filters)
 
@@ -69,6 +70,7 @@ hutch_program(hutch-server ${libexec} SOURCES src/cli/server_main.c USES cli api
 hutch_program(hutch-gateway ${libexec} SOURCES src/gateway/main.c USES gateway)
 hutch_program(hutch-importer ${libexec} SOURCES src/importer/main.c USES importer cli)
 hutch_program(hutch-unpacker ${libexec} SOURCES src/importer/unpack/unpacker_main.c USES importer)
+hutch_program(hutch-kernel ${libexec} SOURCES src/kernel/main.c USES kernel cli)
 hutch_program(hutch-keeper ${libexec} STATIC
   SOURCES src/isolation/process/keeper_main.c USES isolation)
 hutch_program(hutch-warden ${libexec} STATIC

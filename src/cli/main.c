@@ -11,20 +11,30 @@
 #include "cli/options.h"
 #include "cli/review_command.h"
 
-static int serve_main(char **args)
+static int become(const char *name, char **args)
 {
 	AUTO_FREE char *libexec = NULL;
 	struct error err;
 
 	if (program_find_libexec(&libexec, &err) == 0) {
-		AUTO_FREE char *server = path_resolve(libexec, "hutch-server");
+		AUTO_FREE char *program = path_resolve(libexec, name);
 
-		args[-1] = server;
-		execv(server, args - 1);
-		error_errno(&err, "cannot start %s", server);
+		args[-1] = program;
+		execv(program, args - 1);
+		error_errno(&err, "cannot start %s", program);
 	}
 	log_line("%s", err.text);
 	return EXIT_HUTCH_FAILED;
+}
+
+static int serve_main(char **args)
+{
+	return become("hutch-server", args);
+}
+
+static int kernel_main(char **args)
+{
+	return become("hutch-kernel", args);
 }
 
 static const struct subcommand {
@@ -43,6 +53,7 @@ static const struct subcommand {
 	{ "env", "Print the variables that point E2B's SDKs at a running server", env_main },
 	{ "key", "Create, list or revoke the API keys of a server's tenants", key_main },
 	{ "template", "Import, build, list or remove root file systems", template_main },
+	{ "kernel", "Prepare the kernel that microVMs boot", kernel_main },
 	{ "policy", "Check a policy, or explain what it does with a connection", policy_main },
 	{ "doctor", "Show which protections this host allows, and how to get the rest",
 	  doctor_main },

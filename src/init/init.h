@@ -13,27 +13,27 @@
 typedef void order_fn(struct span fields);
 
 struct platform {
-	/* Once, with the loop ready. */
+	/* Once, with the loop ready. Gives init_link() its transport. */
 	int (*boot)(struct error *err);
-	/* After that, and whenever the link is parked: ends with init_use_transport(). */
-	void (*find_transport)(void);
-	/* Optional: the transport broke. If this is NULL, so has the guest. */
-	void (*lose_transport)(void);
+	/* `renew` is only for a guest that has an agent. */
 	order_fn *furnish, *renew, *rest, *wake, *freeze;
 	void (*measure)(struct measures *out);
+	/* Optional: how the guest ends, if PID 1 cannot simply exit. */
+	void (*halt)(void);
 };
 
 /* The first is chosen by `hutch-init gvisor`. */
 extern const struct platform gvisor_platform, microvm_platform;
 
-/* The descriptors, which may be one, are borrowed. */
-void init_use_transport(int in_fd, int out_fd);
+_Noreturn void init_run(const struct platform *chosen);
+/* Says why on the console, and ends the guest. */
+_Noreturn void init_give_up(const struct error *err);
+
+struct link *init_link(void);
 /* `err` is NULL for success. */
 void init_order_done(const struct error *err);
 /* Sends ORDER_USAGE. */
 void init_report_usage(void);
-/* Takes over `fd`. */
-int init_open_tunnel(enum tunnel_kind kind, struct span fields, int fd);
 
 /*
  * Returns what the agent is to have as its AGENT_FD, by the last of its words: a socket that

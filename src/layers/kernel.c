@@ -24,7 +24,8 @@ int guest_kernel_find(const char *state, struct guest_kernel *out, struct error 
 	const char *named = getenv(GUEST_KERNEL_VARIABLE);
 	bool is_named = named && *named;
 	AUTO_FREE char *link =
-		is_named ? xstrdup(named) : xformat("%s/" GUEST_KERNEL_PART "/current", state);
+		is_named ? xstrdup(named)
+			 : xformat("%s/" GUEST_KERNEL_PART "/" GUEST_KERNEL_CURRENT, state);
 	AUTO_BUF struct buf about = { 0 };
 	uint64_t format;
 

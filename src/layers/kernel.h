@@ -5,7 +5,8 @@
 #include "base/sha256.h"
 
 #define GUEST_KERNEL_VARIABLE "HUTCH_GUEST_KERNEL"
-#define GUEST_KERNEL_PART "kernel" /* of the state folder */
+#define GUEST_KERNEL_PART "kernel"     /* of the state folder */
+#define GUEST_KERNEL_CURRENT "current" /* a link in that */
 
 struct guest_kernel {
 	char *path; /* of a folder that never changes, and that anyone may read */
