@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 
 import pytest
 from conftest import REPOSITORY, require
-from emulated.chosen import EVERYTHING, LANDLOCK, MASKS, OVERLAYS
+from emulated.chosen import EVERYTHING, LANDLOCK, LIMITS, MASKS, OVERLAYS, ROOTS_FILES, USERS_HOST
 from emulated.host import EmulatedHost, missing_tools
 from harness import wait_until
 from tiny_images import libraries_of
@@ -37,10 +37,10 @@ PLACES = {
     "delegated scope": ("single", True, f"{DELEGATED} {INTO_LEAF} {NO_BUS}", "cgroup v2"),
     "no user bus": ("tester", False, NO_BUS, "watchdog"),
 }
-LIMITS = ["test_run_limits.py", "serve_check.py"]
+ROOTS_WALLS = [f"test_run_walls_{name}.py" for name in ("agent", "host", "refusals", "syscalls")]
 CONFINEMENT = {
-    "root": ["test_run_walls_*.py", MASKS[0], *OVERLAYS],
-    "logged-in user": ["test_run_walls_files.py", "test_run_walls_host.py", *LANDLOCK],
+    "root": [*ROOTS_WALLS, *ROOTS_FILES, MASKS[0], *OVERLAYS],
+    "logged-in user": ["test_run_walls_files.py", *USERS_HOST, *LANDLOCK],
     "delegated scope": [*MASKS, *OVERLAYS],
 }
 
@@ -68,7 +68,7 @@ def assert_no_cgroup_is_left(host):
     wait_until(lambda: not host.run(find).stdout, "every cgroup and scope of hutch's is gone")
 
 
-def run_inside(host, place, patterns):
+def run_inside(host, place, patterns, variables=""):
     """Nothing may fail, and something must pass for each file. Returns what was skipped."""
     user, login, starter, means = PLACES[place]
     files = " ".join(f"/opt/tests/{pattern}" for pattern in patterns)
@@ -76,8 +76,9 @@ def run_inside(host, place, patterns):
         export HUTCH_PREFIX=/opt/hutch HUTCH_TEST_USERS=caller HUTCH_EXPECTED_MEANS='{means}'
         export CI={"" if EVERYTHING else "true"}  # The disk has what the chosen tests need.
         rm -f results.xml
-        {starter} pytest-3 -q -p no:cacheprovider --assert=plain --tb=short --showlocals \\
-            --durations=10 --junitxml=results.xml -m 'not native and not slow' {files} >&2
+        {variables} {starter} pytest-3 -q -p no:cacheprovider --assert=plain --tb=short \\
+            --showlocals --durations=10 --junitxml=results.xml -m 'not native and not slow' \\
+            {files} >&2
         cat results.xml
     """
     done = host.run(script, user, login, timeout=INNER_TIMEOUT)
@@ -100,7 +101,7 @@ def run_inside(host, place, patterns):
 
 @pytest.mark.parametrize("place", PLACES)
 def test_limits_hold(host, place):
-    assert run_inside(host, place, LIMITS) == []
+    assert run_inside(host, place, [*LIMITS[place], "serve_check.py"]) == []
 
 
 @pytest.mark.parametrize("place", CONFINEMENT)
@@ -231,6 +232,51 @@ def test_a_containers_apparmor_profile_is_named(host):
         done = as_user(host, f"aa-exec --profile docker-default -- {HUTCH} run -- echo ran")
     assert (done.returncode, done.stdout) == (125, "")
     assert "docker-default (enforce) forbids it" in done.stderr
+
+
+# This host's CPU has svm, so KVM is real here.
+
+GUEST_KERNEL = "/opt/guest/kernel"
+MICROVM = f"HUTCH_GUEST_KERNEL={GUEST_KERNEL} {HUTCH} run --isolation microvm --memory 128M"
+
+
+@pytest.fixture(scope="module")
+def kvm_host(host):
+    """With the guest kernel made from the host's own, and KVM turned on as hutch says to."""
+    as_root(host, f"HUTCH_HOME=/opt/guest {HUTCH} kernel prepare; chmod -R a+rX /opt/guest")
+    refused = as_user(host, f"{MICROVM} -- echo ran")
+    assert (refused.returncode, refused.stdout) == (125, "")
+    assert "--emulate" in refused.stderr
+    as_root(host, refused.stderr.split("`")[1])
+    wait_until(lambda: host.run("test -w /dev/kvm", "tester").returncode == 0, "udev has run", 60)
+    return host
+
+
+@pytest.fixture(scope="module")
+def firecracker(kvm_host, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("firecracker")
+    shutil.copy(shutil.which("firecracker"), folder / "firecracker")
+    kvm_host.put(folder, "/opt/firecracker")
+
+
+def test_a_user_who_may_not_open_kvm_is_told_of_its_group(kvm_host):
+    refused = kvm_host.run(f"cd /usr; {MICROVM} -- echo ran", "single")
+    assert (refused.returncode, refused.stdout) == (125, "")
+    assert "usermod --append --groups kvm" in refused.stderr
+
+
+@pytest.mark.parametrize("place", ["root", "logged-in user"])
+def test_qemu_boots_forks_and_pauses_with_kvm(kvm_host, place):
+    variables = f"HUTCH_GUEST_KERNEL={GUEST_KERNEL} HUTCH_EXPECTED_VMM=qemu-system-x86_64"
+    tests = ["kvm_check.py::test_memory_is_carried"] if place == "root" else ["kvm_check.py"]
+    assert run_inside(kvm_host, place, tests, variables) == []
+
+
+@pytest.mark.skipif(not shutil.which("firecracker"), reason="no firecracker is on PATH")
+@pytest.mark.parametrize("place", ["root", "logged-in user"])
+def test_firecracker_is_preferred_and_boots_forks_and_pauses(kvm_host, firecracker, place):
+    variables = f"HUTCH_GUEST_KERNEL={GUEST_KERNEL} HUTCH_EXPECTED_VMM=firecracker"
+    assert run_inside(kvm_host, place, ["kvm_check.py"], variables) == []
 
 
 def install_service(host, prefix, folder):

@@ -11,6 +11,8 @@
 #include "base/tree.h"
 #include "cli/doctor_checks.h"
 #include "isolation/landlock/support.h"
+#include "isolation/runners.h"
+#include "layers/kernel.h"
 #include "state/state.h"
 
 #define TRIAL_MS 60000
@@ -21,6 +23,7 @@
 struct trial {
 	const char *flags;
 	const char *folder, *state; /* by default NEUTRAL_FOLDER, and none */
+	const char *variables;      /* for a shell; by default, a PATH with no toolchain on it */
 };
 
 static int explain_failure(struct span output, int status, struct error *err)
@@ -43,10 +46,10 @@ static int run_trial(struct trial trial, struct buf *output, struct error *err)
 	AUTO_FREE char *self = path_make_real("/proc/self/exe"), *program = shell_word(self);
 	AUTO_FREE char *folder = shell_word(trial.folder ?: NEUTRAL_FOLDER);
 	AUTO_FREE char *state = shell_word(trial.state ?: "/nonexistent");
-	AUTO_FREE char *command =
-		xformat("exec 2>&1; cd %s && HUTCH_HOME=%s PATH=/usr/bin:/bin exec "
-	                "%s run --memory none --pids none %s -- true",
-	                folder, state, program, trial.flags);
+	AUTO_FREE char *command = xformat("exec 2>&1; cd %s && HUTCH_HOME=%s %s exec "
+	                                  "%s run --memory none --pids none %s -- true",
+	                                  folder, state, trial.variables ?: "PATH=/usr/bin:/bin",
+	                                  program, trial.flags);
 	int status = program_capture(command, TRIAL_MS, output, TRIAL_OUTPUT_MAX);
 
 	return status == 0 ? 0 : explain_failure(buf_span(output), status, err);
@@ -95,6 +98,66 @@ static void check_landlock_level(struct checks *levels)
 		return;
 	for (const char **gap = support.unenforced; *gap; gap++)
 		strv_add(&levels->items[levels->count - 1].unenforced, *gap);
+}
+
+/* A refusal gives its cause, and then its cure. */
+static void add_refusal(struct checks *levels, enum level level, enum check_status status,
+                        const char *lead, const char *refusal)
+{
+	const char *cure = strstr(refusal, "; ");
+
+	checks_add(levels, level_name(level), status, cure ? cure + 2 : NULL, "%s%.*s", lead,
+	           (int)(cure ? (size_t)(cure - refusal) : strlen(refusal)), refusal);
+}
+
+/* Gives every cure that is due, not just the first. An emulated boot is too slow for a trial. */
+static void explain_microvm(struct checks *levels, const char *state, const struct error *native)
+{
+	AUTO_RUNNER struct host_runner runner;
+	struct guest_kernel kernel = { 0 };
+	struct error emulated, other;
+
+	if (runner_find(LEVEL_MICROVM, true, state, &runner, &emulated) == 0) {
+		add_refusal(levels, LEVEL_MICROVM, CHECK_LIMITED,
+		            "only with --emulate: ", native->text);
+		return;
+	}
+	if (guest_kernel_find(state, &kernel, &other) < 0 && strcmp(other.text, emulated.text) != 0)
+		error_append(&emulated, ". Also, %s", other.text);
+	if (strncmp(native->text, emulated.text, strlen(native->text)) != 0)
+		error_append(&emulated, ". Also, %s", native->text);
+	guest_kernel_done(&kernel);
+	add_refusal(levels, LEVEL_MICROVM, CHECK_UNAVAILABLE, "", emulated.text);
+}
+
+static void try_own_kernel(struct checks *levels, enum level level,
+                           const struct host_runner *runner)
+{
+	AUTO_FREE char *kernel = shell_word(runner->kernel ?: "");
+	AUTO_FREE char *variables = xformat(GUEST_KERNEL_VARIABLE "=%s", kernel);
+	AUTO_FREE char *flags = xformat("--isolation %s --memory 256M", level_name(level));
+	AUTO_FREE char *detail =
+		xformat("a kernel of its own, run by %s (%s)", runner->title, runner->program);
+
+	check_by_trial(levels, level_name(level), (struct trial){ flags, .variables = variables },
+	               detail);
+}
+
+static void check_own_kernel(struct checks *levels, enum level level, const char *state,
+                             bool has_process)
+{
+	AUTO_RUNNER struct host_runner runner = { 0 };
+	struct error err;
+
+	if (!has_process)
+		checks_add(levels, level_name(level), CHECK_UNAVAILABLE, NULL,
+		           "it needs the process level");
+	else if (runner_find(level, false, state, &runner, &err) == 0)
+		try_own_kernel(levels, level, &runner);
+	else if (level == LEVEL_MICROVM)
+		explain_microvm(levels, state, &err);
+	else
+		add_refusal(levels, level, CHECK_UNAVAILABLE, "", err.text);
 }
 
 /* Where the state folder is or would be made. On the heap. */
@@ -161,13 +224,13 @@ static void check_state_and_overlay(struct checks *checks, const char *state, bo
 void doctor_check_runs(const struct invocation *invocation, struct checks *levels,
                        struct checks *protections)
 {
-	static const char *const planned[] = { "gvisor", "microvm", "kubernetes" };
 	bool has_process = check_process_level(levels, protections);
 
 	check_landlock_level(levels);
-	ARRAY_EACH(name, planned)
-		checks_add(levels, *name, CHECK_NOT_IN_VERSION, NULL, "hutch %s does not have it",
-		           HUTCH_VERSION);
+	check_own_kernel(levels, LEVEL_GVISOR, invocation->state, has_process);
+	check_own_kernel(levels, LEVEL_MICROVM, invocation->state, has_process);
+	checks_add(levels, "kubernetes", CHECK_NOT_IN_VERSION, NULL, "hutch %s does not have it",
+	           HUTCH_VERSION);
 
 	/* The rules are loaded at the start. Nothing connects, so nothing is looked up or sent. */
 	if (has_process)

@@ -82,7 +82,7 @@ static int resize(struct vm *vm, uint64_t old_bytes, struct error *err)
 		return error_set(err, -EIO, "the microVM's disk is damaged, and cannot be resized");
 	if (r < 0)
 		return r;
-	buf_done(&vm->console);
+	vm_forget_console(vm);
 	r = run_tool(vm, (char *[]){ "resize2fs", DISK_PATH, size, NULL }, err);
 	if (r > 0)
 		return error_set(err, -ENOSPC,
@@ -106,6 +106,8 @@ int disk_prepare(struct vm *vm, struct error *err)
 		                    : error_errno(err, "cannot find the microVM's disk");
 	else if ((uint64_t)st.st_size != vm->disk_bytes)
 		r = resize(vm, (uint64_t)st.st_size, err);
+	if (r == 0)
+		vm_forget_console(vm);
 	return r;
 }
 

@@ -12,6 +12,7 @@
 #include "driver/disk.h"
 #include "driver/guest_kernel.h"
 #include "driver/memory.h"
+#include "driver/response.h"
 
 #define SOCKETS "/tmp"
 #define API_SOCKET "api"
@@ -22,29 +23,12 @@ static int api_fd = -1, listener_fd = -1;
 static int base_fd = -1; /* the memory that it counts changes from; -1 for blank */
 static bool link_is_reset;
 
-/* Returns the status of a whole response, or 0 if there is more to come. */
-static int parse_response(struct span in, struct span *body)
-{
-	struct span line, value;
-	uint64_t status = 500, len = 0;
-
-	while (span_take_until(&in, '\r', &line) && span_take_prefix(&in, "\n")) {
-		if (line.len == 0)
-			return span_take(&in, len, body) ? (int)MAX(status, 1) : 0;
-		if (span_take_prefix(&line, "HTTP/1.1 ") && span_take(&line, 3, &value))
-			span_to_u64(value, &status);
-		else if (span_take_prefix(&line, "Content-Length:"))
-			span_to_u64(span_trim(line), &len);
-	}
-	return 0;
-}
-
 /* Takes over `arguments`. */
 static int call(struct vm *vm, const char *route, json_t *arguments, struct error *err)
 {
 	AUTO_JSON json_t *owned = arguments, *fault = NULL;
 	AUTO_BUF struct buf text = { 0 }, request = { 0 }, in = { 0 };
-	struct span body;
+	struct span body = { 0 };
 	int status = 0, r = 0;
 
 	json_add(&text, owned);
@@ -52,7 +36,7 @@ static int call(struct vm *vm, const char *route, json_t *arguments, struct erro
 	buf_add(&request, buf_span(&text));
 	/* If it has gone, the wait for its answer says how. */
 	socket_send(api_fd, buf_span(&request), NULL, 0);
-	while (r == 0 && (status = parse_response(buf_span(&in), &body)) == 0)
+	while (r == 0 && (status = response_parse(buf_span(&in), &body)) == 0)
 		r = vm_read_more(vm, api_fd, &in, err);
 	if (r < 0 || status / 100 == 2)
 		return r;

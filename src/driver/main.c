@@ -55,7 +55,7 @@ static bool try_to_restore(struct buf *reply)
 	}
 	vm_kill(&vm);
 	vm_add_console(&vm, &err);
-	buf_done(&vm.console);
+	vm_forget_console(&vm);
 	field_add_text(reply, FIELD_NOT_RESTORED, err.text);
 	return false;
 }

@@ -33,6 +33,12 @@ static void take_console(struct vm *vm)
 		buf_consume(&vm->console, buf_len(&vm->console) - CONSOLE_KEPT);
 }
 
+void vm_forget_console(struct vm *vm)
+{
+	take_console(vm);
+	buf_done(&vm->console);
+}
+
 /* A kernel that panics says why, and then goes on with its stack. */
 static struct span telling_part(struct span console)
 {
@@ -61,6 +67,9 @@ void vm_add_console(struct vm *vm, struct error *err)
 	for (rest = telling_part(buf_span(&vm->console)); span_take_item(&rest, '\n', &line);) {
 		while (span_ends_with(line, "\r"))
 			line.len--;
+		/* Every guest says so, since it has no PCI. */
+		if (span_ends_with(line, "No config space access function found"))
+			continue;
 		if (line.len > 0 && buf_len(&text) > 0)
 			buf_add(&text, SPAN(" | "));
 		text_add_escaped(&text, line);

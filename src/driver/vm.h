@@ -64,6 +64,8 @@ int vm_await(struct vm *vm, int fd, uint64_t within_ms, struct error *err);
 int vm_read_more(struct vm *vm, int fd, struct buf *in, struct error *err);
 /* Adds the console's last lines, if it has any, to a failure's text. */
 void vm_add_console(struct vm *vm, struct error *err);
+/* Drops what has been printed so far, which explains no later failure. */
+void vm_forget_console(struct vm *vm);
 /* The path of a file that lies beside the driver, on the heap. */
 char *vm_own_program(const char *name);
 /* The driver is PID 1, so it inherits what a VMM's children leave. */

@@ -12,6 +12,42 @@ def some_of(file, *tests):
     return [file] if EVERYTHING else [f"{file}::test_{name}" for name in tests]
 
 
+def limits(*more):
+    """Each place finds its cgroup in its own way. What a limit then does is the same in all."""
+    return some_of(
+        "test_run_limits.py",
+        "a_memory_hog_is_stopped",
+        "the_report_says_hard_just_where_a_cgroup_holds_the_limit",
+        *more,
+    )
+
+
+SWEEP = "the_next_start_sweeps_a_killed_run_but_not_a_live_one"
+LIMITS = {
+    "root": limits(SWEEP, "limits_cannot_be_raised_from_inside"),
+    "logged-in user": ["test_run_limits.py"],
+    "delegated scope": limits(SWEEP, "cpus_holds_processor_time_down"),
+    "no user bus": limits(
+        "a_hog_cannot_hide_by_ending_its_first_thread", "a_fork_loop_that_keeps_trying_is_stopped"
+    ),
+}
+
+# A user runs the whole of the first file, and root the whole of the second.
+ROOTS_FILES = some_of(
+    "test_run_walls_files.py",
+    "every_mount_is_read_only_and_inert_but_the_guests_own",
+    "a_device_node_in_a_shown_folder_does_not_open",
+    "the_kernels_settings_are_not_writable",
+    "files_behind_the_streams_cannot_be_reopened",
+)
+USERS_HOST = some_of(
+    "test_run_walls_host.py",
+    "the_guest_is_the_caller_with_no_privilege",
+    "the_hosts_processes_are_out_of_reach",
+    "the_guest_sees_nothing_above_its_own_cgroup",
+    "the_guest_cannot_type_into_the_callers_terminal",
+)
+
 MASKS = [
     *some_of(
         "test_project_hide.py",

@@ -15,7 +15,7 @@ PACKAGES = (
     "linux-image-cloud-amd64,initramfs-tools,zstd,systemd-sysv,dbus,dbus-user-session,"
     "libpam-systemd,uidmap,iproute2,procps,util-linux,python3,python3-pytest,libjansson4,"
     "libsqlite3-0,python3-pytest-timeout,apparmor,ca-certificates,curl,openssl,git,patch,gcc,"
-    "libc6-dev,libseccomp2,make"
+    "libc6-dev,libseccomp2,make,kmod,e2fsprogs,qemu-system-x86"
 )
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 GUEST = Path(__file__).with_name("guest.py")
@@ -35,6 +35,8 @@ useradd --create-home --uid 1000 --shell /bin/bash tester
 useradd --create-home --uid 1001 --shell /bin/bash single
 # Only one of the two users has subordinate ids.
 echo tester:100000:65536 | tee /etc/subuid > /etc/subgid
+# And only that one may use KVM, whose module is loaded by the tests that want it.
+usermod --append --groups kvm tester
 echo emulated > /etc/hostname
 echo '127.0.0.1 localhost emulated' > /etc/hosts
 : > /etc/resolv.conf
@@ -66,7 +68,7 @@ PACK = r"""
 trap 'rm -rf root root.tar' EXIT
 mkdir root
 tar -xpf root.tar -C root --numeric-owner --exclude='./dev/*'
-mv root/boot/vmlinuz-* vmlinuz
+cp root/boot/vmlinuz-* vmlinuz
 mv root/boot/initrd.img-* initrd
 od -An -N16 -tx1 /dev/urandom | tr -d ' ' > root/etc/machine-id
 mke2fs -q -t ext4 -d root disk.raw 4G
