@@ -6,10 +6,10 @@
 
 #include "base/alloc.h"
 #include "base/fd.h"
+#include "base/kernel_folder.h"
 #include "base/tree.h"
 #include "kernel/formats.h"
 #include "kernel/unpack.h"
-#include "link/initrd.h"
 
 #define MODULE_MAX (256 * MIB)
 #define MODULES_MAX 200

@@ -1,4 +1,4 @@
-/* Makes the folder that link/initrd.h describes. */
+/* Makes the folder that base/kernel_folder.h describes. */
 #pragma once
 
 #include "base/sha256.h"

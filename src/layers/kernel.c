@@ -4,7 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/fd.h"
-#include "link/initrd.h"
+#include "base/kernel_folder.h"
 
 static bool find_line(struct span lines, const char *key, char *out, size_t size)
 {
