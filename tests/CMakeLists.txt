@@ -59,7 +59,11 @@ hutch_unit_test(host_room sandbox)
 hutch_unit_test(run_out cli)
 hutch_unit_test(port sandbox
   -Wl,--wrap=call_begin,--wrap=call_abandon,--wrap=tenants_find_sandbox,--wrap=sandbox_is_paused)
-hutch_unit_test(sandbox sandbox -Wl,--wrap=isolation_open_for_server)
+add_library(fake-level OBJECT unit/fake_level.c)
+target_link_libraries(fake-level PUBLIC sandbox unit-support)
+target_link_options(fake-level INTERFACE -Wl,--wrap=isolation_open_for_server)
+hutch_unit_test(sandbox fake-level)
+hutch_unit_test(lifecycle fake-level)
 
 add_executable(share-pair share_pair.c)
 target_link_libraries(share-pair PRIVATE share ${JANSSON_LIBRARY})

@@ -124,6 +124,7 @@ static int run_copier(const struct task *task, struct copier *copier, const stru
 	const struct policy *given = task->request->policy;
 	const struct policy bare = { .context = given->context,
 		                     .level = given->level,
+		                     .emulate = given->emulate,
 		                     .limits = given->limits,
 		                     .strict = given->strict };
 	int status, r = build_step_run(&bare, &step, draft, &status, err);

@@ -5,6 +5,7 @@ int run_main(char **args);
 int exec_main(char **args);
 int allow_main(char **args);
 int publish_main(char **args);
+int ls_main(char **args);
 int names_main(char **args);
 int template_main(char **args);
 int key_main(char **args);

@@ -45,6 +45,7 @@ static const struct subcommand {
 	{ "exec", "Open a shell, or run a command, in a live named run", exec_main },
 	{ "allow", "Let a live named run connect to another host", allow_main },
 	{ "publish", "Reach a port of a live named run", publish_main },
+	{ "ls", "List live named runs and servers' sandboxes, with their isolation", ls_main },
 	{ "names", "List named runs and their kept homes, or remove some", names_main },
 	{ "diff", "Show the changes that --review has kept", diff_main },
 	{ "apply", "Write those changes to the project", apply_main },

@@ -5,7 +5,7 @@
 #include "base/program.h"
 #include "layers/store.h"
 
-static int look_for(const struct policy *policy, struct error *err)
+static int look_for(struct policy *policy, struct error *err)
 {
 	AUTO_TEMPLATE_STORE struct template_store store = { 0 };
 	AUTO_TEMPLATE struct template_handle handle = { 0 };
@@ -17,10 +17,18 @@ static int look_for(const struct policy *policy, struct error *err)
 		return r;
 	}
 	r = template_store_open(&store, policy->context->state, false, err);
-	return r < 0 ? r : template_open(&store, name, &handle, err);
+	if (r < 0 || (r = template_open(&store, name, &handle, err)) < 0)
+		return r;
+	if (policy->isolation_named && policy->level < handle.record.level)
+		return error_set(err, -EPERM,
+		                 "the template %s is for the level '%s' or a stronger one; leave "
+		                 "--isolation out",
+		                 name, level_name(handle.record.level));
+	policy->level = MAX(policy->level, (enum level)handle.record.level);
+	return 0;
 }
 
-int run_import_if_missing(const struct policy *policy, struct error *err)
+int run_import_if_missing(struct policy *policy, struct error *err)
 {
 	/* Another level will refuse it, so nothing is fetched for one. */
 	int r = policy->template && policy->level != LEVEL_LANDLOCK ? look_for(policy, err) : 0;

@@ -3,5 +3,8 @@
 
 #include "policy/policy.h"
 
-/* Does nothing for `host`. The importer reports its progress, and why it failed, on stderr. */
-int run_import_if_missing(const struct policy *policy, struct error *err);
+/*
+ * Does nothing for `host`. The importer reports its progress, and why it failed, on stderr. A
+ * stored template may raise the policy's level.
+ */
+int run_import_if_missing(struct policy *policy, struct error *err);

@@ -69,7 +69,7 @@ static int change(struct control *control, uint8_t type, const struct strv *word
 	return (type == FRAME_ALLOW ? allow : publish)(name_of(control), words, err);
 }
 
-/* For `hutch names`. */
+/* For `hutch names` and `hutch ls`. */
 static json_t *new_record(const struct invocation *invocation)
 {
 	AUTO_BUF struct buf command = { 0 };
@@ -77,7 +77,9 @@ static json_t *new_record(const struct invocation *invocation)
 	for (char **word = invocation->command; *word; word++)
 		buf_format(&command, "%s%.*s", word == invocation->command ? "" : " ",
 		           COMMAND_SHOWN_MAX, *word);
-	return json_pack("{s:o, s:o}", "folder", json_text(span_of(invocation->cwd)), "command",
+	return json_pack("{s:s, s:o, s:o, s:o}", "isolation", level_name(invocation->policy.level),
+	                 "template", json_text(span_of(invocation->policy.template ?: "host")),
+	                 "folder", json_text(span_of(invocation->cwd)), "command",
 	                 json_text(span_head(buf_span(&command), COMMAND_SHOWN_MAX)));
 }
 

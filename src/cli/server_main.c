@@ -16,6 +16,7 @@
 #include "layers/unseen.h"
 #include "policy/quantity.h"
 #include "sandbox/admission.h"
+#include "sandbox/roster.h"
 
 #define DEFAULT_ADDRESS "127.0.0.1:7480"
 
@@ -30,7 +31,7 @@ struct server {
 	struct state state;
 	struct e2b_front front;
 	char *whereabouts; /* as client_env_build() takes them */
-	struct watch signals;
+	struct watch signals, roster;
 	pid_t command;
 	bool stopping, ends_sandboxes;
 	int exit_code;
@@ -95,6 +96,8 @@ static void say_what_differs(const struct server *server)
 		fleet_protections(access_operator(server->front.access)->fleet);
 	AUTO_BUF struct buf soft = { 0 };
 
+	if (protections->is_emulated)
+		log_line("with no KVM, microVMs are emulated: slow, and not a security boundary");
 	if (!protections->multiuser)
 		log_line("with one user id, every command runs as `user`, even one meant for root; "
 		         "for more, install uidmap and add this user to /etc/subuid and "
@@ -232,7 +235,8 @@ static int start(struct server *server, struct site_options *where, struct error
 	if (!where->address)
 		where->address = has_command ? "0" : DEFAULT_ADDRESS;
 	if ((r = state_open(&server->state, invocation->state, has_command, err)) < 0 ||
-	    (r = listen_on(server, where, err)) < 0 || (r = open_tenants(server, err)) < 0)
+	    (r = listen_on(server, where, err)) < 0 || (r = open_tenants(server, err)) < 0 ||
+	    (r = roster_open(&server->roster, &server->state, err)) < 0)
 		return r;
 	site_serve(&server->site, e2b_handle, &server->front);
 	say_what_differs(server);
@@ -296,6 +300,7 @@ int main(int argc, char **argv)
 		access_tend(server.front.access);
 	}
 
+	watch_close(&server.roster);
 	access_close(server.front.access,
 	             server.ends_sandboxes || server.state.private ? fleet_close : fleet_leave);
 	site_done(&server.site);

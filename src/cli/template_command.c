@@ -51,13 +51,13 @@ static json_t *describe(const struct template_store *store, const struct templat
 {
 	const struct template_record *record = &handle->record;
 
-	return json_pack("{ss ss ss sI ss? so so ss? ss? so so}", "name", handle->name, "id",
+	return json_pack("{ss ss ss sI ss? so so ss? ss? so so ss}", "name", handle->name, "id",
 	                 record->id, "created", clock_format(record->created_ms).text, "bytes",
 	                 (json_int_t)template_measure(store, record), "source", record->source,
 	                 "layers", list_to_json(&record->layers), "env", list_to_json(&record->env),
 	                 "user", record->user, "workdir", record->workdir, "entrypoint",
 	                 list_to_json(&record->entrypoint), "command",
-	                 list_to_json(&record->command));
+	                 list_to_json(&record->command), "isolation", level_name(record->level));
 }
 
 static void print_table(const json_t *rows)

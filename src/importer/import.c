@@ -279,6 +279,7 @@ int import_template(const struct template_store *store, const struct import_requ
 
 	int r = is_reference ? take_reference(import, source.data, err)
 	                     : take_path(import, source.data, err);
+	import->image.record.level = request->level;
 	if (r == 0)
 		r = request->out
 		            ? template_save_unnamed(store, &import->image.record, request->out, err)

@@ -3,11 +3,12 @@
 
 #include "importer/unpack/protocol.h"
 #include "layers/store.h"
-#include "policy/network.h"
+#include "policy/policy.h"
 
 struct import_request {
 	const char *name, *source;
 	const char *platform, *image; /* each may be NULL */
+	enum level level;             /* the weakest for its sandboxes */
 	bool plain_http, is_quiet;
 	struct unpack_amount most;
 

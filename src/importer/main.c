@@ -29,6 +29,7 @@ static const char help[] =
 	"  ./folder                                      an OCI layout, or a root\n\n"
 	"  --platform OS/ARCH[/VARIANT]  Take the image for this platform, not the host's\n"
 	"  --image NAME                  Choose among the images of an archive or layout\n"
+	"  --isolation LEVEL             The weakest level at which its sandboxes may run\n"
 	"  --plain-http                  Reach the registry without TLS\n"
 	"  --max-size SIZE               The most that it may unpack to (128G)\n"
 	"  --max-files COUNT             The most files that it may have (4000000)\n"
@@ -44,6 +45,8 @@ static int take_flag(int flag, struct import_request *request, struct invocation
 	case 'i':
 		request->image = optarg;
 		return 0;
+	case 'l':
+		return level_parse(optarg, false, &request->level, err);
 	case 'H':
 		request->plain_http = true;
 		return 0;
@@ -73,6 +76,7 @@ static int parse(int argc, char **argv, struct import_request *request,
 	static const struct option options[] = {
 		{ "platform", required_argument, NULL, 'p' },
 		{ "image", required_argument, NULL, 'i' },
+		{ "isolation", required_argument, NULL, 'l' },
 		{ "plain-http", no_argument, NULL, 'H' },
 		{ "max-size", required_argument, NULL, 's' },
 		{ "max-files", required_argument, NULL, 'f' },

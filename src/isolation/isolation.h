@@ -114,8 +114,6 @@ struct machine_spec {
 	 * and if this is false, that memory has gone from them by `connected`.
 	 */
 	bool restores;
-	/* It is to become a seed, so `connected` waits until its warm interpreter is up. */
-	bool is_seed;
 };
 
 /* What a stored template says of the commands in it. */

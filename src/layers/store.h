@@ -129,6 +129,7 @@ struct template_record {
 	char *start_command, *ready_command;
 	struct strv warm_modules;
 	uint64_t cpu_millis, memory_bytes; /* defaults for its sandboxes */
+	int level; /* the weakest that they may have, as policy.h's enum level */
 };
 
 void template_record_done(struct template_record *record);

@@ -11,6 +11,9 @@
 #include "layers/store_internal.h"
 
 #define RECORD_FORMAT 1
+/* The same, with a level: a hutch that knows of none must not run it behind a weaker wall. */
+#define RECORD_FORMAT_WITH_LEVEL 2
+#define LEVEL_MAX 2
 #define RECORD_BYTES_MAX (4 * MIB)
 
 enum field_kind {
@@ -97,8 +100,13 @@ static int record_parse(struct span text, struct template_record *out, struct er
 
 	if (r < 0)
 		return r;
-	if (json_integer_value(json_object_get(object, "format")) != RECORD_FORMAT)
-		return error_set(err, -ENOTSUP, "it is not in format %d", RECORD_FORMAT);
+	json_int_t level = json_integer_value(json_object_get(object, "level"));
+	int format = level ? RECORD_FORMAT_WITH_LEVEL : RECORD_FORMAT;
+	if (json_integer_value(json_object_get(object, "format")) != format)
+		return error_set(err, -ENOTSUP, "it is not in format %d", format);
+	if (level < 0 || level > LEVEL_MAX)
+		return error_set(err, -ENOTSUP, "it needs a level that this version does not have");
+	out->level = (int)level;
 	ARRAY_EACH(field, fields) {
 		if (!field_from_json(field, json_object_get(object, field->name),
 		                     place_of(out, field)))
@@ -171,7 +179,10 @@ void template_done(struct template_handle *handle)
 /* What could not be read back is not written. */
 static int record_format(const struct template_record *record, struct buf *out, struct error *err)
 {
-	AUTO_JSON json_t *object = json_pack("{si}", "format", RECORD_FORMAT);
+	AUTO_JSON json_t *object =
+		record->level ? json_pack("{si si}", "format", RECORD_FORMAT_WITH_LEVEL, "level",
+	                                  record->level)
+			      : json_pack("{si}", "format", RECORD_FORMAT);
 	AUTO_TEMPLATE_RECORD struct template_record reread = { 0 };
 
 	if (record->layers.count > TEMPLATE_LAYERS_MAX)

@@ -33,10 +33,11 @@ json_t *policy_pack_for_build(const struct policy *policy)
 	for (size_t i = 0; i < policy->secrets.count; i++)
 		json_array_append_new(secrets, pack_secret(policy, &policy->secrets.items[i])
 		                                       ?: json_null());
-	return json_pack("{s:s*, s:i, s:b, s:s*, s:o, s:o, s:o, s:o}", "tenant", policy->tenant,
-	                 "level", policy->level, "strict", policy->strict, "audit",
-	                 policy->audit_path, "limits", limits, "env", env, "secrets", secrets,
-	                 "network", network_to_json(&policy->network));
+	return json_pack("{s:s*, s:i, s:b, s:b, s:s*, s:o, s:o, s:o, s:o}", "tenant",
+	                 policy->tenant, "level", policy->level, "emulate", policy->emulate,
+	                 "strict", policy->strict, "audit", policy->audit_path, "limits", limits,
+	                 "env", env, "secrets", secrets, "network",
+	                 network_to_json(&policy->network));
 }
 
 static char *copy_text(const json_t *object, const char *key)
@@ -91,6 +92,7 @@ int policy_unpack_for_build(struct policy *policy, json_t *packed, struct error 
 	if (json_array_size(limits) != LIMIT_COUNT)
 		return error_set(err, -EINVAL, "the server sent no policy");
 	policy->level = (enum level)get_number(packed, "level");
+	policy->emulate = json_is_true(json_object_get(packed, "emulate"));
 	policy->strict = json_is_true(json_object_get(packed, "strict"));
 	policy->tenant = json_get_string(packed, "tenant");
 	policy->audit_path = copy_text(packed, "audit");

@@ -43,6 +43,8 @@ int policy_apply_for_tenant(struct policy *policy, const struct policy *server,
 	int r = document ? policy_apply_document(policy, document, err) : 0;
 	if (r < 0)
 		return r;
+	/* Each is the weakest that a client may get, and both hold. */
+	policy->level = MAX(policy->level, server->level);
 	if (!TAKE(policy->allow_named, true))
 		inherit_rules(network, &server->network);
 	for (size_t i = 0; i < server->network.mapping_count; i++)

@@ -57,14 +57,15 @@ static struct holdings count_holdings(struct fleet *fleet, const struct sandbox 
 		enum sandbox_state state = sandbox->state;
 		bool is_paused = state == SANDBOX_PAUSING || state == SANDBOX_PAUSED;
 
-		if (sandbox == left_out || state == SANDBOX_STOPPING)
+		/* A seed takes what those that wait for it have been granted. */
+		if (sandbox == left_out || sandbox->is_seed || state == SANDBOX_STOPPING)
 			continue;
 		held.starting += state == SANDBOX_STARTING || state == SANDBOX_RESUMING;
 		held.running += !is_paused;
 		held.paused += is_paused;
 		if (!is_paused)
 			add_up(&held.cpus, sandbox->info.limits.of[LIMIT_CPUS]);
-		if (state != SANDBOX_PAUSED || sandbox_has_memory(sandbox))
+		if (state != SANDBOX_PAUSED || sandbox->is_intact)
 			add_up(&held.memory, sandbox->info.limits.of[LIMIT_MEMORY]);
 	}
 	for (const struct build_info *build = NULL; (build = fleet_next_build(fleet, build));) {
@@ -151,6 +152,13 @@ int admit_pause(struct sandbox *sandbox, struct error *err)
 	const struct holdings held = count_holdings(sandbox->fleet, sandbox);
 
 	return admit_one_more(sandbox->fleet, QUOTA_PAUSED, held.paused, err);
+}
+
+int admit_saving(const struct fleet *fleet, struct error *err)
+{
+	return host.is_on ? host_room_check_disk(fleet_tenant(fleet)->state->store_fd,
+	                                         &host.reserves, err)
+	                  : 0;
 }
 
 int admit_build_steps(struct fleet *fleet, const struct limits *limits, struct error *err)

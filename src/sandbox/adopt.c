@@ -19,20 +19,32 @@ static int fit_under_ceiling(struct sandbox *sandbox, struct error *err)
 {
 	const struct limits *ceiling = fleet_ceiling(sandbox->fleet);
 	struct sandbox_info *info = &sandbox->info;
-	int r = sandbox_check_template(sandbox, err) < 0 ? -ESTALE : 0;
+	int r = sandbox_check_level(sandbox, err) ?: sandbox_check_template(sandbox, err);
 
 	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++) {
-		if (info->limits.of[limit] > ceiling->of[limit] && limit != LIMIT_TIMEOUT)
+		if (info->limits.of[limit] > ceiling->of[limit] && limit != LIMIT_TIMEOUT) {
 			r = error_set(err, -ESTALE, "its %s limit is above the server's new one",
 			              limit_name(limit));
+			if (TAKE(sandbox->has_image, false))
+				sandbox_note(sandbox, "its memory was dropped: %s", err->text);
+		}
 		info->limits.of[limit] = MIN(info->limits.of[limit], ceiling->of[limit]);
 	}
 	if (!sandbox->rests)
 		info->ends_ms = MIN(info->ends_ms, sandbox_latest_end_ms(sandbox));
-	return r;
+	return r < 0 ? -ESTALE : 0;
 }
 
-static enum fate decide(struct sandbox *sandbox, const char *epoch)
+/* Only to be paused: what its kernel has not written to its disk would be lost with it. */
+static bool adopt_to_flush(struct sandbox *sandbox)
+{
+	struct error err;
+
+	return level_has_own_kernel(sandbox->info.level) && sandbox->protections &&
+	       sandbox_adopt_machine(sandbox, &err) == 0;
+}
+
+static enum fate decide(struct sandbox *sandbox, const char *epoch, bool *is_stale)
 {
 	struct error err;
 	int r = fit_under_ceiling(sandbox, &err);
@@ -47,6 +59,7 @@ static enum fate decide(struct sandbox *sandbox, const char *epoch)
 		         sandbox->info.id, outcome);
 		if (!is_kept)
 			return FATE_ENDS;
+		sandbox->has_image = false;
 		sandbox_note(sandbox, "it was not paused when the host went down, so %s", outcome);
 	}
 	if (!sandbox->rests && is_over && !sandbox->info.lifecycle.pauses)
@@ -56,12 +69,13 @@ static enum fate decide(struct sandbox *sandbox, const char *epoch)
 		r = -ESRCH;
 	else if (r == 0)
 		r = sandbox_adopt_machine(sandbox, &err);
-	sandbox->is_intact = r == 0;
+	sandbox->is_intact = r == 0 || (r == -ESTALE && adopt_to_flush(sandbox));
 	if (r == -ESTALE) {
 		log_line("sandbox %s is paused, with only its files: %s", sandbox->info.id,
 		         err.text);
 		sandbox_note(sandbox, "paused by a restart of the server, with only its files: %s",
 		             err.text);
+		*is_stale = true;
 	}
 	if (r == -ESRCH && !sandbox->rests && !sandbox->info.lifecycle.pauses)
 		return FATE_ENDS;
@@ -87,14 +101,15 @@ void fleet_adopt(struct fleet *fleet, json_t *records)
 
 	json_array_foreach(records, i, record) {
 		struct sandbox *sandbox = sandbox_from_record(fleet, record);
-		enum fate fate = decide(sandbox, json_get_string(record, "epoch") ?: "");
+		bool is_stale = false;
+		enum fate fate = decide(sandbox, json_get_string(record, "epoch") ?: "", &is_stale);
 
 		counts[fate]++;
 		if (fate == FATE_RUNS) {
 			run_on(sandbox);
 		} else if (fate == FATE_RESTS) {
 			sandbox->state = SANDBOX_PAUSED;
-			sandbox_force_pause(sandbox, sandbox->rests);
+			sandbox_force_pause(sandbox, sandbox->rests && !is_stale);
 		} else {
 			store_put(fleet->store,
 			          &(struct store_change){ TABLE_SANDBOXES, sandbox->info.id },

@@ -2,12 +2,17 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "policy/quantity.h"
+#include "sandbox/admission.h"
 #include "sandbox/call_kind.h"
+#include "sandbox/call_memory.h"
+#include "sandbox/seeding.h"
 #include "sandbox/startup.h"
 #include "sandbox/task.h"
 #include "sandbox/tenants.h"
 
 #define START_WITHIN_MS 60000
+/* For a machine with a kernel of its own, which has its memory or its caches to write. */
+#define REST_WITHIN_MS 300000
 
 void sandbox_halt(struct sandbox *sandbox)
 {
@@ -21,7 +26,8 @@ void sandbox_halt(struct sandbox *sandbox)
 
 static void on_stopped(void *owner, const struct error *err)
 {
-	static const enum awaited in_vain[] = { AWAIT_AGENT, AWAIT_STARTUP, AWAIT_STILLNESS };
+	static const enum awaited in_vain[] = { AWAIT_AGENT, AWAIT_STARTUP, AWAIT_STILLNESS,
+		                                AWAIT_SAVING };
 	struct sandbox *sandbox = owner;
 
 	sandbox->machine_state = MACHINE_DOWN;
@@ -70,6 +76,11 @@ static void on_stilled(void *owner, bool is_still)
 	}
 }
 
+static void on_saved(void *owner, const struct error *err)
+{
+	task_go_on(owner, AWAIT_SAVING, err);
+}
+
 void sandbox_measure(struct sandbox *sandbox, struct sandbox_waiter *waiter)
 {
 	if (waiter)
@@ -93,11 +104,7 @@ static void on_measured(void *owner, const struct usage *usage)
 
 static void on_agent_ready(void *owner)
 {
-	struct sandbox *sandbox = owner;
-
-	if (sandbox->awaited == AWAIT_AGENT)
-		timer_stop(&sandbox->deadline);
-	task_go_on(sandbox, AWAIT_AGENT, NULL);
+	task_go_on(owner, AWAIT_AGENT, NULL);
 }
 
 static void on_channel_failed(void *owner, const struct error *err)
@@ -139,8 +146,16 @@ static void gather_env(struct sandbox *sandbox)
 	env_merge(env, &sandbox->fleet->policy->env);
 	env_merge(env, &sandbox->own_env);
 	env_set(env, "E2B_SANDBOX", "true");
-	env_set(env, "E2B_SANDBOX_ID", sandbox->info.id);
+	if (!sandbox->is_seed)
+		env_set(env, "E2B_SANDBOX_ID", sandbox->info.id);
 	env_set(env, "E2B_TEMPLATE_ID", sandbox->info.template_name);
+}
+
+const struct strv *sandbox_python(const struct sandbox *sandbox)
+{
+	const struct guest_defaults *defaults = sandbox->machine->defaults;
+
+	return defaults ? &defaults->python_argv : &sandbox->fleet->isolation->python_argv;
 }
 
 int sandbox_check_template(const struct sandbox *sandbox, struct error *err)
@@ -176,7 +191,7 @@ static int get_machine(struct sandbox *sandbox, __typeof__(machine_start) *how,
                        struct template_handle *template, struct error *err)
 {
 	static const struct machine_events events = { on_connected, on_measured, on_stopped,
-		                                      on_removed, on_stilled };
+		                                      on_removed,   on_stilled,  on_saved };
 	struct fleet *fleet = sandbox->fleet;
 	AUTO_JSON json_t *rules = sandbox_expanded_rules(sandbox);
 	AUTO_STRV struct strv volumes = { 0 }, paths = { 0 };
@@ -195,12 +210,15 @@ static int get_machine(struct sandbox *sandbox, __typeof__(machine_start) *how,
 		.files = sandbox->files,
 		.volumes = volumes,
 		.volume_paths = paths,
+		.level = sandbox->info.level,
+		.restores = sandbox->restores,
 	};
 	int r = how(fleet->isolation, &spec, &sandbox->machine, err);
 	if (r < 0)
 		return r;
 	sandbox->machine_state = MACHINE_UP;
 	sandbox->files = FILES_OWN;
+	sandbox->restores = false;
 	sandbox->usage = (struct usage){ .stuck = LIMIT_COUNT };
 	sandbox->failure.code = 0;
 	gather_env(sandbox);
@@ -219,12 +237,6 @@ int sandbox_adopt_machine(struct sandbox *sandbox, struct error *err)
 	return r;
 }
 
-static void on_agent_late(struct timer *timer)
-{
-	sandbox_abort(CONTAINER_OF(timer, struct sandbox, deadline),
-	              "it did not start within a minute");
-}
-
 int step_boot(struct sandbox *sandbox, struct task *task, struct error *err)
 {
 	AUTO_TEMPLATE struct template_handle template = { 0 };
@@ -237,10 +249,10 @@ int step_boot(struct sandbox *sandbox, struct task *task, struct error *err)
 	if (r < 0 || (r = open_template(sandbox, &template, err)) < 0)
 		return r;
 	sandbox->startup = task->is_trial ? NULL : startup_new(&template.record);
+	task->restores = sandbox->restores;
 	if ((r = get_machine(sandbox, machine_start, &template, err)) < 0)
 		return r;
-	timer_start(&sandbox->deadline, START_WITHIN_MS, on_agent_late);
-	return task_await(sandbox, AWAIT_AGENT);
+	return task_await_within(sandbox, AWAIT_AGENT, START_WITHIN_MS);
 }
 
 static void on_started_up(struct sandbox *sandbox, const struct error *err)
@@ -249,28 +261,59 @@ static void on_started_up(struct sandbox *sandbox, const struct error *err)
 	task_go_on(sandbox, AWAIT_STARTUP, err);
 }
 
+int step_check_up(struct sandbox *sandbox, struct task *task, struct error *err)
+{
+	if (sandbox->machine_state == MACHINE_UP)
+		return 0;
+	return error_set(err, -ESHUTDOWN, "%s",
+	                 sandbox->failure.code ? sandbox->failure.text : "it was stopped");
+}
+
+static int go_on_restored(struct sandbox *sandbox, struct error *err)
+{
+	startup_free(TAKE_PTR(sandbox->startup));
+	if (sandbox->state == SANDBOX_STARTING)
+		return sandbox_renew_kernels(sandbox, err);
+	sandbox_note(sandbox, "resumed, with its processes");
+	return 0;
+}
+
+static int accept_boot(struct sandbox *sandbox, struct task *task, struct error *err)
+{
+	const char *why = sandbox->machine->unrestored ?: "its image is of no use here";
+
+	log_line("the memory of sandbox %s cannot be restored: %s", sandbox->info.id, why);
+	if (task->mode == COPY_MEMORY)
+		return error_set(err, -EIO, "its memory cannot be restored: %s", why);
+	if (task->seed)
+		seed_distrust(task);
+	else
+		sandbox_note(
+			sandbox,
+			"it has booted from its files alone, as its memory cannot be restored: %s",
+			why);
+	return 0;
+}
+
 int step_run_startup(struct sandbox *sandbox, struct task *task, struct error *err)
 {
+	if (step_check_up(sandbox, task, err) < 0)
+		return err->code;
+	if (task->restores && sandbox->machine->is_restored)
+		return go_on_restored(sandbox, err);
+	if (task->restores && accept_boot(sandbox, task, err) < 0)
+		return err->code;
 	if (!sandbox->startup)
 		return 0;
 	startup_run(sandbox->startup, sandbox, on_started_up);
 	return task_await(sandbox, AWAIT_STARTUP);
 }
 
-static int check_up(const struct sandbox *sandbox, struct error *err)
-{
-	return sandbox->machine_state == MACHINE_UP
-	               ? 0
-	               : error_set(err, -ESHUTDOWN, "%s",
-	                           sandbox->failure.code ? sandbox->failure.text
-	                                                 : "it was stopped");
-}
-
 int step_begin_run(struct sandbox *sandbox, struct task *task, struct error *err)
 {
 	struct sandbox_info *info = &sandbox->info;
 
-	if (check_up(sandbox, err) < 0)
+	if (step_check_up(sandbox, task, err) < 0)
 		return err->code;
 	sandbox->run_began_ms = clock_unix_ms();
 	info->started_ms = info->started_ms ?: sandbox->run_began_ms;
@@ -283,7 +326,7 @@ int step_begin_run(struct sandbox *sandbox, struct task *task, struct error *err
 
 int step_go_live(struct sandbox *sandbox, struct task *task, struct error *err)
 {
-	if (check_up(sandbox, err) < 0)
+	if (step_check_up(sandbox, task, err) < 0)
 		return err->code;
 	sandbox_begin_metrics(sandbox, sandbox->state == SANDBOX_STARTING);
 	sandbox_become(sandbox, SANDBOX_RUNNING);
@@ -307,5 +350,19 @@ int step_freeze(struct sandbox *sandbox, struct task *task, struct error *err)
 		return step_await_stop(sandbox, task, err);
 	sandbox->excused_until_ms = UNLIMITED;
 	sandbox->fleet->isolation->ops->still(sandbox->machine);
-	return task_await(sandbox, AWAIT_STILLNESS);
+	return level_has_own_kernel(sandbox->info.level)
+	               ? task_await_within(sandbox, AWAIT_STILLNESS, REST_WITHIN_MS)
+	               : task_await(sandbox, AWAIT_STILLNESS);
+}
+
+int step_save_memory(struct sandbox *sandbox, struct task *task, struct error *err)
+{
+	if (sandbox->machine_state != MACHINE_UP)
+		return step_await_stop(sandbox, task, err);
+	if (admit_saving(sandbox->fleet, err) < 0)
+		return err->code;
+	task->has_saved = true;
+	sandbox->excused_until_ms = UNLIMITED;
+	sandbox->fleet->isolation->ops->save(sandbox->machine);
+	return task_await_within(sandbox, AWAIT_SAVING, REST_WITHIN_MS);
 }

@@ -171,7 +171,8 @@ static void on_no_answer(struct timer *timer)
 void call_expect_answer(struct call *call)
 {
 	if (call->sandbox)
-		timer_start(&call->answer_due, ANSWER_WITHIN_MS, on_no_answer);
+		timer_start(&call->answer_due, sandbox_allow_ms(call->sandbox, ANSWER_WITHIN_MS),
+		            on_no_answer);
 }
 
 /* Older SDKs always name "user", so where there is none that means the template's own. */

@@ -13,7 +13,8 @@ static int on_kernel_wanted(struct call *call, struct frame *frame)
 	if (frame->fds.count != 1)
 		return -EPROTO;
 	/* One for each cell at most, or an agent could keep the warm process forking. */
-	if (!TAKE(call->kernel_asked_for, true) && machine->isolation->ops->fork_kernel)
+	if (!TAKE(call->kernel_asked_for, true) && machine->isolation->ops->fork_kernel &&
+	    !level_has_own_kernel(call->sandbox->info.level))
 		machine->isolation->ops->fork_kernel(machine, fds_shift(&frame->fds));
 	return 0;
 }
@@ -84,13 +85,14 @@ static void add_kernel(struct buf *fields, const struct sandbox *sandbox,
                        const struct language *language)
 {
 	const struct isolation *isolation = sandbox->machine->isolation;
-	const struct guest_defaults *defaults = sandbox->machine->defaults;
-	const struct strv *python = defaults ? &defaults->python_argv : &isolation->python_argv;
+	const struct strv *python = sandbox_python(sandbox);
+	/* The host's warm process cannot enter another kernel. */
+	bool is_warm = isolation->ops->fork_kernel && !level_has_own_kernel(sandbox->info.level);
 
 	field_add_list(fields, FIELD_ENV, &sandbox->env);
 	if (!language->argv && python->count > 0) {
 		field_add_list(fields, FIELD_ARG, python);
-		field_add_number(fields, FIELD_FLAGS, isolation->ops->fork_kernel ? SPAWN_WARM : 0);
+		field_add_number(fields, FIELD_FLAGS, is_warm ? SPAWN_WARM : 0);
 		return;
 	}
 	for (const char *const *word = language->argv ?: language_python_on_path; *word; word++)

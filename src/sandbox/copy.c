@@ -1,10 +1,9 @@
-/* Forks and snapshots: copies of a sandbox's files, made while it is frozen. */
+/* Forks and snapshots: copies of a sandbox's files, and perhaps its memory, made while it is
+ * frozen. */
 #include "base/alloc.h"
 #include "sandbox/record.h"
 #include "sandbox/snapshot_parts.h"
 #include "sandbox/task.h"
-
-#define FILES_ONLY "at the level '%s' that copies files only, and no processes or memory"
 
 /* The disk limit is soft, so a sandbox may be somewhat over it. */
 uint64_t sandbox_copy_budget(const struct sandbox *sandbox)
@@ -12,6 +11,60 @@ uint64_t sandbox_copy_budget(const struct sandbox *sandbox)
 	uint64_t limit = sandbox->info.limits.of[LIMIT_DISK];
 
 	return limit > UNLIMITED / 2 ? UNLIMITED : limit + limit / 2;
+}
+
+static int check_mode(const struct sandbox *sandbox, enum copy_mode mode, struct error *err)
+{
+	if (mode != COPY_MEMORY)
+		return 0;
+	if (!sandbox_can_save(sandbox))
+		return error_set(
+			err, -EINVAL,
+			"at the level '%s'%s, snapshots and forks copy files only; leave `memory` "
+		        "(the "
+			"SDKs' `mode`) out, or use a sandbox at the level 'microvm' or 'gvisor', "
+			"which can copy memory",
+			level_name(sandbox->info.level),
+			level_has_own_kernel(sandbox->info.level) ? " with this host's runner"
+								  : "");
+	if (sandbox->state == SANDBOX_PAUSED && !sandbox->has_image)
+		return error_set(err, -EEXIST,
+		                 "the sandbox is paused with only its files; resume it, or leave "
+		                 "`memory` (the SDKs' `mode`) out");
+	return 0;
+}
+
+static int hold_still(struct sandbox *sandbox, struct task *task, struct error *err)
+{
+	return task->mode != COPY_FILES && sandbox_can_save(sandbox)
+	               ? step_save_memory(sandbox, task, err)
+	               : step_freeze(sandbox, task, err);
+}
+
+static bool takes_memory(const struct sandbox *sandbox, const struct task *task)
+{
+	return task->mode != COPY_FILES && (task->has_saved || sandbox->has_image);
+}
+
+/* It may have been paused, or have lost its processes, since the copy was asked for. */
+static int check_memory(struct sandbox *sandbox, struct task *task, struct error *err)
+{
+	return task->mode == COPY_MEMORY && !takes_memory(sandbox, task)
+	               ? error_set(err, -EEXIST, "the sandbox has only its files by now")
+	               : 0;
+}
+
+static void note_copy(struct sandbox *sandbox, const struct sandbox *source,
+                      const struct task *task, const char *what, const char *id)
+{
+	if (sandbox_can_save(source))
+		sandbox_note(sandbox, "%s %s, with %s", what, id,
+		             takes_memory(source, task) ? "its processes" : "files only");
+	else
+		sandbox_note(sandbox,
+		             "%s %s; at the level '%s' that copies files only, and no processes or "
+		             "memory",
+		             what, id, level_name(source->info.level));
 }
 
 static int thaw(struct sandbox *sandbox, struct task *task, struct error *err)
@@ -33,11 +86,17 @@ static int fill_clones(struct sandbox *sandbox, struct task *task, struct error 
 {
 	if (task->clones_done == task->clone_count)
 		return 0;
+
+	struct sandbox *clone = task->clones[task->clones_done];
 	task->next--;
-	return task_tend_files(
-		sandbox, (struct files_job){ FILES_COPY, task->clones[task->clones_done]->info.id,
-	                                     sandbox->info.id, sandbox_copy_budget(sandbox),
-	                                     .done = on_clone_filled });
+	clone->restores = takes_memory(sandbox, task);
+	note_copy(sandbox, sandbox, task, "forked as", clone->info.id);
+	note_copy(clone, sandbox, task, "forked from", sandbox->info.id);
+	return task_tend_files(sandbox,
+	                       (struct files_job){ FILES_COPY, clone->info.id, sandbox->info.id,
+	                                           sandbox_copy_budget(sandbox),
+	                                           .with_memory = clone->restores,
+	                                           .done = on_clone_filled });
 }
 
 static int fail_clones(struct sandbox *sandbox, struct task *task, struct error *err)
@@ -47,45 +106,53 @@ static int fail_clones(struct sandbox *sandbox, struct task *task, struct error 
 	return 0;
 }
 
-static task_step *const fork_steps[] = { step_freeze, fill_clones, thaw, NULL };
+static task_step *const fork_steps[] = { hold_still, check_memory, fill_clones, thaw, NULL };
 static task_step *const after_failed_fork[] = { fail_clones, thaw, NULL };
 static const struct task_kind forking = { NULL, fork_steps, after_failed_fork };
 
-int sandbox_fork(struct sandbox *sandbox, uint64_t lifetime_ms, struct sandbox_waiter *waiter,
-                 struct error *err)
+int sandbox_fork(struct sandbox *sandbox, enum copy_mode mode, uint64_t lifetime_ms,
+                 struct sandbox_waiter *waiter, struct error *err)
 {
 	const struct sandbox_info *info = &sandbox->info;
-	const char *level = fleet_protections(sandbox->fleet)->level;
-	struct sandbox_request request = {
-		info->template_name,         info->metadata, info->limits,
-		&sandbox->own_env,           info->rules,    .mounts = info->mounts,
-		.lifecycle = info->lifecycle
-	};
+	struct sandbox_request request = { info->template_name,
+		                           info->metadata,
+		                           info->limits,
+		                           &sandbox->own_env,
+		                           info->rules,
+		                           .mounts = info->mounts,
+		                           .lifecycle = info->lifecycle,
+		                           .level = &info->level };
 	struct task *task = task_last(sandbox);
 	struct sandbox *clone;
 
 	request.limits.of[LIMIT_TIMEOUT] = lifetime_ms;
-	int r = task_check_room(sandbox, err);
+	int r = sandbox_check_level(sandbox, err) ?: check_mode(sandbox, mode, err) ?: task_check_room(sandbox, err);
 	if (r >= 0)
 		r = sandbox_begin(sandbox->fleet, &request, AWAIT_SOURCE, waiter, &clone, err);
 	if (r < 0)
 		return r;
-	if (!task || task->kind != &forking || task->next)
+	if (!task || task->kind != &forking || task->next || task->mode != mode)
 		task = task_add(sandbox, &forking, NULL);
+	task->mode = task_first(clone)->mode = mode;
 	task->clones = xresize(task->clones, task->clone_count + 1, sizeof(struct sandbox *));
 	task->clones[task->clone_count++] = clone;
 	memcpy(clone->record_id, sandbox->record_id, sizeof(clone->record_id));
 	clone->files = FILES_COPIED;
-	sandbox_note(sandbox, "forked as %s; " FILES_ONLY, clone->info.id, level);
-	sandbox_note(clone, "forked from %s; " FILES_ONLY, info->id, level);
 	return 0;
 }
 
 static int fill_snapshot(struct sandbox *sandbox, struct task *task, struct error *err)
 {
-	return task_tend_files(sandbox, (struct files_job){ FILES_COPY, task->snapshot->files_id,
-	                                                    sandbox->info.id,
-	                                                    sandbox_copy_budget(sandbox) });
+	struct snapshot_info *info = &task->snapshot->info;
+
+	/* Only now, as a resume that was ahead in the queue may have changed its size. */
+	info->cpus = sandbox->info.limits.of[LIMIT_CPUS];
+	info->memory = sandbox->info.limits.of[LIMIT_MEMORY];
+	info->has_memory = takes_memory(sandbox, task);
+	return task_tend_files(sandbox,
+	                       (struct files_job){ FILES_COPY, task->snapshot->files_id,
+	                                           sandbox->info.id, sandbox_copy_budget(sandbox),
+	                                           .with_memory = info->has_memory });
 }
 
 static int sync_snapshot(struct sandbox *sandbox, struct task *task, struct error *err)
@@ -112,8 +179,7 @@ static int save_snapshot(struct sandbox *sandbox, struct task *task, struct erro
 
 static int enlist_snapshot(struct sandbox *sandbox, struct task *task, struct error *err)
 {
-	sandbox_note(sandbox, "the snapshot %s was taken; " FILES_ONLY, task->snapshot->info.id,
-	             fleet_protections(sandbox->fleet)->level);
+	note_copy(sandbox, sandbox, task, "copied as the snapshot", task->snapshot->info.id);
 	snapshot_enlist(TAKE_PTR(task->snapshot));
 	return 0;
 }
@@ -125,22 +191,26 @@ static int discard_snapshot(struct sandbox *sandbox, struct task *task, struct e
 }
 
 static task_step *const snapshot_steps[] = {
-	step_freeze, fill_snapshot, thaw, sync_snapshot, save_snapshot, enlist_snapshot, NULL,
+	hold_still,    check_memory,  fill_snapshot,   thaw,
+	sync_snapshot, save_snapshot, enlist_snapshot, NULL,
 };
 static task_step *const after_failed_snapshot[] = { discard_snapshot, thaw, NULL };
 static const struct task_kind snapshotting = { NULL, snapshot_steps, after_failed_snapshot };
 
-int sandbox_snapshot(struct sandbox *sandbox, const char *name, struct sandbox_waiter *waiter,
-                     char id[SANDBOX_ID_SIZE], struct error *err)
+int sandbox_snapshot(struct sandbox *sandbox, enum copy_mode mode, const char *name,
+                     struct sandbox_waiter *waiter, char id[SANDBOX_ID_SIZE], struct error *err)
 {
 	struct snapshot *snapshot;
-	int r = task_check_room(sandbox, err);
+	int r = check_mode(sandbox, mode, err) ?: task_check_room(sandbox, err);
 
 	if (r >= 0)
 		r = snapshot_new(sandbox, name, &snapshot, err);
 	if (r < 0)
 		return r;
-	task_add(sandbox, &snapshotting, waiter)->snapshot = snapshot;
+
+	struct task *task = task_add(sandbox, &snapshotting, waiter);
+	task->snapshot = snapshot;
+	task->mode = mode;
 	memcpy(id, snapshot->info.id, SANDBOX_ID_SIZE);
 	return 0;
 }

@@ -7,8 +7,8 @@
 #include "base/alloc.h"
 #include "base/text.h"
 #include "sandbox/admission.h"
+#include "sandbox/seeding.h"
 #include "sandbox/snapshot_parts.h"
-#include "sandbox/task.h"
 
 static int copy_snapshot(struct sandbox *sandbox, struct task *task, struct error *err)
 {
@@ -16,7 +16,8 @@ static int copy_snapshot(struct sandbox *sandbox, struct task *task, struct erro
 		return 0;
 	return task_tend_files(sandbox, (struct files_job){ FILES_COPY, sandbox->info.id,
 	                                                    task->snapshot->files_id,
-	                                                    sandbox_copy_budget(sandbox) });
+	                                                    sandbox_copy_budget(sandbox),
+	                                                    .with_memory = sandbox->restores });
 }
 
 static int release_snapshot(struct sandbox *sandbox, struct task *task, struct error *err)
@@ -40,10 +41,19 @@ static int give_up(struct sandbox *sandbox, struct task *task, struct error *err
 }
 
 static task_step *const steps[] = {
-	copy_snapshot,  release_snapshot, step_boot,    step_run_startup,
-	step_begin_run, check_wanted,     step_go_live, NULL,
+	copy_snapshot,
+	release_snapshot,
+	step_await_seed,
+	step_copy_seed,
+	step_boot,
+	step_run_startup,
+	step_release_seed,
+	step_begin_run,
+	check_wanted,
+	step_go_live,
+	NULL,
 };
-static task_step *const after_failure[] = { release_snapshot, give_up, NULL };
+static task_step *const after_failure[] = { release_snapshot, step_release_seed, give_up, NULL };
 static const struct task_kind creating = { NULL, steps, after_failure };
 
 static int admit(struct fleet *fleet, const struct sandbox_request *request, struct error *err)
@@ -77,15 +87,23 @@ static void take_origin(struct sandbox *sandbox, struct task *task,
 	task->snapshot = snapshot_hold(snapshot);
 	sandbox->files = FILES_COPIED;
 	env_merge(&sandbox->own_env, &snapshot->env);
-	sandbox_note(sandbox, "made from the snapshot %s, which has files only, and no processes",
-	             snapshot->info.id);
+	sandbox->restores = snapshot->info.has_memory &&
+	                    snapshot->info.cpus == request->limits.of[LIMIT_CPUS] &&
+	                    snapshot->info.memory == request->limits.of[LIMIT_MEMORY];
+	sandbox_note(sandbox, "made from the snapshot %s, %s", snapshot->info.id,
+	             sandbox->restores           ? "with its processes"
+	             : snapshot->info.has_memory ? "but only from its files, as its size differs"
+	                                         : "which has files only, and no processes");
 }
 
 int sandbox_begin(struct fleet *fleet, const struct sandbox_request *request, enum awaited awaited,
                   struct sandbox_waiter *waiter, struct sandbox **out, struct error *err)
 {
 	AUTO_JSON json_t *mounts = NULL;
-	int r = fleet_resolve_mounts(fleet, request->mounts, &mounts, err)
+	const struct protections *protections;
+	enum level level;
+	int r = fleet_choose_level(fleet, request, &level, &protections, err)
+	                ?: fleet_resolve_mounts(fleet, request->mounts, &mounts, err)
 	                ?: admit(fleet, request, err);
 
 	if (r < 0)
@@ -98,6 +116,8 @@ int sandbox_begin(struct fleet *fleet, const struct sandbox_request *request, en
 	info->template_name = xstrdup(request->template_name);
 	info->metadata = xstrdup(request->metadata);
 	info->limits = request->limits;
+	info->level = level;
+	sandbox->protections = protections;
 	info->lifecycle = request->lifecycle;
 	info->rules = json_incref(request->rules);
 	info->mounts = TAKE_PTR(mounts);

@@ -2,6 +2,7 @@
 #include "base/alloc.h"
 #include "sandbox/builds.h"
 #include "sandbox/record.h"
+#include "sandbox/seeding.h"
 #include "sandbox/snapshot_parts.h"
 #include "sandbox/vault.h"
 #include "sandbox/volumes.h"
@@ -72,6 +73,7 @@ static int open_level(struct fleet *fleet, const struct state *state, struct err
 	AUTO_FREE char *volumes = xformat("%s/volumes", state->store_path);
 	AUTO_FREE char *keepers = xformat("%s/keepers", state->store_path);
 	AUTO_JSON json_t *settings = NULL;
+	AUTO_BUF struct buf text = { 0 };
 
 	/* If their key is lost, so is every sandbox that could mind their being made anew. */
 	record_read_all(fleet, TABLE_SETTINGS, &settings, err);
@@ -87,9 +89,15 @@ static int open_level(struct fleet *fleet, const struct state *state, struct err
 
 	if (r == 0)
 		r = isolation_open_for_server(fleet->policy, &site, &fleet->isolation, err);
-	return r < 0 || !fleet->lasts || json_equal(former, remembered)
-	               ? r
-	               : remember(fleet, remembered, err);
+	if (r < 0 ||
+	    (r = fleet_offer_level(fleet, fleet->policy->level, &fleet->protections, err)) < 0)
+		return r;
+	if (fleet->lasts && !json_equal(former, remembered))
+		r = remember(fleet, remembered, err);
+	json_add(&text, remembered);
+	fleet->credentials = sha256_of(buf_span(&text));
+	fleet_open_seeds(fleet, files);
+	return r;
 }
 
 static bool wants_files(void *fleet, const char *id)
@@ -147,6 +155,7 @@ static void shut(struct fleet *fleet, bool leaves_processes)
 	while (fleet->count > 0)
 		loop_run_once();
 	fleet_close_snapshots(fleet);
+	fleet_close_seeds(fleet);
 	isolation_close(fleet->isolation);
 	volumes_close(fleet->volumes);
 	store_close(fleet->store);
@@ -168,7 +177,7 @@ void fleet_leave(struct fleet *fleet)
 
 const struct protections *fleet_protections(const struct fleet *fleet)
 {
-	return &fleet->isolation->protections;
+	return fleet->protections;
 }
 
 const struct limits *fleet_ceiling(const struct fleet *fleet)

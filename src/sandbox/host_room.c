@@ -163,3 +163,14 @@ int host_room_check(int root_fd, int disk_fd, const struct reserves *reserves, s
 	return error_set(err, HOST_IS_FULL,
 	                 "the host is short of %s; try again once some sandboxes have ended", lack);
 }
+
+int host_room_check_disk(int disk_fd, const struct reserves *reserves, struct error *err)
+{
+	const char *lack = check_disk(disk_fd, reserves->disk);
+
+	return lack ? error_set(
+			      err, -ENOSPC,
+			      "the host is short of %s; delete some paused sandboxes or snapshots",
+			      lack)
+	            : 0;
+}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/loop.h"
+#include "base/sha256.h"
 #include "channel/channel.h"
 #include "sandbox/sandbox.h"
 #include "sandbox/volumes.h"
@@ -32,16 +33,21 @@ enum awaited {
 	AWAIT_AGENT,
 	AWAIT_STARTUP,
 	AWAIT_STILLNESS,
+	AWAIT_SAVING,
 	AWAIT_STOP,
 	AWAIT_REMOVAL,
 	AWAIT_FILES,
 	AWAIT_STORE,
 	AWAIT_SOURCE, /* of a fork, to copy its files */
+	AWAIT_SEED,
 };
 
 struct fleet {
 	const struct policy *policy;
 	struct isolation *isolation;
+	const struct protections *protections; /* at the policy's level */
+	struct sha256_text credentials;        /* changes with those that guests are given */
+	struct seeds *seeds;
 	struct store *store;
 	struct vault *vault;
 	struct volumes *volumes;
@@ -73,6 +79,8 @@ struct sandbox {
 	struct template_handle template; /* from the request, until its first machine starts */
 	struct sandbox_mount *mounts;    /* one for each in `info` */
 	uint64_t run_began_ms;           /* Unix time; at its start, or its last resume */
+	const struct protections *protections;
+	bool is_seed; /* it is the fleet's own, and never leaves SANDBOX_STARTING */
 
 	/* What the store is told of it. */
 	bool is_stored;
@@ -80,11 +88,13 @@ struct sandbox {
 	bool has_rested; /* so a record of it may outlast the host */
 	bool is_dirty;   /* its files may not all be on disk */
 	bool is_intact;  /* its processes, if it has them still, are fit to go on */
+	bool has_image;  /* it has no machine, and the memory among its files goes with them */
 	bool files_only; /* its client had it paused without them */
 
 	struct machine *machine;
 	enum machine_state machine_state;
 	enum files_origin files;
+	bool restores; /* its next machine is to go on from the memory among its files */
 	struct channel *channel;
 	struct startup *startup;
 	uint64_t excused_until_ms; /* from answering, as it has been frozen */
@@ -93,11 +103,11 @@ struct sandbox {
 	struct list usage_waiters;
 	size_t call_count;
 
-	struct timer deadline; /* of its agent's first word, of its life, or of its pause */
+	struct timer deadline; /* of its life, or of its pause */
 	struct list tasks;
 	size_t task_count;
 	enum awaited awaited;
-	struct timer next_step;
+	struct timer next_step, overdue;
 	struct files_job files_job;
 
 	json_t *notes; /* [[Unix ms, text]] */
@@ -129,7 +139,21 @@ void sandbox_watch_deadline(struct sandbox *sandbox);
 uint64_t sandbox_latest_end_ms(const struct sandbox *sandbox);
 int fleet_check_limits(const struct fleet *fleet, const struct limits *limits, struct error *err);
 
+/* In level.c. These fail with the cure. */
+int fleet_offer_level(struct fleet *fleet, enum level level, const struct protections **out,
+                      struct error *err);
+int fleet_choose_level(struct fleet *fleet, const struct sandbox_request *request,
+                       enum level *level, const struct protections **out, struct error *err);
+/* May one that an earlier server made still run? It sets `protections`. */
+int sandbox_check_level(struct sandbox *sandbox, struct error *err);
+/* Can its level write its memory among its files? */
+bool sandbox_can_save(const struct sandbox *sandbox);
+/* How long it may take over what a sandbox usually does in that time. */
+uint64_t sandbox_allow_ms(const struct sandbox *sandbox, uint64_t usual_ms);
+
 /* In boot.c. */
+/* What starts a kernel in its machine; empty if the template has no Python. */
+const struct strv *sandbox_python(const struct sandbox *sandbox);
 /* The operator may have stopped offering `host`. */
 int sandbox_check_template(const struct sandbox *sandbox, struct error *err);
 void sandbox_halt(struct sandbox *sandbox);

@@ -2,6 +2,10 @@
  * Pausing and resuming. A sandbox's writes are not synced as it runs, so its record says whether
  * its files are dirty; dirty ones are sure to be whole only until the host goes down. At every
  * point here the record is one from which a later server loses nothing.
+ *
+ * A level either keeps a paused sandbox's processes frozen, or saves its memory as an image among
+ * its files and ends them. An image is good only with the very files that it was saved with, so the
+ * record gives it up before a machine may touch those.
  */
 #include "sandbox/admission.h"
 #include "sandbox/task.h"
@@ -35,7 +39,9 @@ static int save_clean(struct sandbox *sandbox, struct task *task, struct error *
 		return 0;
 	mark_resting(sandbox);
 	sandbox_note(sandbox, "paused, with %s",
-	             sandbox->is_intact ? "its processes frozen" : "only its files");
+	             sandbox->is_intact   ? "its processes frozen"
+	             : sandbox->has_image ? "its memory on disk"
+	                                  : "only its files");
 	return task_save(sandbox, true, err);
 }
 
@@ -49,7 +55,7 @@ static int rest(struct sandbox *sandbox, struct task *task, struct error *err)
 }
 
 /* Before its processes go, or it would be taken for a running sandbox that has ended. */
-static int save_without_memory(struct sandbox *sandbox, struct task *task, struct error *err)
+static int save_as_ended(struct sandbox *sandbox, struct task *task, struct error *err)
 {
 	mark_resting(sandbox);
 	sandbox->is_intact = false;
@@ -64,15 +70,36 @@ static int halt_unless_intact(struct sandbox *sandbox, struct task *task, struct
 	return 0;
 }
 
-static task_step *const with_memory[] = { step_freeze, sync_files, save_clean, rest, NULL };
-static task_step *const without_memory[] = {
-	save_without_memory,
+/* A kernel of its own may not have written all to its disk yet. */
+static int flush(struct sandbox *sandbox, struct task *task, struct error *err)
+{
+	if (!level_has_own_kernel(sandbox->info.level) || sandbox->machine_state != MACHINE_UP)
+		return 0;
+	sandbox->fleet->isolation->ops->stir(sandbox->machine);
+	return step_freeze(sandbox, task, err);
+}
+
+static int note_image(struct sandbox *sandbox, struct task *task, struct error *err)
+{
+	sandbox->has_image |= task->has_saved;
+	return 0;
+}
+
+static task_step *const frozen[] = { step_freeze, sync_files, save_clean, rest, NULL };
+static task_step *const with_image[] = {
+	step_save_memory,
+	note_image,
+	save_as_ended,
 	halt_unless_intact,
 	step_await_stop,
 	sync_files,
 	save_clean,
 	rest,
 	NULL,
+};
+static task_step *const without_memory[] = {
+	flush, save_as_ended, halt_unless_intact, step_await_stop, sync_files, save_clean,
+	rest,  NULL,
 };
 
 static int check_pause(struct sandbox *sandbox, struct task *task, struct error *err)
@@ -94,6 +121,8 @@ static int check_pause(struct sandbox *sandbox, struct task *task, struct error 
 	task->former_end_ms = sandbox->info.ends_ms;
 	if (task->drops_memory)
 		task->next = without_memory;
+	else if (sandbox_can_save(sandbox))
+		task->next = with_image;
 	return 0;
 }
 
@@ -112,7 +141,7 @@ static int recover_from_pause(struct sandbox *sandbox, struct task *task, struct
 		return 0;
 	if (sandbox->machine_state == MACHINE_UP && !task->is_due && !task->is_forced) {
 		error_prefix(&task->failure, "the sandbox cannot be paused, and runs on");
-		sandbox->rests = sandbox->files_only = false;
+		sandbox->rests = sandbox->files_only = sandbox->has_image = false;
 		sandbox->is_intact = sandbox->is_dirty = true;
 		sandbox->info.ends_ms = task->former_end_ms;
 		return sandbox_reconnect(sandbox, err) ?: step_go_live(sandbox, task, err);
@@ -120,18 +149,21 @@ static int recover_from_pause(struct sandbox *sandbox, struct task *task, struct
 	sandbox_note(sandbox, "as it was being paused, %s", task->failure.text);
 	mark_resting(sandbox);
 	task->next = stay_paused;
-	/* If it cannot be frozen, its files can still be kept. */
-	if ((task->failure.code == -EBUSY || task->failure.code == -ESHUTDOWN) &&
+	/* If it cannot be frozen or saved, its files can still be kept. */
+	if ((task->failure.code == -EBUSY || task->failure.code == -ESHUTDOWN ||
+	     (sandbox_can_save(sandbox) && sandbox->is_intact)) &&
 	    !task->drops_memory) {
 		task->drops_memory = task->is_forced = true;
 		task->failure.code = 0;
 		task->next = without_memory;
+	} else if (level_has_own_kernel(sandbox->info.level)) {
+		sandbox->is_intact = false;
 	}
 	return 0;
 }
 
 static task_step *const after_failed_pause[] = { recover_from_pause, NULL };
-static const struct task_kind pausing = { check_pause, with_memory, after_failed_pause };
+static const struct task_kind pausing = { check_pause, frozen, after_failed_pause };
 
 int sandbox_pause(struct sandbox *sandbox, bool keeps_memory, struct sandbox_waiter *waiter,
                   struct error *err)
@@ -169,7 +201,7 @@ void sandbox_pause_at_deadline(struct sandbox *sandbox)
 
 bool sandbox_has_memory(const struct sandbox *sandbox)
 {
-	return sandbox->is_intact;
+	return sandbox->is_intact || sandbox->has_image;
 }
 
 static int check_running(struct sandbox *sandbox, struct task *task, struct error *err)
@@ -193,20 +225,21 @@ static int prolong(struct sandbox *sandbox, struct task *task, struct error *err
 static int check_resume(struct sandbox *sandbox, struct task *task, struct error *err)
 {
 	struct limits *limits = &sandbox->info.limits, former = *limits;
-	bool keeps_processes = sandbox->is_intact && !task->drops_memory;
+	bool keeps_processes = sandbox_has_memory(sandbox) && !task->drops_memory;
 
 	if (sandbox->state == SANDBOX_RUNNING)
 		return prolong(sandbox, task, err);
 	if (task->is_wake && sandbox->files_only)
 		return error_set(err, -ENOENT,
 		                 "the sandbox was paused with only its files; resume it");
+	if (sandbox_check_level(sandbox, err) < 0)
+		return err->code;
 	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
 		limits->of[limit] = task->limits.of[limit] ?: former.of[limit];
 	int r = keeps_processes && memcmp(limits, &former, sizeof(former)) != 0
-	                ? error_set(
-				  err, -EINVAL,
-				  "at this level, a sandbox gets another size only as it reboots; "
-				  "resume it with `memory: false`, or at the size that it has")
+	                ? error_set(err, -EINVAL,
+	                            "a sandbox gets another size only as it reboots; "
+	                            "resume it with `memory: false`, or at the size that it has")
 	                : admit_resume(sandbox, err);
 	if (r < 0) {
 		*limits = former;
@@ -214,12 +247,16 @@ static int check_resume(struct sandbox *sandbox, struct task *task, struct error
 	}
 	sandbox->state = SANDBOX_RESUMING;
 	timer_stop(&sandbox->deadline);
-	sandbox_note(sandbox,
-	             keeps_processes ? "resumed, with its processes"
-	             : task->drops_memory || sandbox->files_only
-	                     ? "resumed from its files, as was asked"
-	                     : "resumed from its files alone, since its processes are gone");
-	sandbox->is_intact = keeps_processes;
+	sandbox->restores = TAKE(sandbox->has_image, false) && keeps_processes;
+	sandbox->is_intact &= keeps_processes;
+	/* Whether an image will do is not known yet. */
+	if (!sandbox->restores)
+		sandbox_note(
+			sandbox,
+			keeps_processes ? "resumed, with its processes"
+			: task->drops_memory || sandbox->files_only
+				? "resumed from its files, as was asked"
+				: "resumed from its files alone, since its processes are gone");
 	return 0;
 }
 
@@ -230,6 +267,7 @@ static int recover_from_resume(struct sandbox *sandbox, struct task *task, struc
 	sandbox_note(sandbox, "it could not be resumed: %s", task->failure.text);
 	error_prefix(&task->failure, "the sandbox cannot be resumed, and stays paused");
 	task->failure.code = task->failure.code == -ENOSPC ? -ENOSPC : -EIO;
+	sandbox->has_image = TAKE(sandbox->restores, false);
 	halt_unless_intact(sandbox, task, err);
 	rest(sandbox, task, err);
 	/* Ahead of all else that waits, which may be another try. */

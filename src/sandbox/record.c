@@ -7,6 +7,8 @@
 
 /* A field may be added without changing this, if its absence means what it should. */
 #define RECORD_FORMAT 1
+/* The same, with a level: a hutch that knows of none must not take it for `process`. */
+#define RECORD_FORMAT_WITH_LEVEL 2
 #define NOTES_STORED 20
 
 #define AT(member) offsetof(struct sandbox, member)
@@ -47,15 +49,40 @@ static const struct field {
 	{ "has_rested", FLAG, AT(has_rested) },
 	{ "is_dirty", FLAG, AT(is_dirty) },
 	{ "is_intact", FLAG, AT(is_intact) },
+	{ "has_image", FLAG, AT(has_image) },
 	{ "files_only", FLAG, AT(files_only) },
 };
+
+static json_int_t format_of(const json_t *object)
+{
+	return json_object_get(object, RECORD_LEVEL) ? RECORD_FORMAT_WITH_LEVEL : RECORD_FORMAT;
+}
+
+json_t *record_from_level(enum level level)
+{
+	return level == LEVEL_PROCESS ? NULL : json_string(level_name(level));
+}
+
+static int parse_level(const json_t *object, enum level *out, struct error *err)
+{
+	return level_parse(json_get_string(object, RECORD_LEVEL) ?: "process", false, out, err);
+}
+
+enum level record_level(const json_t *object)
+{
+	enum level level = LEVEL_PROCESS;
+	struct error checked_as_it_was_read;
+
+	parse_level(object, &level, &checked_as_it_was_read);
+	return level;
+}
 
 int record_put(struct fleet *fleet, const struct store_change *change, json_t *object,
                struct error *err)
 {
 	AUTO_BUF struct buf text = { 0 }, sealed = { 0 };
 
-	json_object_set_new(object, "format", json_integer(RECORD_FORMAT));
+	json_object_set_new(object, "format", json_integer(format_of(object)));
 	json_add(&text, object);
 
 	int r = vault_seal(fleet->vault, change->id, buf_span(&text), &sealed, err);
@@ -74,6 +101,7 @@ static int read_row(void *owner, const char *id, struct span sealed, struct erro
 	struct reading *reading = owner;
 	AUTO_FREE char *text = vault_unseal(reading->fleet->vault, id, sealed);
 	AUTO_JSON json_t *object = text ? json_loads(text, JSON_ALLOW_NUL, NULL) : NULL;
+	enum level level;
 
 	if (!object)
 		return error_set(
@@ -81,7 +109,8 @@ static int read_row(void *owner, const char *id, struct span sealed, struct erro
 			"the stored record %s cannot be decrypted; restore the state folder's "
 			"secret-key from a backup",
 			id);
-	if (record_number(object, "format") != RECORD_FORMAT)
+	if ((json_int_t)record_number(object, "format") != format_of(object) ||
+	    parse_level(object, &level, err) < 0)
 		return error_set(err, -ENOTSUP, "a newer hutch wrote the stored record %s; upgrade",
 		                 id);
 	json_object_set(reading->all, id, object);
@@ -173,8 +202,10 @@ json_t *sandbox_to_record(const struct sandbox *sandbox)
 {
 	size_t count = json_array_size(sandbox->notes);
 	json_t *notes = json_array();
-	json_t *record = json_pack("{s:s, s:o, s:o}", "epoch", sandbox->fleet->isolation->epoch,
-	                           "env", record_from_list(&sandbox->own_env), "notes", notes);
+	json_t *record =
+		json_pack("{s:s, s:o, s:o, s:o*}", "epoch", sandbox->fleet->isolation->epoch, "env",
+	                  record_from_list(&sandbox->own_env), "notes", notes, RECORD_LEVEL,
+	                  record_from_level(sandbox->info.level));
 
 	for (size_t i = count - MIN(count, NOTES_STORED); i < count; i++)
 		json_array_append(notes, json_array_get(sandbox->notes, i));
@@ -193,6 +224,7 @@ struct sandbox *sandbox_from_record(struct fleet *fleet, json_t *record)
 		                (char *)sandbox + field->offset);
 	record_to_list(json_object_get(record, "env"), &sandbox->own_env);
 	json_array_extend(sandbox->notes, json_object_get(record, "notes"));
+	sandbox->info.level = record_level(record);
 	sandbox->is_stored = true;
 	sandbox->files = FILES_OWN;
 	return sandbox;

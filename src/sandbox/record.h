@@ -14,6 +14,10 @@ int record_read_all(struct fleet *fleet, enum store_table table, json_t **out, s
 int record_read_in_order(struct fleet *fleet, enum store_table table, json_t **out,
                          struct error *err);
 uint64_t record_number(const json_t *object, const char *key);
+/* A record of the level `process` has no such member: the result is NULL. */
+#define RECORD_LEVEL "isolation"
+json_t *record_from_level(enum level level);
+enum level record_level(const json_t *object);
 json_t *record_from_list(const struct strv *list);
 void record_to_list(json_t *array, struct strv *out);
 

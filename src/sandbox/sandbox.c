@@ -42,6 +42,7 @@ void sandbox_free(struct sandbox *sandbox)
 	list_remove(&sandbox->link);
 	list_remove(&sandbox->bucket_link);
 	timer_stop(&sandbox->next_step);
+	timer_stop(&sandbox->overdue);
 	timer_stop(&sandbox->deadline);
 	sandbox_release_volumes(sandbox);
 	template_done(&sandbox->template);
@@ -227,7 +228,7 @@ void sandbox_kill(struct sandbox *sandbox, struct sandbox_waiter *waiter)
 static bool outlasts_processes(const struct sandbox *sandbox)
 {
 	/* Or it would go on to fill the disk, a little at each resume. */
-	return sandbox_is_paused(sandbox) ||
+	return sandbox_is_paused(sandbox) || sandbox->has_image ||
 	       (sandbox->state == SANDBOX_RUNNING && sandbox->info.lifecycle.pauses &&
 	        sandbox->usage.stuck != LIMIT_DISK);
 }
@@ -289,6 +290,7 @@ void sandbox_release(struct sandbox *sandbox, bool leaves_processes)
 	if (!sandbox->is_intact)
 		sandbox_halt(sandbox);
 	if (!leaves_processes && sandbox->info.lifecycle.pauses)
-		sandbox_force_pause(sandbox, false);
+		sandbox_force_pause(sandbox, sandbox_can_save(sandbox) &&
+		                                     !sandbox->info.lifecycle.drops_memory);
 	task_add(sandbox, &releasing, NULL)->leaves_processes = leaves_processes;
 }

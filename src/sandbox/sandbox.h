@@ -34,6 +34,14 @@ struct sandbox_request {
 	struct sandbox_lifecycle lifecycle;
 	struct snapshot *snapshot; /* in place of a template, or NULL */
 	bool is_trial;             /* the fleet's own, which is neither counted nor stored */
+	const enum level *level;   /* NULL for the weakest that it may have */
+};
+
+/* What a fork or a snapshot takes besides files. */
+enum copy_mode {
+	COPY_WHAT_IT_CAN,
+	COPY_FILES,
+	COPY_MEMORY, /* or it fails */
 };
 
 /* What a paused sandbox is to resume with. */
@@ -58,6 +66,7 @@ struct sandbox_info {
 	json_t *mounts; /* [{"id", "name", "path"}], or NULL */
 	struct sandbox_lifecycle lifecycle;
 	struct limits limits;
+	enum level level;
 	uint64_t started_ms, ends_ms; /* Unix time; a paused one ended as it was paused */
 	uint64_t serial;              /* rises with each sandbox */
 };
@@ -83,6 +92,7 @@ int fleet_open(const struct policy *policy, const struct state *state, struct fl
 void fleet_close(struct fleet *fleet);
 /* The same, but running sandboxes stay for the next server, unless the store is private. */
 void fleet_leave(struct fleet *fleet);
+/* At the weakest level that it gives. */
 const struct protections *fleet_protections(const struct fleet *fleet);
 /* The default for each limit, and the most that a client may ask for. */
 const struct limits *fleet_ceiling(const struct fleet *fleet);
@@ -123,11 +133,11 @@ int sandbox_resume(struct sandbox *sandbox, const struct sandbox_resumption *how
 /* Are its processes there to be resumed? */
 bool sandbox_has_memory(const struct sandbox *sandbox);
 /*
- * Creates one with a copy of its files, which the waiter is given. Those that are asked for in one
- * turn of the loop are copies of the same moment.
+ * Creates a copy of it, which the waiter is given. Those that are asked for in one turn of the loop
+ * are copies of the same moment.
  */
-int sandbox_fork(struct sandbox *sandbox, uint64_t lifetime_ms, struct sandbox_waiter *waiter,
-                 struct error *err);
+int sandbox_fork(struct sandbox *sandbox, enum copy_mode mode, uint64_t lifetime_ms,
+                 struct sandbox_waiter *waiter, struct error *err);
 
 /* The waiter hears once the changes that the calls below have made would outlast the server. */
 int sandbox_save(struct sandbox *sandbox, struct sandbox_waiter *waiter, struct error *err);
@@ -140,6 +150,8 @@ void sandbox_set_lifecycle(struct sandbox *sandbox, const struct sandbox_lifecyc
 int sandbox_set_rules(struct sandbox *sandbox, json_t *rules, struct error *err);
 
 const struct sandbox_info *sandbox_info(const struct sandbox *sandbox);
+/* NULL for a paused one whose level the host no longer has. */
+const struct protections *sandbox_protections(const struct sandbox *sandbox);
 struct fleet *sandbox_fleet(const struct sandbox *sandbox);
 /* When a paused sandbox will be deleted, as Unix time, or 0. */
 uint64_t sandbox_expiry_ms(const struct sandbox *sandbox);

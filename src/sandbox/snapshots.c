@@ -132,8 +132,7 @@ int snapshot_new(const struct sandbox *source, const char *name, struct snapshot
 	memcpy(snapshot->record_id, source->record_id, sizeof(snapshot->record_id));
 	info->name = TAKE_PTR(parsed);
 	info->is_of_host = !*source->record_id;
-	info->cpus = source->info.limits.of[LIMIT_CPUS];
-	info->memory = source->info.limits.of[LIMIT_MEMORY];
+	info->level = source->info.level;
 	env_merge(&snapshot->env, &source->own_env);
 	return 0;
 }
@@ -142,10 +141,12 @@ json_t *snapshot_to_record(const struct snapshot *snapshot)
 {
 	const struct snapshot_info *info = &snapshot->info;
 
-	return json_pack("{s:s, s:s?, s:s, s:o, s:I, s:I, s:I}", "sandbox", info->sandbox_id,
-	                 "name", info->name, "template_record", snapshot->record_id, "env",
-	                 record_from_list(&snapshot->env), "cpus", (json_int_t)info->cpus, "memory",
-	                 (json_int_t)info->memory, "serial", (json_int_t)info->serial);
+	return json_pack("{s:s, s:s?, s:s, s:o, s:I, s:I, s:I, s:b, s:o*}", "sandbox",
+	                 info->sandbox_id, "name", info->name, "template_record",
+	                 snapshot->record_id, "env", record_from_list(&snapshot->env), "cpus",
+	                 (json_int_t)info->cpus, "memory", (json_int_t)info->memory, "serial",
+	                 (json_int_t)info->serial, "has_memory", info->has_memory, RECORD_LEVEL,
+	                 record_from_level(info->level));
 }
 
 void snapshot_enlist(struct snapshot *snapshot)
@@ -175,6 +176,8 @@ void fleet_load_snapshots(struct fleet *fleet, json_t *records)
 		         json_get_string(record, "template_record") ?: "");
 		info->name = name ? xstrdup(name) : NULL;
 		info->is_of_host = !*snapshot->record_id;
+		info->has_memory = json_is_true(json_object_get(record, "has_memory"));
+		info->level = record_level(record);
 		info->cpus = record_number(record, "cpus");
 		info->memory = record_number(record, "memory");
 		info->serial = record_number(record, "serial");

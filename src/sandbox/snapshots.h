@@ -1,4 +1,4 @@
-/* Copies of a sandbox's files, from which others can start. They belong to one fleet. */
+/* Copies of a sandbox, from which others can start. They belong to one fleet. */
 #pragma once
 
 #include "sandbox/sandbox.h"
@@ -9,7 +9,8 @@
 struct snapshot_info {
 	char id[SANDBOX_ID_SIZE], sandbox_id[SANDBOX_ID_SIZE];
 	char *name; /* NAME:TAG, or NULL */
-	bool is_of_host;
+	bool is_of_host, has_memory;
+	enum level level;
 	uint64_t cpus, memory; /* its source's limits */
 	uint64_t serial;       /* rises with each */
 };
@@ -19,8 +20,8 @@ struct snapshot_info {
  * NAME or NAME:TAG, or NULL; a snapshot that has it already is replaced. Once the waiter has heard,
  * the snapshot can be found by `id`.
  */
-int sandbox_snapshot(struct sandbox *sandbox, const char *name, struct sandbox_waiter *waiter,
-                     char id[SANDBOX_ID_SIZE], struct error *err);
+int sandbox_snapshot(struct sandbox *sandbox, enum copy_mode mode, const char *name,
+                     struct sandbox_waiter *waiter, char id[SANDBOX_ID_SIZE], struct error *err);
 /* By id or name, with or without its tag and "TENANT/". Do not keep it across a turn of the loop.
  */
 struct snapshot *fleet_find_snapshot(struct fleet *fleet, const char *text);

@@ -129,11 +129,26 @@ int task_await(struct sandbox *sandbox, enum awaited what)
 	return 0;
 }
 
+static void on_overdue(struct timer *timer)
+{
+	struct sandbox *sandbox = CONTAINER_OF(timer, struct sandbox, overdue);
+
+	sandbox_abort(sandbox, sandbox->awaited == AWAIT_AGENT ? "it did not start in time"
+	                                                       : "it did not come to rest in time");
+}
+
+int task_await_within(struct sandbox *sandbox, enum awaited what, uint64_t usual_ms)
+{
+	timer_start(&sandbox->overdue, sandbox_allow_ms(sandbox, usual_ms), on_overdue);
+	return task_await(sandbox, what);
+}
+
 void task_go_on(struct sandbox *sandbox, enum awaited what, const struct error *err)
 {
 	if (sandbox->awaited != what)
 		return;
 	sandbox->awaited = AWAIT_NOTHING;
+	timer_stop(&sandbox->overdue);
 	if (err)
 		fail(task_first(sandbox), err);
 	timer_start(&sandbox->next_step, 0, on_next_step);

@@ -27,9 +27,12 @@ struct task {
 	struct error failure;
 
 	bool is_trial, drops_memory, is_forced, is_due, is_wake, leaves_processes;
+	bool restores, has_saved; /* what its machine was asked to do */
 	uint64_t lifetime_ms, former_end_ms;
 	struct limits limits;
+	enum copy_mode mode;
 	struct snapshot *snapshot;
+	struct seed *seed;
 	struct sandbox **clones;
 	size_t clone_count, clones_done;
 };
@@ -48,6 +51,8 @@ struct task *task_last(const struct sandbox *sandbox);
 void task_hasten_last(struct sandbox *sandbox);
 /* Returns 0. */
 int task_await(struct sandbox *sandbox, enum awaited what);
+/* The same, for its machine, which is ended if it takes longer than its level is allowed. */
+int task_await_within(struct sandbox *sandbox, enum awaited what, uint64_t usual_ms);
 /* Does nothing unless that is what is awaited. `err` is NULL on success. */
 void task_go_on(struct sandbox *sandbox, enum awaited what, const struct error *err);
 void waiters_wake(struct list *waiters, struct sandbox *sandbox, const struct error *err);
@@ -60,9 +65,10 @@ int task_save(struct sandbox *sandbox, bool durable, struct error *err);
 void task_on_stored(void *sandbox, const struct error *err);
 
 /* Steps that several kinds take. In boot.c. */
-task_step step_await_stop, step_await_removal;
+task_step step_await_stop, step_await_removal, step_check_up;
 task_step step_boot;        /* unless it has a machine */
-task_step step_run_startup; /* if that was booted */
+task_step step_run_startup; /* if that was booted, and else renews a copy */
+task_step step_save_memory; /* if it has a machine, which is then frozen */
 task_step step_freeze;      /* if it has a machine */
 task_step step_begin_run;   /* for the task's lifetime; it is stored as running */
 task_step step_go_live;

@@ -13,7 +13,6 @@
 #include "base/tree.h"
 
 #define STATE_FORMAT 1
-#define STORES "stores"
 #define MAIN_STORE "main"
 #define PRIVATE_PREFIX "private-"
 #define TENANT_PREFIX "tenant-"
@@ -307,6 +306,7 @@ void state_done(struct state *state)
 		fd_close(&state->pulse_fd);
 		unlinkat(state->store_fd, ADDRESS, 0);
 		unlinkat(state->store_fd, FOR_ONE, 0);
+		unlinkat(state->store_fd, ROSTER_SOCKET, 0);
 		/* If a sandbox's files are still there, the next server inherits them. */
 		if (state->private && unlinkat(state->store_fd, LAYERS, AT_REMOVEDIR) == 0)
 			tree_remove(AT_FDCWD, state->store_path);

@@ -7,6 +7,9 @@
 #define API_KEY_SIZE (sizeof("e2b_") + 40)
 /* It holds the operator's first key, which alone can be read back. */
 #define API_KEY_FILE "api-key"
+/* In a running server's store; see sandbox/roster.h. */
+#define ROSTER_SOCKET "roster.sock"
+#define STORES "stores"
 
 struct state {
 	char *path;

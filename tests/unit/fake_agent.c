@@ -46,7 +46,10 @@ static void on_readable(struct watch *watch, uint32_t events)
 			greet(agent, frame.body);
 		if (frame_is_request(frame.type)) {
 			agent->requests++;
+			agent->request = frame.type;
 			agent->stream = frame.stream;
+			if (agent->answers)
+				fake_agent_send(agent, FRAME_DONE, SPAN(""));
 		}
 	}
 	buf_consume(&agent->in, buf_len(&agent->in) - rest.len);

@@ -1,17 +1,15 @@
 /*
  * The real fleet, sandboxes, calls and store, against an agent that has been taken over. Only the
- * isolation level is a stand-in: its one machine is a socket, with a fake agent at the far end.
+ * isolation level is a stand-in.
  */
 #include "sandbox/sandbox.h"
-
-#include <unistd.h>
 
 #include "base/alloc.h"
 #include "fuzz/mutator.h"
 #include "sandbox/call_cell.h"
 #include "sandbox/call_command.h"
 #include "sandbox/call_file.h"
-#include "unit/fake_agent.h"
+#include "unit/fake_level.h"
 
 #define WINDOW (256 * KIB)
 #define LINES_MAX 8
@@ -29,135 +27,6 @@
 	{                                                                                          \
 		FRAME_DONE, SPAN("")                                                               \
 	}
-
-static struct fake_level {
-	struct isolation base;
-	struct machine machine;
-	struct machine_spec spec;
-	struct timer connecting, measuring, stopping;
-	struct fake_agent agent;
-	struct span greeting;
-	bool running;
-	size_t kernels_forked;
-	json_t *rules; /* the last that were set */
-} level;
-
-static void on_connecting(struct timer *timer)
-{
-	int fd = fake_agent_start(&level.agent);
-
-	level.agent.greeting = level.greeting;
-	level.spec.events->connected(level.spec.owner, fd);
-}
-
-static void on_measuring(struct timer *timer)
-{
-	level.spec.events->measured(level.spec.owner, &(struct usage){ .stuck = LIMIT_COUNT });
-}
-
-static void on_stopping(struct timer *timer)
-{
-	timer_stop(&level.connecting);
-	timer_stop(&level.measuring);
-	fake_agent_done(&level.agent);
-	level.running = false;
-	level.spec.events->stopped(level.spec.owner, NULL);
-	level.spec.events->removed(level.spec.owner);
-}
-
-static int level_start(struct isolation *isolation, const struct machine_spec *spec,
-                       struct machine **out, struct error *err)
-{
-	assert_false(TAKE(level.running, true));
-	level.spec = *spec;
-	level.kernels_forked = 0;
-	timer_start(&level.connecting, 0, on_connecting);
-	*out = &level.machine;
-	return 0;
-}
-
-static void level_stop(struct machine *machine)
-{
-	timer_start(&level.stopping, 0, on_stopping);
-}
-
-static void level_measure(struct machine *machine, bool closely)
-{
-	timer_start(&level.measuring, 0, on_measuring);
-}
-
-static void level_fork_kernel(struct machine *machine, int kernel_fd)
-{
-	assert_int_equal(close(kernel_fd), 0);
-	level.kernels_forked++;
-}
-
-static void level_set_rules(struct machine *machine, json_t *rules)
-{
-	json_decref(TAKE(level.rules, json_incref(rules)));
-}
-
-static void level_gauge(struct machine *machine, struct gauges *out)
-{
-	*out = (struct gauges){ 0 };
-}
-
-struct tending {
-	struct timer timer;
-	struct files_job *job;
-};
-
-static void on_tended(struct timer *timer)
-{
-	struct tending *tending = CONTAINER_OF(timer, struct tending, timer);
-
-	tending->job->done(tending->job, NULL);
-	free(tending);
-}
-
-static void level_tend_files(struct isolation *isolation, struct files_job *job)
-{
-	struct tending *tending = NEW(struct tending);
-
-	tending->job = job;
-	timer_start(&tending->timer, 0, on_tended);
-}
-
-static void level_prune(struct isolation *isolation, bool (*is_wanted)(void *owner, const char *id),
-                        void *owner)
-{
-}
-
-static void level_close(struct isolation *isolation)
-{
-	assert_false(level.running);
-	strv_done(&isolation->python_argv);
-	json_decref(TAKE_PTR(level.rules));
-}
-
-/* The linker sends the fleet's call of isolation_open_for_server() here. */
-__typeof__(isolation_open_for_server) level_open __asm__("__wrap_isolation_open_for_server");
-
-int level_open(const struct policy *policy, const struct server_site *site, struct isolation **out,
-               struct error *err)
-{
-	static const struct isolation_ops ops = {
-		.start = level_start,
-		.stop = level_stop,
-		.measure = level_measure,
-		.fork_kernel = level_fork_kernel,
-		.close = level_close,
-		.set_rules = level_set_rules,
-		.gauge = level_gauge,
-		.tend_files = level_tend_files,
-		.prune = level_prune,
-	};
-
-	level = (struct fake_level){ .base.ops = &ops, .machine.isolation = &level.base };
-	strv_add(&level.base.python_argv, "python3");
-	*out = &level.base;
-	return 0;
-}
 
 static struct policy policy;
 static struct state state_folder;
@@ -181,10 +50,11 @@ static int open_fleet(void **state)
 	struct error err;
 
 	fixture_set_up(state);
+	fake_level_reset();
 	policy_init(&policy, &context);
 	expect(state_open(&state_folder, fixture_path(), true, &err) == 0, err.text);
 	expect(fleet_open(&policy, &state_folder, &fleet, &err) == 0, err.text);
-	RUN_UNTIL(!level.running);
+	RUN_UNTIL(level.running == 0);
 	return 0;
 }
 
@@ -219,7 +89,7 @@ static void create_sandbox(void)
 
 	if (the_sandbox())
 		sandbox_kill(the_sandbox(), NULL);
-	RUN_UNTIL(!level.running);
+	RUN_UNTIL(level.running == 0);
 	take_log();
 	client = (struct client){ .waiter.done = on_created };
 	assert_int_equal(sandbox_create(fleet, &request, &client.waiter, &err), 0);
@@ -274,7 +144,7 @@ static void begin_timed(uint8_t request, uint64_t timeout_ms)
 		r = call_file(&target, &(struct file_request){ VERB_WRITE, .path = "/a" }, &err);
 	}
 	assert_int_equal(r, 0);
-	RUN_UNTIL(level.agent.requests > 0);
+	RUN_UNTIL(level.last->agent.requests > 0);
 }
 
 static void begin(uint8_t request)
@@ -295,7 +165,7 @@ static void expect_abort(const char *name, const char *cause)
 	expect(client.ends == 1 && client.end.failure == CALL_SANDBOX_GONE && !the_sandbox(), name);
 	expect_words(client.end.error.text, cause);
 	expect_words(take_log(), cause);
-	RUN_UNTIL(!level.running);
+	RUN_UNTIL(level.running == 0);
 }
 
 struct script {
@@ -308,7 +178,7 @@ struct script {
 static void play(const struct script *script)
 {
 	begin(script->request);
-	fake_agent_say(&level.agent, script->lines);
+	fake_agent_say(&level.last->agent, script->lines);
 	if (script->cause)
 		expect_abort(script->name, script->cause);
 	else
@@ -458,12 +328,12 @@ static void test_a_frame_cut_at_any_byte_is_not_acted_on(void **state)
 	frame_add(&wire, 1, FRAME_DONE, 0, SPAN(WITH_PATH("\2", "/a")));
 	for (size_t len = 0; len < buf_len(&wire); len++) {
 		begin(FRAME_READ_FILE);
-		fake_agent_send_raw(&level.agent, span_head(buf_span(&wire), len));
-		fake_agent_hang_up(&level.agent);
+		fake_agent_send_raw(&level.last->agent, span_head(buf_span(&wire), len));
+		fake_agent_hang_up(&level.last->agent);
 		expect_abort("a cut frame", "was closed");
 	}
 	begin(FRAME_READ_FILE);
-	fake_agent_send_raw(&level.agent, buf_span(&wire));
+	fake_agent_send_raw(&level.last->agent, buf_span(&wire));
 	expect_success("a whole frame");
 }
 
@@ -497,17 +367,17 @@ static void fill_window_of_slow_client(void)
 	begin(FRAME_READ_FILE);
 	call_pause_output(client.call, true);
 	for (size_t sent = 0; sent < WINDOW; sent += FRAME_BODY_MAX)
-		fake_agent_send(&level.agent, FRAME_DATA, zeros(FRAME_BODY_MAX));
+		fake_agent_send(&level.last->agent, FRAME_DATA, zeros(FRAME_BODY_MAX));
 }
 
 static void test_a_slow_client_is_sent_one_window_at_most(void **state)
 {
 	fill_window_of_slow_client();
-	fake_agent_send(&level.agent, FRAME_DONE, SPAN(""));
+	fake_agent_send(&level.last->agent, FRAME_DONE, SPAN(""));
 	expect_success("a window");
 
 	fill_window_of_slow_client();
-	fake_agent_send(&level.agent, FRAME_DATA, SPAN("x"));
+	fake_agent_send(&level.last->agent, FRAME_DATA, SPAN("x"));
 	expect_abort("a byte more", "more data than it had credit for");
 	assert_int_equal(client.output_bytes, WINDOW);
 }
@@ -517,8 +387,8 @@ static void test_empty_frames_are_no_way_around_the_window(void **state)
 {
 	fill_window_of_slow_client();
 	for (int i = 0; i < 1000; i++)
-		fake_agent_send(&level.agent, FRAME_DATA, SPAN(""));
-	fake_agent_send(&level.agent, FRAME_DONE, SPAN(""));
+		fake_agent_send(&level.last->agent, FRAME_DATA, SPAN(""));
+	fake_agent_send(&level.last->agent, FRAME_DONE, SPAN(""));
 	RUN_UNTIL(client.ends > 0);
 	assert_int_equal(client.outputs, WINDOW / FRAME_BODY_MAX);
 }
@@ -529,8 +399,8 @@ static void test_a_window_holds_only_so_many_tiny_frames(void **state)
 		begin(FRAME_READ_FILE);
 		call_pause_output(client.call, true);
 		for (size_t i = 0; i < WINDOW / 64 + extra; i++)
-			fake_agent_send(&level.agent, FRAME_DATA, SPAN("x"));
-		fake_agent_send(&level.agent, FRAME_DONE, SPAN(""));
+			fake_agent_send(&level.last->agent, FRAME_DATA, SPAN("x"));
+		fake_agent_send(&level.last->agent, FRAME_DONE, SPAN(""));
 		if (extra)
 			expect_abort("one more", "more data than it had credit for");
 		else
@@ -545,8 +415,8 @@ static void test_a_list_is_capped(void **state)
 	field_add(&entry, FIELD_SIZE, zeros(60 * KIB));
 	begin(FRAME_LIST);
 	for (int i = 0; i < 400; i++)
-		fake_agent_send(&level.agent, FRAME_ENTRY, buf_span(&entry));
-	fake_agent_send(&level.agent, FRAME_DONE, SPAN(""));
+		fake_agent_send(&level.last->agent, FRAME_ENTRY, buf_span(&entry));
+	fake_agent_send(&level.last->agent, FRAME_DONE, SPAN(""));
 	RUN_UNTIL(client.ends > 0);
 	assert_in_range(client.processes, 200, 16 * MIB / (60 * KIB));
 }
@@ -582,7 +452,7 @@ static void test_a_cell_gets_one_kernel_for_one_descriptor(void **state)
 
 	ARRAY_EACH(script, scripts) {
 		play(script);
-		expect(level.kernels_forked == (script->cause ? 0 : 1), script->name);
+		expect(level.last->kernels_forked == (script->cause ? 0 : 1), script->name);
 	}
 }
 
@@ -611,7 +481,7 @@ static void test_descriptors_that_no_frame_claims_do_not_pile_up(void **state)
 	begin(FRAME_READ_FILE);
 	size_t before = count_open_fds();
 	for (int i = 0; i < 50; i++) {
-		fake_agent_say(&level.agent, stuffed);
+		fake_agent_say(&level.last->agent, stuffed);
 		turn_loop(0);
 	}
 	assert_in_range(count_open_fds(), 0, before + FDS_MAX);
@@ -620,7 +490,7 @@ static void test_descriptors_that_no_frame_claims_do_not_pile_up(void **state)
 static void test_an_agents_own_error_is_passed_on_and_ends_nothing(void **state)
 {
 	begin(FRAME_READ_FILE);
-	fake_agent_send(&level.agent, FRAME_DONE,
+	fake_agent_send(&level.last->agent, FRAME_DONE,
 	                SPAN(WITH_ERRNO("\2") WITH_MESSAGE("\4", "gone")));
 	RUN_UNTIL(client.ends > 0);
 	assert_true(client.end.failure == CALL_FAILED && client.end.error.code == -ENOENT);
@@ -631,13 +501,13 @@ static void test_an_agents_own_error_is_passed_on_and_ends_nothing(void **state)
 static void test_an_agent_cannot_talk_its_way_out_of_a_timeout(void **state)
 {
 	begin_timed(FRAME_SPAWN, 1);
-	uint32_t command = level.agent.stream;
-	fake_agent_send(&level.agent, FRAME_STARTED, SPAN(WITH_PID("\7")));
-	RUN_UNTIL(level.agent.requests == 2);
+	uint32_t command = level.last->agent.stream;
+	fake_agent_send(&level.last->agent, FRAME_STARTED, SPAN(WITH_PID("\7")));
+	RUN_UNTIL(level.last->agent.requests == 2);
 
-	level.agent.stream = command;
-	fake_agent_send(&level.agent, FRAME_DATA, SPAN("late"));
-	fake_agent_send(&level.agent, FRAME_DONE, SPAN(WITH_STATUS("\0")));
+	level.last->agent.stream = command;
+	fake_agent_send(&level.last->agent, FRAME_DATA, SPAN("late"));
+	fake_agent_send(&level.last->agent, FRAME_DONE, SPAN(WITH_STATUS("\0")));
 	RUN_UNTIL(client.ends > 0);
 	assert_int_equal(client.end.failure, CALL_TIMED_OUT);
 	assert_int_equal(client.outputs, 0);
@@ -652,9 +522,9 @@ static void test_every_call_ends_once_whatever_is_said(void **state)
 		const struct script *script = &honest[random_below(&random, ARRAY_LEN(honest))];
 
 		begin(script->request);
-		fake_agent_garble(&level.agent, script->lines, &random);
-		fake_agent_hang_up(&level.agent);
-		RUN_UNTIL(!level.running);
+		fake_agent_garble(&level.last->agent, script->lines, &random);
+		fake_agent_hang_up(&level.last->agent);
+		RUN_UNTIL(level.running == 0);
 
 		const char *logged = take_log();
 		bool broke = strstr(logged, "broke the protocol: ");

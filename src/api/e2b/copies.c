@@ -21,19 +21,15 @@ struct forking {
 };
 
 /* The SDKs send nothing unless their caller has chosen. */
-static int refuse_memory(const struct e2b_job *job, json_t *body, struct error *err)
+static int read_mode(json_t *body, enum copy_mode *out, struct error *err)
 {
 	bool wants_memory = false;
 	int r = e2b_read_flag(body, "memory", &wants_memory, err);
 
-	if (r < 0 || !wants_memory)
-		return r;
-	return error_set(
-		err, -EINVAL,
-		"at the level '%s', snapshots and forks copy files only; leave `memory` (the "
-		"SDKs' `mode`) out, or use a server at the level 'microvm' or 'gvisor', which "
-		"can copy memory",
-		fleet_protections(job->fleet)->level);
+	*out = !json_is_boolean(json_object_get(body, "memory")) ? COPY_WHAT_IT_CAN
+	       : wants_memory                                    ? COPY_MEMORY
+	                                                         : COPY_FILES;
+	return r;
 }
 
 static void forking_free(void *state)
@@ -67,13 +63,14 @@ static void on_forked(struct sandbox_waiter *waiter, struct sandbox *clone, cons
 static void fork_sandbox(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
 	uint64_t count = 1, lifetime_ms;
+	enum copy_mode mode;
 	struct error err;
 
 	if (E2B_ALLOW_FIELDS(body, &err, "count", "timeout", "memory") < 0 ||
 	    e2b_read_number(body, "count", 1, FORKS_MAX, 1, &count, &err) < 0 ||
 	    e2b_read_first_lifetime(body, fleet_ceiling(job->fleet)->of[LIMIT_TIMEOUT],
 	                            &lifetime_ms, &err) < 0 ||
-	    refuse_memory(job, body, &err) < 0) {
+	    read_mode(body, &mode, &err) < 0) {
 		job_fail_with(job, &err);
 		return;
 	}
@@ -83,7 +80,7 @@ static void fork_sandbox(struct e2b_job *job, struct sandbox *sandbox, json_t *b
 	forking->results = json_array();
 	for (struct fork *fork = forking->forks; fork < forking->forks + count; fork++) {
 		*fork = (struct fork){ forking, { .done = on_forked } };
-		if (sandbox_fork(sandbox, lifetime_ms, &fork->waiter, &err) == 0)
+		if (sandbox_fork(sandbox, mode, lifetime_ms, &fork->waiter, &err) == 0)
 			forking->waiting++;
 		else
 			json_array_append_new(forking->results, describe_failure(&err));
@@ -117,6 +114,7 @@ static void on_snapshot_taken(struct sandbox_waiter *waiter, struct sandbox *san
 static void take_snapshot(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
 	const char *name;
+	enum copy_mode mode;
 	struct error err;
 
 	job->state = xalloc(SANDBOX_ID_SIZE);
@@ -124,8 +122,8 @@ static void take_snapshot(struct e2b_job *job, struct sandbox *sandbox, json_t *
 	job->waiter.done = on_snapshot_taken;
 	if (E2B_ALLOW_FIELDS(body, &err, "name", "memory") < 0 ||
 	    json_optional_string(body, "name", &name, &err) < 0 ||
-	    refuse_memory(job, body, &err) < 0 ||
-	    sandbox_snapshot(sandbox, name, &job->waiter, job->state, &err) < 0)
+	    read_mode(body, &mode, &err) < 0 ||
+	    sandbox_snapshot(sandbox, mode, name, &job->waiter, job->state, &err) < 0)
 		job_fail_with(job, &err);
 }
 

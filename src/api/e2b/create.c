@@ -17,6 +17,7 @@ struct order {
 	struct buf metadata;
 	struct template_handle template;
 	bool asked[LIMIT_COUNT];
+	enum level level;
 };
 
 static int read_template(struct order *order, json_t *value, struct error *err)
@@ -52,7 +53,6 @@ static int ask_for(struct order *order, enum limit limit, struct span text, stru
 
 static int read_reserved(struct order *order, const char *key, struct span value, struct error *err)
 {
-	const char *level = fleet_protections(order->fleet)->level;
 	const char *name = key + strlen(RESERVED_PREFIX);
 
 	if (strcmp(name, "cpus") == 0 || strcmp(name, "memory") == 0) {
@@ -67,11 +67,14 @@ static int read_reserved(struct order *order, const char *key, struct span value
 		                 "'%s' is reserved, and means nothing here; there are hutch.cpus, "
 		                 "hutch.memory and hutch.isolation",
 		                 key);
-	if (!span_is(value, level))
+
+	AUTO_FREE char *level = span_dup(value);
+	order->request.level = &order->level;
+	if (span_has(value, '\0') || level_parse(level, false, &order->level, err) < 0)
 		return error_set(err, -EINVAL,
-		                 "this server cannot isolate at the level '%.*s'; it has '%s', "
-		                 "which shares the host's kernel",
-		                 SPAN_SHOWN(value), level);
+		                 "this server cannot isolate at the level '%.*s'; the levels are "
+		                 "'process', 'gvisor' and 'microvm'",
+		                 SPAN_SHOWN(value));
 	return 0;
 }
 

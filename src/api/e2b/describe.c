@@ -9,6 +9,15 @@ json_int_t e2b_limit_in(const struct sandbox *sandbox, enum limit limit, uint64_
 	return value == UNLIMITED ? 0 : (json_int_t)((value + unit - 1) / unit);
 }
 
+static json_t *describe_protections(const struct sandbox *sandbox)
+{
+	const struct protections *protections = sandbox_protections(sandbox);
+	const struct sandbox_info *info = sandbox_info(sandbox);
+
+	return protections ? protections_to_json(protections, &info->limits)
+	                   : json_pack("{s:s}", "isolation", level_name(info->level));
+}
+
 static json_t *describe(const struct sandbox *sandbox)
 {
 	const struct sandbox_info *info = sandbox_info(sandbox);
@@ -23,7 +32,7 @@ static json_t *describe(const struct sandbox *sandbox)
 		"envdVersion", ENVD_VERSION,
 		"cpuCount", e2b_limit_in(sandbox, LIMIT_CPUS, 1000),
 		"memoryMB", e2b_limit_in(sandbox, LIMIT_MEMORY, MIB),
-		"hutch", protections_to_json(fleet_protections(sandbox_fleet(sandbox)), &info->limits));
+		"hutch", describe_protections(sandbox));
 	/* clang-format on */
 }
 

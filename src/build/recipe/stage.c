@@ -6,6 +6,7 @@
 #include "base/buf.h"
 #include "base/path.h"
 #include "build/recipe/words.h"
+#include "policy/policy.h"
 #include "policy/quantity.h"
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -84,6 +85,7 @@ static void inherit_record(struct template_record *record, const struct template
 	record->ready_command = copy_of(base->ready_command);
 	record->cpu_millis = base->cpu_millis;
 	record->memory_bytes = base->memory_bytes;
+	record->level = base->level;
 }
 
 void stage_inherit_image(struct stage *stage, const struct template_record *image)
@@ -161,6 +163,20 @@ static int set_warm_modules(struct strv *modules, struct span list, struct error
 	return 0;
 }
 
+/* A client's build on top of the operator's template must not be a way around its level. */
+static int raise_level(struct template_record *record, const char *name, struct error *err)
+{
+	enum level level;
+
+	if (level_parse(name, false, &level, err) < 0)
+		return err->code;
+	if (level < record->level)
+		return error_set(err, -EINVAL, "the level '%s' is weaker than the base's '%s'",
+		                 name, level_name(record->level));
+	record->level = level;
+	return 0;
+}
+
 static int apply_labels(struct stage *stage, const struct strv *pairs, struct action *action,
                         struct error *err)
 {
@@ -178,10 +194,12 @@ static int apply_labels(struct stage *stage, const struct strv *pairs, struct ac
 			r = limit_parse(LIMIT_CPUS, value, &record->cpu_millis, err);
 		else if (span_is(name, "memory"))
 			r = limit_parse(LIMIT_MEMORY, value, &record->memory_bytes, err);
+		else if (span_is(name, "isolation"))
+			r = raise_level(record, value.data, err);
 		else
 			r = error_set(err, -EINVAL,
-			              "the label %s is not hutch.warm-modules, hutch.cpus or "
-			              "hutch.memory",
+			              "the label %s is not hutch.warm-modules, hutch.cpus, "
+			              "hutch.memory or hutch.isolation",
 			              pairs->items[i]);
 	}
 	if (r == 0 && (record->cpu_millis == UNLIMITED || record->memory_bytes == UNLIMITED))
