@@ -2,7 +2,6 @@
 
 #include <limits.h>
 #include <poll.h>
-#include <stdio.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -137,18 +136,6 @@ void keyboard_give_back(struct keyboard *keyboard)
 	terminal_guard_restore_modes(keyboard->guard);
 }
 
-/* The command's own group is led by a child of the session's leader. */
-static bool has_inner_job(int master_fd)
-{
-	pid_t group = tcgetpgrp(master_fd), session = 0;
-	uint64_t parent;
-	char path[32];
-
-	snprintf(path, sizeof(path), "/proc/%d/status", group);
-	return ioctl(master_fd, TIOCGSID, &session) == 0 && group != session &&
-	       file_read_number(AT_FDCWD, path, "PPid:", &parent) && parent != (uint64_t)session;
-}
-
 static bool is_wanted(const struct keyboard *keyboard)
 {
 	struct termios modes;
@@ -156,26 +143,18 @@ static bool is_wanted(const struct keyboard *keyboard)
 	if (keyboard->is_stdin && keyboard->is_stdout)
 		return true;
 	return tcgetattr(keyboard->room.fd, &modes) == 0 &&
-	       (!modes_equal(&modes, &keyboard->first_modes) || has_inner_job(keyboard->room.fd));
+	       (!modes_equal(&modes, &keyboard->first_modes) ||
+	        terminal_has_inner_job(keyboard->room.fd));
 }
 
 /* The user's terminal has echoed it already. */
 static void pass_line_quietly(struct keyboard *keyboard, int slave_fd)
 {
-	struct termios quiet, after;
-
-	if (tcgetattr(slave_fd, &quiet) < 0 || !modes_equal(&quiet, &keyboard->first_modes) ||
-	    !read_line(keyboard))
+	if (!terminal_hush(slave_fd, &keyboard->first_modes))
 		return;
-	quiet.c_lflag &= ~(tcflag_t)ECHO;
-	tcsetattr(slave_fd, TCSANOW, &quiet);
-	flush(keyboard);
-	/* Asking makes the kernel work through what was written. */
-	is_readable(slave_fd);
-	if (tcgetattr(slave_fd, &after) == 0 && modes_equal(&after, &quiet)) {
-		after.c_lflag = keyboard->first_modes.c_lflag;
-		tcsetattr(slave_fd, TCSANOW, &after);
-	}
+	if (read_line(keyboard))
+		flush(keyboard);
+	terminal_unhush(slave_fd, &keyboard->first_modes);
 }
 
 /* Without those modes, a pager or a prompt for a password has the terminal. */
@@ -191,8 +170,7 @@ static void offer_line(struct keyboard *keyboard)
 		ioctl(keyboard->room.fd, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
 	if (slave_fd < 0 || is_readable(slave_fd))
 		return;
-	/* Even a read of nothing is refused while another is waiting, as on /dev/tty. */
-	if (keyboard->is_stdin || (read(slave_fd, &(char){ 0 }, 0) < 0 && errno == EAGAIN))
+	if (keyboard->is_stdin || terminal_is_being_read(slave_fd))
 		pass_line_quietly(keyboard, slave_fd);
 }
 

@@ -76,9 +76,15 @@ void terminal_describe(struct terminal *terminal, struct buf *fields)
 		field_add_number(fields, FIELD_WIDTH_PIXELS, size.ws_xpixel);
 		field_add_number(fields, FIELD_HEIGHT_PIXELS, size.ws_ypixel);
 	}
-	if (tcgetattr(terminal->fd, &keyboard->first_modes) == 0)
-		field_add_modes(fields, &keyboard->first_modes);
 	keyboard->modes_are_guessed = terminal_is_in_background(terminal);
+	if (tcgetattr(terminal->fd, &keyboard->first_modes) < 0)
+		return;
+	/* They may be those of a shell's line editor, and a stand-in cannot be corrected later. */
+	if (keyboard->modes_are_guessed) {
+		keyboard->first_modes.c_iflag |= ICRNL;
+		keyboard->first_modes.c_lflag |= ICANON | ECHO;
+	}
+	field_add_modes(fields, &keyboard->first_modes);
 }
 
 static size_t on_output(struct relay *relay, char *bytes, size_t len)

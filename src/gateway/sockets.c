@@ -5,14 +5,7 @@
 #include <netinet/tcp.h>
 
 #include "base/fd.h"
-
-#define SO_ORIGINAL_DST 80 /* for both families; their headers clash with libc's */
-
-union socket_address {
-	struct sockaddr any;
-	struct sockaddr_in v4;
-	struct sockaddr_in6 v6;
-};
+#include "base/inet.h"
 
 struct ip ip_of_socket_address(const struct sockaddr *address, uint16_t *port)
 {
@@ -30,15 +23,9 @@ struct ip ip_of_socket_address(const struct sockaddr *address, uint16_t *port)
 
 bool socket_original_destination(int fd, struct destination *out)
 {
-	union socket_address address = { .v6 = { 0 } };
-	socklen_t size = sizeof(address);
-	uint32_t unused;
+	union socket_address address;
 
-	if (getsockname(fd, &address.any, &size) < 0)
-		return false;
-	struct ip local = ip_of_socket_address(&address.any, NULL);
-	if (getsockopt(fd, ip_to_v4(&local, &unused) ? SOL_IP : SOL_IPV6, SO_ORIGINAL_DST, &address,
-	               &size) < 0)
+	if (!socket_find_original_address(fd, &address))
 		return false;
 	*out = (struct destination){ 0 };
 	out->ip = ip_of_socket_address(&address.any, &out->port);

@@ -29,9 +29,12 @@ enum pilot_request {
 	 */
 	FRAME_FOLLOW = 116,
 	FRAME_FREEZE = 117, /* ORDER_FROZEN */
+	FRAME_CULL = 118,   /* kills all in the guest but its agent */
 };
 
 enum pilot_field {
 	/* Optional, in BOOT: how long a guest may be silent, in place of the runner's own limit. */
 	PILOT_PATIENCE_MS = 200,
+	/* In SAVE: the guest only rests, and no image is written. */
+	PILOT_RESTS_ONLY = 201,
 };
