@@ -24,6 +24,7 @@ enum order {
 	ORDER_WAKE,    /* the moment; undoes that. Harmless in a guest that is awake */
 	ORDER_MEASURE, /* DONE has its measures */
 	ORDER_FREEZE,  /* FROZEN: stops a run's guests but not their agent, or wakes them */
+	ORDER_CULL,    /* kills all that the agent has started */
 
 	/* From inside. */
 	ORDER_DONE = 64, /* ERRNO and MESSAGE, or results */

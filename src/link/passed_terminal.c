@@ -89,12 +89,14 @@ static ssize_t write_keys(struct tunnel *tunnel, struct span keys)
 {
 	struct passed_terminal *terminal = tunnel->state;
 	AUTO_CLOSE int slave_fd = terminal->is_calm ? open_slave(tunnel->watch.fd) : -1;
-	bool is_hushed = slave_fd >= 0 && terminal_hush(slave_fd, &terminal->first_modes);
+	/* gVisor gives no slave that way, but takes keys in at once. */
+	int fd = slave_fd >= 0 ? slave_fd : tunnel->watch.fd;
+	bool is_hushed = terminal->is_calm && terminal_hush(fd, &terminal->first_modes);
 	ssize_t len = write(tunnel->watch.fd, keys.data, keys.len);
 
 	len = len < 0 ? last_errno() : len;
 	if (is_hushed)
-		terminal_unhush(slave_fd, &terminal->first_modes);
+		terminal_unhush(fd, &terminal->first_modes);
 	return len;
 }
 
