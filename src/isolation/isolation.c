@@ -3,26 +3,21 @@
 
 #include "isolation/landlock/level.h"
 #include "isolation/process/process.h"
-#include "policy/quantity.h"
+#include "isolation/report.h"
 #include "policy/trifecta.h"
 
-static int refuse_soft_limits(const struct policy *policy, struct isolation **isolation,
-                              struct error *err)
+/* A level is never opened in the hope that its walls can be built later. */
+static int check_opened(const struct policy *policy, struct isolation **isolation,
+                        struct error *err)
 {
-	for (enum limit limit = 0; policy->strict && limit < LIMIT_COUNT; limit++) {
-		const struct enforcement kept = (*isolation)->protections.limits[limit];
+	const struct protections *protections = &(*isolation)->protections;
+	const struct isolation_ops *ops = (*isolation)->ops;
+	int r = ops->offer ? ops->offer(*isolation, policy->level, &protections, err)
+	                   : protections_refuse_soft(protections, policy, err);
 
-		if (kept.hard || policy->limits.of[limit] == UNLIMITED)
-			continue;
+	if (r < 0)
 		isolation_close(TAKE_PTR(*isolation));
-		return error_set(err, -ENOTSUP,
-		                 "--strict accepts only hard limits, and here the %s limit is soft "
-		                 "(%s); %slift it with --%s none",
-		                 limit_name(limit), kept.means,
-		                 limit == LIMIT_DISK ? "" : "run hutch in a delegated cgroup, or ",
-		                 limit_name(limit));
-	}
-	return 0;
+	return r;
 }
 
 int isolation_open_for_run(const struct policy *policy, struct isolation **out, struct error *err)
@@ -32,7 +27,7 @@ int isolation_open_for_run(const struct policy *policy, struct isolation **out, 
 	if (r == 0)
 		r = policy->level != LEVEL_LANDLOCK ? process_open_direct(policy, out, err)
 		                                    : landlock_open(policy, out, err);
-	return r < 0 ? r : refuse_soft_limits(policy, out, err);
+	return r < 0 ? r : check_opened(policy, out, err);
 }
 
 int isolation_open_for_server(const struct policy *policy, const struct server_site *site,
@@ -42,7 +37,7 @@ int isolation_open_for_server(const struct policy *policy, const struct server_s
 
 	if (r == 0)
 		r = process_open_kept(policy, site, out, err);
-	return r < 0 ? r : refuse_soft_limits(policy, out, err);
+	return r < 0 ? r : check_opened(policy, out, err);
 }
 
 int isolation_open_for_step(const struct policy *policy, const struct layer_draft *draft,
@@ -52,7 +47,7 @@ int isolation_open_for_step(const struct policy *policy, const struct layer_draf
 
 	if (r == 0)
 		r = process_open_step(policy, draft, out, err);
-	return r < 0 ? r : refuse_soft_limits(policy, out, err);
+	return r < 0 ? r : check_opened(policy, out, err);
 }
 
 enum limit usage_new_hit(const struct usage *before, const struct usage *after)

@@ -36,3 +36,21 @@ json_t *protections_to_json(const struct protections *protections, const struct 
 	                 "network", protections->has_network ? "gateway" : "none", "sockets_fenced",
 	                 protections->sockets_fenced, "limits", by_name, "unenforced", unenforced);
 }
+
+int protections_refuse_soft(const struct protections *protections, const struct policy *policy,
+                            struct error *err)
+{
+	for (enum limit limit = 0; policy->strict && limit < LIMIT_COUNT; limit++) {
+		const struct enforcement kept = protections->limits[limit];
+
+		if (kept.hard || policy->limits.of[limit] == UNLIMITED)
+			continue;
+		return error_set(err, -ENOTSUP,
+		                 "--strict accepts only hard limits, and here the %s limit is soft "
+		                 "(%s); %slift it with --%s none",
+		                 limit_name(limit), kept.means,
+		                 limit == LIMIT_DISK ? "" : "run hutch in a delegated cgroup, or ",
+		                 limit_name(limit));
+	}
+	return 0;
+}

@@ -156,8 +156,9 @@ static int run_to_end(struct running_step *running, struct isolation *isolation,
 		                                      on_removed };
 	const struct limits *limits = &running->policy->limits;
 	AUTO_TEMPLATE struct template_handle root = { 0 };
-	const struct machine_spec spec = { MACHINE_ID, *limits, &events, running,
-		                           .template = &root };
+	const struct machine_spec spec = { MACHINE_ID,        *limits,
+		                           &events,           running,
+		                           .template = &root, .level = running->policy->level };
 
 	describe_root(running->step, &root);
 	int r = machine_start(isolation, &spec, &running->machine, err);

@@ -1,7 +1,7 @@
 /*
  * One command of a template's build. It runs in a sandbox of its own, with a server's privileges
- * (root, users and setuid are real), behind the gateway and under the policy's limits. What it
- * changes becomes a layer.
+ * (root, users and setuid are real), behind the gateway, at the policy's level and under its
+ * limits. What it changes becomes a layer.
  */
 #pragma once
 

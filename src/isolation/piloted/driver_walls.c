@@ -73,11 +73,9 @@ int driver_view_add_runner(struct view *view, const struct host_runner *runner,
 /* runsc builds walls of its own, for which it needs capabilities in a namespace of its own. */
 static void empower_for_runsc(struct plan *driver, const struct plan *pilot)
 {
-	bool has_range = pilot->map.kind != IDS_SINGLE;
-
 	driver->creds.bounding = driver->creds.held = creds_builder(false).held;
-	driver->creds.uid = has_range ? 0 : pilot->creds.uid;
-	driver->creds.gid = has_range ? 0 : pilot->creds.gid;
+	driver->creds.uid = pilot->creds.uid;
+	driver->creds.gid = pilot->creds.gid;
 	driver->creds.set_groups = pilot->creds.set_groups;
 	driver->filter = pilot->filter == FILTER_JOINING_SETID ? FILTER_RUNSC_SETID : FILTER_RUNSC;
 	/* All of a guest's memory is one file to it. */

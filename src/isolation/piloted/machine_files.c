@@ -15,6 +15,8 @@
 #define FROM "from"
 #define KEY "key"
 #define IMAGE_FILES_MAX 16
+/* No disk is smaller, whatever the limit. */
+#define DISK_SPARE_BYTES (16 * MIB)
 
 static int open_folder(int dir_fd, const char *name)
 {
@@ -157,7 +159,8 @@ int machine_files_copy(int from_fd, int to_fd, bool with_image, uint64_t most_by
 	int r = MIN(own_fd, 0);
 
 	if (r == 0 && is_regular(source_own_fd, DRIVER_DISK))
-		r = tree_copy(source_own_fd, DRIVER_DISK, own_fd, most_bytes);
+		r = tree_copy(source_own_fd, DRIVER_DISK, own_fd,
+		              MIN(most_bytes, INT64_MAX) + DISK_SPARE_BYTES);
 	if (r == 0 && with_image)
 		r = link_image(source_fd, fd);
 	/* The driver may have put something else there meanwhile. */

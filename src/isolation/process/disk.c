@@ -22,7 +22,10 @@ void disk_punish(struct kept_machine *machine, unsigned *offences)
 	struct monitor *monitor = &machine->base.monitor;
 
 	/* Commands that only delete may still run. */
-	procs_signal_guests(monitor->handles.proc_fd, SIGKILL);
+	if (!machine->level)
+		procs_signal_guests(monitor->handles.proc_fd, SIGKILL);
+	else if (!machine->base.is_resting && machine->base.pilot)
+		pilot_ask(machine->base.pilot, FRAME_CULL, SPAN(""), NULL);
 	monitor->usage.hits[LIMIT_DISK]++;
 	machine->blamed_at_growth = machine->kept->growth.total;
 	if (++*offences == OFFENCES_MAX)
@@ -39,21 +42,31 @@ static bool has_grown(const struct kept_machine *machine, uint64_t weight)
 	        machine->kept->growth.total - machine->blamed_at_growth >= limit);
 }
 
+/* What a driver writes counts only beyond what it has reason to. */
+static uint64_t add_up(const struct kept_machine *machine, struct span reply)
+{
+	uint64_t layer = MIN(field_number(reply, FIELD_SIZE, 0), INT64_MAX);
+	uint64_t own = MIN(field_number(reply, KEEPER_OWN_BYTES, 0), INT64_MAX);
+	uint64_t unlinked = procs_unlinked_bytes(machine->base.monitor.handles.proc_fd);
+
+	*(machine->fitting.size.disk_bytes ? &own : &layer) += unlinked;
+	own -= MIN(machine->fitting.own_bytes, own);
+	return MIN(layer, UNLIMITED - own) + own;
+}
+
 static void on_weighed(struct keeper_call *call, struct span reply, struct fds *fds,
                        const struct error *err)
 {
 	struct kept_machine *machine = CONTAINER_OF(call, struct kept_machine, weighing);
 	struct monitor *monitor = &machine->base.monitor;
-	uint64_t weight = err ? machine->weight
-	                      : field_number(reply, FIELD_SIZE, 0) +
-	                                  procs_unlinked_bytes(monitor->handles.proc_fd);
+	uint64_t weight = err ? machine->weight : add_up(machine, reply);
 	bool grew = !err && has_grown(machine, weight);
 
 	machine->being_weighed = false;
 	machine->weighing_took_ms = clock_monotonic_ms() - machine->weighed_ms;
 	machine->weight = weight;
 	if (machine->is_over) {
-		kept_machine_free(machine);
+		kept_machine_settle(machine);
 		return;
 	}
 	if (machine->base.stop_wanted)

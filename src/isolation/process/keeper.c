@@ -28,6 +28,7 @@ struct keeper {
 	const struct keeper_legacy *legacy;
 	char socket_name[16]; /* in the legacy's folder, or empty */
 	bool is_spared;
+	bool keeps_groups; /* the caller's, for its drivers to open /dev/kvm with */
 	struct cgroup cgroup;
 	struct view view;
 	struct buf configuration;
@@ -105,7 +106,7 @@ static int start_process(struct keeper *keeper, struct error *err)
 		.view = &keeper->view,
 		.cgroup = &door,
 		.rlimits = RLIMITS_NONE,
-		.creds = creds_builder(keeper->ids->kind != IDS_SINGLE),
+		.creds = creds_builder(!keeper->keeps_groups),
 		.dies_with_parent = !keeper->legacy,
 		.keeps_stderr = true,
 		.argv = (char *[]){ KEEPER_PROGRAMS "/hutch-keeper", NULL },
@@ -262,6 +263,11 @@ int keeper_call_add_limits(struct keeper *keeper, struct keeper_call *call,
 	return 0;
 }
 
+struct span keeper_configuration(const struct keeper *keeper)
+{
+	return buf_span(&keeper->configuration);
+}
+
 bool keeper_is_busy(const struct keeper *keeper)
 {
 	return !list_empty(&keeper->control.calls) || !list_empty(&keeper->janitor.calls);
@@ -283,6 +289,8 @@ int keeper_new(const struct keeper_spec *spec, struct keeper **out, struct error
 	keeper->cgroups = spec->cgroups;
 	keeper->legacy = spec->legacy;
 	keeper->serial = spec->serial;
+	keeper->keeps_groups = spec->ids->kind == IDS_SINGLE ||
+	                       (spec->ids->kind == IDS_SUBORDINATE && runner_uses_kvm(spec->vmm));
 	keeper->guest_uid = spec->furnished ? spec->furnished->user.account.uid : GUEST_ID;
 	keeper->guest_gid = spec->furnished ? spec->furnished->user.account.gid : GUEST_ID;
 	keeper->control.keeper = keeper->janitor.keeper = keeper;

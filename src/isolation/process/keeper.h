@@ -6,6 +6,7 @@
 #include "confine/spawn.h"
 #include "isolation/process/furnished.h"
 #include "isolation/process/keeper_protocol.h"
+#include "isolation/runners.h"
 
 struct keeper;
 
@@ -34,13 +35,16 @@ struct keeper_spec {
 	const struct ids *ids;
 	const struct cgroup_home *cgroups; /* where its own and its sandboxes' are made */
 	const char *layers_folder;
-	const char *volumes_folder;         /* may be NULL */
-	const struct keeper_legacy *legacy; /* NULL if it is to end with us */
-	const struct furnished *furnished;  /* NULL for `host` */
-	unsigned serial;                    /* tells a server's keepers apart */
+	const char *volumes_folder;            /* may be NULL */
+	const struct keeper_legacy *legacy;    /* NULL if it is to end with us */
+	const struct furnished *furnished;     /* NULL for `host` */
+	const struct host_runner *runsc, *vmm; /* zeroed where the host has none */
+	unsigned serial;                       /* tells a server's keepers apart */
 };
 
 int keeper_new(const struct keeper_spec *spec, struct keeper **out, struct error *err);
+/* The fields of its KEEPER_CONFIGURE. */
+struct span keeper_configuration(const struct keeper *keeper);
 /* Has it calls to answer? */
 bool keeper_is_busy(const struct keeper *keeper);
 /* Creates a cgroup beside the keeper's own, with `role` and its serial for a name. */

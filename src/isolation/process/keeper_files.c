@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "base/tree.h"
 #include "base/tree_copy.h"
+#include "isolation/piloted/machine_files.h"
 #include "isolation/process/keeper_parts.h"
 
 #define UPPER "upper"
@@ -24,8 +25,16 @@ static int open_folder(const char *top, const char *name)
 int keeper_measure(struct keeper_request_in *request, struct error *err)
 {
 	AUTO_CLOSE int layers_fd = open_folder(KEEPER_LAYERS, ".");
+	AUTO_CLOSE int fd = open_folder(KEEPER_LAYERS, request->id);
+	AUTO_CLOSE int machine_fd = fd_open(fd, FILES_OF_MACHINE, O_PATH | O_DIRECTORY, 0);
 
-	field_add_number(&request->reply, FIELD_SIZE, tree_measure(layers_fd, request->id));
+	/* Images are ours, and capped as they are kept. */
+	field_add_number(&request->reply, FIELD_SIZE,
+	                 machine_fd < 0 ? tree_measure(layers_fd, request->id)
+	                                : tree_measure(fd, UPPER));
+	if (machine_fd >= 0)
+		field_add_number(&request->reply, KEEPER_OWN_BYTES,
+		                 tree_measure(machine_fd, path_name(MACHINE_OWN)));
 	return 0;
 }
 
@@ -52,8 +61,12 @@ static int sync_layer(const char *id)
 	AUTO_CLOSE int layers_fd = open_folder(KEEPER_LAYERS, ".");
 	AUTO_CLOSE int fd = open_folder(KEEPER_LAYERS, id);
 	AUTO_CLOSE int upper_fd = fd < 0 ? fd : fd_open(fd, UPPER, O_RDONLY | O_DIRECTORY, 0);
-	int r = sync_tree(upper_fd);
+	AUTO_CLOSE int machine_fd = fd_open(fd, FILES_OF_MACHINE, O_RDONLY | O_DIRECTORY, 0);
+	/* A seed has no layer. */
+	int r = upper_fd == -ENOENT && machine_fd >= 0 ? 0 : sync_tree(upper_fd);
 
+	if (r == 0 && machine_fd != -ENOENT)
+		r = sync_tree(machine_fd);
 	return r < 0 || (r = sys_result(fsync(fd))) < 0 ? r : sys_result(fsync(layers_fd));
 }
 
@@ -71,21 +84,50 @@ static int sync_all(struct keeper_request_in *request, struct error *err)
 	return r < 0 ? error_sys(err, r, "cannot write the sandbox's files to disk") : 0;
 }
 
+static int copy_layer(int from_fd, int to_fd, uint64_t most_bytes)
+{
+	if (faccessat(from_fd, UPPER, F_OK, AT_EACCESS) < 0 &&
+	    faccessat(from_fd, FILES_OF_MACHINE, F_OK, AT_EACCESS) == 0)
+		return sys_result(mkdirat(to_fd, UPPER, 0755));
+	return tree_copy(from_fd, UPPER, to_fd, most_bytes);
+}
+
 static int copy(struct keeper_request_in *request, struct error *err)
 {
 	AUTO_FREE char *source = field_text(request->fields, KEEPER_SOURCE);
 	AUTO_CLOSE int from_fd = source ? open_folder(KEEPER_LAYERS, source) : -EINVAL;
 	AUTO_CLOSE int to_fd = open_folder(KEEPER_LAYERS, request->id);
+	uint64_t most_bytes = field_number(request->fields, FIELD_SIZE, 0);
+	bool with_image = field_number(request->fields, KEEPER_WITH_IMAGE, 0);
 	int r = from_fd < 0 || to_fd < 0 ? MIN(from_fd, to_fd)
-	                                 : tree_copy(from_fd, UPPER, to_fd,
-	                                             field_number(request->fields, FIELD_SIZE, 0));
+	                                 : copy_layer(from_fd, to_fd, most_bytes);
 
+	if (r == 0)
+		r = machine_files_copy(from_fd, to_fd, with_image, most_bytes, keeper_drivers_id());
 	if (r == -EFBIG)
 		return error_set(err, r, "the files to copy are over the disk limit; delete some");
 	if (r == -ELOOP)
 		return error_set(err, r,
 		                 "the folders to copy are over 500 deep; remove the deepest");
 	return r < 0 ? error_sys(err, r, "cannot copy the sandbox's files") : 0;
+}
+
+static int keep_image(struct keeper_request_in *request, struct error *err)
+{
+	AUTO_FREE char *key = field_text(request->fields, KEEPER_IMAGE_KEY);
+	AUTO_CLOSE int fd = open_folder(KEEPER_LAYERS, request->id);
+	int r = machine_files_keep_image(fd, key, field_number(request->fields, FIELD_SIZE, 0),
+	                                 keeper_drivers_id());
+
+	return r < 0 ? error_sys(err, r, "cannot keep the sandbox's memory") : 0;
+}
+
+static int tidy(struct keeper_request_in *request, struct error *err)
+{
+	AUTO_CLOSE int fd = open_folder(KEEPER_LAYERS, request->id);
+	int r = machine_files_tidy(fd, field_number(request->fields, KEEPER_WITH_IMAGE, 0));
+
+	return r < 0 ? error_sys(err, r, "cannot tidy the files of sandbox %s", request->id) : 0;
 }
 
 /* It may take minutes, so it gets a process, which answers on the request's socket. */
@@ -116,6 +158,16 @@ int keeper_start_sync(struct keeper_request_in *request, struct error *err)
 int keeper_start_copy(struct keeper_request_in *request, struct error *err)
 {
 	return start_errand(copy, request, err);
+}
+
+int keeper_start_keeping_image(struct keeper_request_in *request, struct error *err)
+{
+	return start_errand(keep_image, request, err);
+}
+
+int keeper_start_tidying(struct keeper_request_in *request, struct error *err)
+{
+	return start_errand(tidy, request, err);
 }
 
 static int move_aside(int dir_fd, const char *name)

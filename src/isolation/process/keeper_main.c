@@ -27,6 +27,8 @@ static const struct route {
 	[KEEPER_HOLD] = { keeper_hold, true, .is_unanswered = true },
 	[KEEPER_SYNC] = { keeper_start_sync, true },
 	[KEEPER_COPY] = { keeper_start_copy, true },
+	[KEEPER_KEEP_IMAGE] = { keeper_start_keeping_image, true },
+	[KEEPER_TIDY] = { keeper_start_tidying, true },
 	[KEEPER_REMOVE] = { keeper_remove, true },
 	[KEEPER_MEASURE] = { keeper_measure, true },
 };

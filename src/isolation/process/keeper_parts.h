@@ -17,9 +17,12 @@ typedef int keeper_handler(struct keeper_request_in *request, struct error *err)
 
 /* In keeper_spawn.c. */
 keeper_handler keeper_configure, keeper_create_sandbox, keeper_start_warm;
+/* Who owns a piloted machine's files, as we see it. */
+uid_t keeper_drivers_id(void);
 
 /* In keeper_files.c. */
 keeper_handler keeper_measure, keeper_remove, keeper_start_sync, keeper_start_copy;
+keeper_handler keeper_start_keeping_image, keeper_start_tidying;
 /* Readies a layer that has been in use for another overlay, with this view on it. */
 int keeper_reuse_layer(const struct view *view, struct error *err);
 

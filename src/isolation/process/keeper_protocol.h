@@ -4,7 +4,8 @@
  */
 #pragma once
 
-#include "confine/creds.h"
+#include "channel/frame.h"
+#include "confine/spawn.h"
 #include "policy/policy.h"
 
 #define KEEPER_CONTROL_FD 3
@@ -21,6 +22,7 @@
 #define KEEPER_LAYERS GUEST_PROGRAMS "/layers"
 #define KEEPER_VOLUMES GUEST_PROGRAMS "/volumes"
 #define KEEPER_MOUNTS GUEST_PROGRAMS "/mounts"
+#define KEEPER_RUNNERS GUEST_PROGRAMS "/runners"
 
 /*
  * A later server connects to the keeper's listener, and is sent a byte with a SOCK_SEQPACKET
@@ -40,7 +42,8 @@ enum keeper_request {
 	KEEPER_CONFIGURE = 1,
 	/*
 	 * ID, SHM_BYTES, ORIGIN, a BIND for each volume, rlimits; carries a listener and a door.
-	 * The reply carries pidfd and status.
+	 * The reply carries pidfd and status. For a pilot also LEVEL, HAS_DISK, WITH_IMAGE and
+	 * OWN_BYTES, and its own listener in front.
 	 */
 	KEEPER_CREATE,
 	/* ARG..., ENV...; carries the warm process's socket and a door. The reply is the same. */
@@ -54,9 +57,13 @@ enum keeper_request {
 	KEEPER_HOLD,
 	/* These carry a socket for a second reply, at the end. ID, and each volume as SOURCE. */
 	KEEPER_SYNC,
-	/* ID, SOURCE, and the most as SIZE. */
+	/* ID, SOURCE, WITH_IMAGE, and the most as SIZE. */
 	KEEPER_COPY,
-	/* To the janitor: ID. The reply to the second has SIZE. */
+	/* ID, IMAGE_KEY, and the most as SIZE. */
+	KEEPER_KEEP_IMAGE,
+	/* ID, WITH_IMAGE. */
+	KEEPER_TIDY,
+	/* To the janitor: ID. The reply to the second has SIZE, and a driver's as OWN_BYTES. */
 	KEEPER_REMOVE,
 	KEEPER_MEASURE,
 };
@@ -79,6 +86,11 @@ enum keeper_tag {
 	KEEPER_UID,
 	KEEPER_GID,
 	KEEPER_ORIGIN, /* an enum files_origin */
+	KEEPER_LEVEL,
+	KEEPER_HAS_DISK,
+	KEEPER_WITH_IMAGE,
+	KEEPER_IMAGE_KEY,
+	KEEPER_OWN_BYTES,
 	/* Other versions read these. */
 	KEEPER_FORMAT = 200,
 	KEEPER_GRACE_MS,
@@ -88,15 +100,41 @@ enum keeper_tag {
 	KEEPER_LOOK_WITHIN_MS,
 };
 
-/* The warm process sees all but the first kind. */
+/* The warm process sees the template's and the programs. */
 enum bind_kind {
 	BIND_OF_HOST, /* an operator's path, or a volume */
 	BIND_OF_TEMPLATE,
 	BIND_OF_PROGRAMS,
+	/* For the driver of each level. These may be links, whose SOURCE is their target. */
+	BIND_OF_GVISOR,
+	BIND_OF_MICROVM,
 };
 
 /* Of every process in a sandbox that has one id. */
 static inline struct creds keeper_sole_creds(uid_t uid, gid_t gid)
 {
 	return uid == 0 ? creds_sole_owner(uid, gid, false) : creds_powerless(uid, gid, false);
+}
+
+static inline enum bind_kind keeper_runner_binds(enum level level)
+{
+	return level == LEVEL_GVISOR ? BIND_OF_GVISOR : BIND_OF_MICROVM;
+}
+
+/* Who an agent is and what it may do, by KEEPER_CONFIGURE's fields. */
+static inline struct plan keeper_agent_plan(struct span configuration)
+{
+	bool has_range = field_number(configuration, KEEPER_HAS_RANGE, 0);
+	bool allows_setid = field_number(configuration, KEEPER_ALLOWS_SETID, 0);
+	uid_t uid = (uid_t)field_number(configuration, KEEPER_UID, GUEST_ID);
+	gid_t gid = (gid_t)field_number(configuration, KEEPER_GID, GUEST_ID);
+
+	return (struct plan){
+		.namespaces = SPAWN_ALL_NAMESPACES,
+		.map = id_map_inner(has_range, uid, gid),
+		.filter = allows_setid ? FILTER_JOINING_SETID : FILTER_JOINING,
+		.sealed = true,
+		.creds = has_range ? creds_multiuser(0, 0, allows_setid)
+		                   : keeper_sole_creds(uid, gid),
+	};
 }

@@ -6,7 +6,8 @@
 #include "base/linux.h"
 #include "base/text.h"
 #include "confine/spawn.h"
-#include "isolation/isolation.h"
+#include "isolation/piloted/driver_walls.h"
+#include "isolation/piloted/machine_files.h"
 #include "isolation/process/keeper_parts.h"
 
 #define WARM_TMP_BYTES (64 * MIB)
@@ -15,21 +16,20 @@
 static struct buf configuration;
 static struct view warm_view;
 static bool has_range;
-static uid_t sole_uid;
-static gid_t sole_gid;
 static char *agent;
 static uint16_t host_ports[HOST_PORTS_MAX];
 static struct capture capture = { .lookups = true, .loopback_ports = host_ports };
-static enum filter filter;
 
 static void add_bind(struct view *view, struct span fields)
 {
 	AUTO_FREE char *path = field_text(fields, FIELD_PATH);
 	AUTO_FREE char *source = field_text(fields, KEEPER_SOURCE);
-	struct view_entry *entry = view_add(view, VIEW_BIND, path, source);
+	mode_t mode = (mode_t)field_number(fields, FIELD_MODE, 0);
+	struct view_entry *entry =
+		view_add(view, S_ISLNK(mode) ? VIEW_LINK : VIEW_BIND, path, source);
 
 	entry->flags = (unsigned)field_number(fields, FIELD_FLAGS, 0);
-	entry->mode = (mode_t)field_number(fields, FIELD_MODE, 0);
+	entry->mode = mode;
 }
 
 static void add_binds(struct view *view, struct span fields, enum bind_kind kind)
@@ -61,10 +61,6 @@ int keeper_configure(struct keeper_request_in *request, struct error *err)
 	buf_add(&configuration, fields);
 	has_range = field_number(fields, KEEPER_HAS_RANGE, 0);
 	configure_capture(fields);
-	filter = field_number(fields, KEEPER_ALLOWS_SETID, 0) ? FILTER_JOINING_SETID
-	                                                      : FILTER_JOINING;
-	sole_uid = (uid_t)field_number(fields, KEEPER_UID, GUEST_ID);
-	sole_gid = (gid_t)field_number(fields, KEEPER_GID, GUEST_ID);
 	agent = field_text(fields, FIELD_ARG);
 	warm_view.lower = field_text(fields, FIELD_PATH);
 
@@ -82,24 +78,25 @@ int keeper_configure(struct keeper_request_in *request, struct error *err)
 	return 0;
 }
 
-/* Completes the plan with the request's descriptors and limits, and starts it. */
-static int spawn(struct plan plan, struct keeper_request_in *request, struct error *err)
+static struct rlimits read_rlimits(struct span fields)
 {
-	struct span fields = request->fields;
-	struct fds *fds = &request->fds;
-	AUTO_CLOSE int passed_fd = fds_shift(fds);
-	AUTO_CLOSE int dir_fd = field_number(fields, KEEPER_DOOR_HAS_DIR, 0) ? fds_shift(fds) : -1;
-	struct child child;
-
-	plan.passed = (struct fds){ { passed_fd }, 1 };
-	plan.cgroup = &(struct cgroup_door){ dir_fd, *fds };
-	plan.filter = filter;
-	plan.rlimits = (struct rlimits){
+	return (struct rlimits){
 		field_number(fields, KEEPER_PROCESSES, UNLIMITED),
 		field_number(fields, KEEPER_FILE_BYTES, UNLIMITED),
 		field_number(fields, KEEPER_OPEN_FILES, UNLIMITED),
 		field_number(fields, KEEPER_OPEN_FILES_MAX, UNLIMITED),
 	};
+}
+
+/* Starts the plan behind the door that is left among the request's descriptors. */
+static int spawn(struct plan plan, struct keeper_request_in *request, struct error *err)
+{
+	struct fds *fds = &request->fds;
+	AUTO_CLOSE int dir_fd =
+		field_number(request->fields, KEEPER_DOOR_HAS_DIR, 0) ? fds_shift(fds) : -1;
+	struct child child;
+
+	plan.cgroup = &(struct cgroup_door){ dir_fd, *fds };
 	int r = spawn_confined(&plan, &child, err);
 	if (r < 0)
 		return r;
@@ -155,21 +152,29 @@ static void renew_boot_id(struct view *view)
 	view_add(view, VIEW_ALIAS, "/proc/sys/kernel/random/boot_id", BOOT_ID)->mode = S_IFREG;
 }
 
+static enum level level_of(const struct keeper_request_in *request)
+{
+	return (enum level)field_number(request->fields, KEEPER_LEVEL, LEVEL_PROCESS);
+}
+
 static int prepare_view(struct view *view, const struct keeper_request_in *request,
                         struct error *err)
 {
 	uint64_t origin = field_number(request->fields, KEEPER_ORIGIN, FILES_NEW);
 	struct span common = buf_span(&configuration);
 
+	/* A microVM writes to its disk, where it has an identity of its own. */
+	view->is_read_only = field_number(request->fields, KEEPER_HAS_DISK, 0);
 	view->lower = field_text(common, FIELD_PATH);
 	view->layer = xformat(KEEPER_LAYERS "/%s", request->id);
-	if (origin == FILES_COPIED)
+	if (origin == FILES_COPIED && !view->is_read_only)
 		renew_identity(view);
 	view_add(view, VIEW_TMPFS, "/dev/shm", NULL)->bytes =
 		field_number(request->fields, KEEPER_SHM_BYTES, UNLIMITED);
 	add_binds(view, common, BIND_OF_TEMPLATE);
 	view_add(view, VIEW_DEVPTS, "/dev/pts", NULL);
-	view_add(view, VIEW_PROC, "/proc", NULL);
+	view_add(view, VIEW_PROC, "/proc", NULL)->flags =
+		driver_walls_proc_flags(level_of(request));
 	if (origin != FILES_NEW)
 		renew_boot_id(view);
 	add_binds(view, common, BIND_OF_PROGRAMS);
@@ -178,28 +183,66 @@ static int prepare_view(struct view *view, const struct keeper_request_in *reque
 	return origin == FILES_NEW ? 0 : keeper_reuse_layer(view, err);
 }
 
+uid_t keeper_drivers_id(void)
+{
+	return has_range ? GUEST_ID : 0;
+}
+
+/*
+ * As `user`, a driver is the caller, unless that is root, and it keeps our groups. So it may open
+ * /dev/kvm if the caller may.
+ */
+static int spawn_pilot(struct plan plan, int control_fd, struct keeper_request_in *request,
+                       struct error *err)
+{
+	bool restores = field_number(request->fields, KEEPER_WITH_IMAGE, 0);
+	AUTO_FREE char *own = xformat("%s/" MACHINE_OWN, plan.view->layer);
+	AUTO_FREE char *from = xformat("%s/" MACHINE_FROM, plan.view->layer);
+	const struct driver_site site = { level_of(request), KEEPER_PROGRAMS "/guest", own,
+		                          restores ? from : NULL,
+		                          field_number(request->fields, KEEPER_OWN_BYTES, 0) };
+	const struct creds creds = has_range
+	                                   ? creds_powerless(GUEST_ID, GUEST_ID, false)
+	                                   : creds_powerless(plan.creds.uid, plan.creds.gid, false);
+	AUTO_CLOSE int files_fd = fd_open(AT_FDCWD, plan.view->layer, O_PATH | O_DIRECTORY, 0);
+	CLEANUP(driver_walls_done) struct driver_walls walls = { 0 };
+	AUTO_VIEW struct view view = { 0 };
+	int r = files_fd < 0 ? files_fd
+	                     : machine_files_prepare(files_fd, restores, keeper_drivers_id());
+
+	if (r < 0)
+		return error_sys(err, r, "cannot use the sandbox's files");
+	if ((r = driver_view_begin(&view, &site, err)) < 0)
+		return r;
+	add_binds(&view, buf_span(&configuration), keeper_runner_binds(site.level));
+	r = driver_walls_amend(&walls, &plan, &view, &site, creds, control_fd, err);
+	return r < 0 ? r : spawn(plan, request, err);
+}
+
 int keeper_create_sandbox(struct keeper_request_in *request, struct error *err)
 {
+	bool has_pilot = level_has_own_kernel(level_of(request));
+	AUTO_CLOSE int control_fd = has_pilot ? fds_shift(&request->fds) : -1;
+	AUTO_CLOSE int listener_fd = fds_shift(&request->fds);
+	struct plan plan = keeper_agent_plan(buf_span(&configuration));
 	AUTO_VIEW struct view view = { 0 };
-	const struct plan plan = {
-		.namespaces = SPAWN_ALL_NAMESPACES,
-		.map = id_map_inner(has_range, sole_uid, sole_gid),
-		.view = &view,
-		.capture = capture,
-		.sealed = true,
-		.creds = has_range ? creds_multiuser(0, 0, filter == FILTER_JOINING_SETID)
-		                   : keeper_sole_creds(sole_uid, sole_gid),
-		.argv = (char *[]){ agent, "listen", NULL },
-		.envp = (char *[]){ NULL },
-	};
 	int r = prepare_view(&view, request, err);
 
-	return r < 0 ? r : spawn(plan, request, err);
+	if (r < 0)
+		return r;
+	plan.view = &view;
+	plan.capture = capture;
+	plan.rlimits = read_rlimits(request->fields);
+	plan.argv = (char *[]){ agent, "listen", NULL };
+	plan.envp = (char *[]){ NULL };
+	plan.passed = (struct fds){ { listener_fd }, 1 };
+	return has_pilot ? spawn_pilot(plan, control_fd, request, err) : spawn(plan, request, err);
 }
 
 int keeper_start_warm(struct keeper_request_in *request, struct error *err)
 {
 	AUTO_STRV struct strv argv = { 0 }, env = { 0 };
+	AUTO_CLOSE int socket_fd = fds_shift(&request->fds);
 
 	field_list(request->fields, FIELD_ARG, &argv);
 	field_list(request->fields, FIELD_ENV, &env);
@@ -210,10 +253,13 @@ int keeper_start_warm(struct keeper_request_in *request, struct error *err)
 	const struct plan plan = {
 		.namespaces = SPAWN_ALL_NAMESPACES & ~(CLONE_NEWUSER | CLONE_NEWPID),
 		.view = &warm_view,
+		.rlimits = read_rlimits(request->fields),
+		.filter = keeper_agent_plan(buf_span(&configuration)).filter,
 		.creds = { .set_groups = has_range },
 		.expendable = true,
 		.argv = argv.items,
 		.envp = env.items,
+		.passed = { { socket_fd }, 1 },
 	};
 	return spawn(plan, request, err);
 }

@@ -7,6 +7,7 @@
 #include "channel/frame.h"
 #include "confine/ids.h"
 #include "confine/overlay.h"
+#include "isolation/piloted/driver_walls.h"
 #include "isolation/process/keeper_protocol.h"
 #include "isolation/process/shown.h"
 #include "layers/host.h"
@@ -75,6 +76,27 @@ static int add_template(struct view *view, const struct keeper_spec *spec,
 	return r;
 }
 
+/* What a driver is to see of its runner is held until then, under names of our own. */
+static int add_runner(struct view *view, const struct keeper_spec *spec, enum level level,
+                      struct buf *configuration, struct error *err)
+{
+	const struct host_runner *runner = level == LEVEL_GVISOR ? spec->runsc : spec->vmm;
+	size_t first = view->count;
+	int r = runner->kind ? driver_view_add_runner(view, runner, spec->ids, err) : 0;
+
+	for (size_t i = first; r == 0 && i < view->count; i++) {
+		struct view_entry *entry = &view->entries[i];
+		AUTO_FREE char *path = TAKE(entry->path, xformat(KEEPER_RUNNERS "/%zu", i));
+
+		if (entry->kind == VIEW_LINK)
+			entry->mode = S_IFLNK;
+		describe_bind(configuration, path,
+		              entry->kind == VIEW_LINK ? entry->source : entry->path, entry,
+		              keeper_runner_binds(level));
+	}
+	return r;
+}
+
 int keeper_view_build(const struct keeper_spec *spec, struct view *view, struct buf *configuration,
                       struct error *err)
 {
@@ -98,6 +120,8 @@ int keeper_view_build(const struct keeper_spec *spec, struct view *view, struct 
 		r = view_add_bind(view, KEEPER_LAYERS, spec->layers_folder, VIEW_WRITABLE, err);
 	if (r == 0 && spec->volumes_folder)
 		r = view_add_bind(view, KEEPER_VOLUMES, spec->volumes_folder, VIEW_WRITABLE, err);
+	for (enum level level = LEVEL_GVISOR; r == 0 && level <= LEVEL_MICROVM; level++)
+		r = add_runner(view, spec, level, configuration, err);
 
 	for (size_t i = 0; r == 0 && i < policy->mount_count; i++) {
 		const struct policy_mount *mount = &policy->mounts[i];

@@ -32,6 +32,8 @@ void kept_close(struct isolation *isolation)
 	kept_template_free(kept->host);
 	egress_free(isolation->egress);
 	elders_done(&kept->elders);
+	ARRAY_EACH(level, kept->levels)
+		runner_done(&level->runner);
 	timer_stop(&kept->disk_poll);
 	timer_stop(&kept->second_sweep);
 	cgroup_home_done(&kept->held);
@@ -158,6 +160,8 @@ static int open_kept(const struct policy *policy, enum purpose purpose, const st
 	if (r == 0 &&
 	    (r = egress_new_lasting(policy, site->remembered, &kept->base.egress, err)) == 0)
 		describe(kept, policy);
+	if (r == 0)
+		kept_find_levels(kept);
 	if (r == 0 && purpose == FOR_SERVING)
 		r = kept_template_open_host(kept, err);
 	if (r < 0) {

@@ -47,7 +47,7 @@ int kept_open_files(const struct kept_template *template, const struct machine_s
 
 	if (fd < 0)
 		return error_sys(err, fd, "cannot use the sandbox's folder");
-	if (spec->files == FILES_NEW && spec->templates &&
+	if (spec->templates && faccessat(fd, TEMPLATE_PIN, F_OK, AT_SYMLINK_NOFOLLOW) < 0 &&
 	    template_pin(spec->templates, template->handle.record.id, fd, TEMPLATE_PIN, err) < 0)
 		return err->code != -EXDEV
 		               ? err->code
@@ -118,11 +118,38 @@ static int prepare_copy(const struct kept *kept, const struct files_job *job, st
 
 	field_add_text(fields, KEEPER_SOURCE, job->source);
 	field_add_number(fields, FIELD_SIZE, job->most_bytes);
+	field_add_number(fields, KEEPER_WITH_IMAGE, job->with_memory);
 	if (fd < 0)
 		return fd;
 	return linkat(kept->layers_fd, pin, fd, TEMPLATE_PIN, 0) < 0 && errno != ENOENT
 	               ? last_errno()
 	               : 0;
+}
+
+/* `r` is the result of preparing it. */
+static void submit(struct keeper *keeper, struct errand *errand, int r)
+{
+	int theirs;
+
+	if (r == 0 && errand->call.request != KEEPER_REMOVE &&
+	    (r = socket_pair(SOCK_SEQPACKET, &errand->socket_fd, &theirs)) == 0)
+		fds_push(&errand->call.fds, theirs);
+	if (r == 0) {
+		keeper_submit(keeper, &errand->call);
+		return;
+	}
+	error_format(&errand->failure, r, true, "cannot work on the sandbox's files");
+	timer_start(&errand->failing, 0, on_failing);
+}
+
+void kept_start_errand(struct kept *kept, enum keeper_request request, struct span fields,
+                       struct files_job *job)
+{
+	struct errand *errand = errand_new(request, job->id);
+
+	errand->job = job;
+	buf_add(&errand->call.fields, fields);
+	submit(kept->host->keeper, errand, 0);
 }
 
 void kept_tend_files(struct isolation *isolation, struct files_job *job)
@@ -134,22 +161,14 @@ void kept_tend_files(struct isolation *isolation, struct files_job *job)
 	};
 	struct kept *kept = CONTAINER_OF(isolation, struct kept, base);
 	struct errand *errand = errand_new(requests[job->action], job->id);
-	int theirs, r = 0;
+	int r = 0;
 
 	errand->job = job;
 	if (job->action == FILES_SYNC && job->volumes)
 		field_add_list(&errand->call.fields, KEEPER_SOURCE, job->volumes);
 	if (job->action == FILES_COPY)
 		r = prepare_copy(kept, job, &errand->call.fields);
-	if (r == 0 && job->action != FILES_REMOVE &&
-	    (r = socket_pair(SOCK_SEQPACKET, &errand->socket_fd, &theirs)) == 0)
-		fds_push(&errand->call.fds, theirs);
-	if (r == 0) {
-		keeper_submit(kept->host->keeper, &errand->call);
-		return;
-	}
-	error_format(&errand->failure, r, true, "cannot work on the sandbox's files");
-	timer_start(&errand->failing, 0, on_failing);
+	submit(kept->host->keeper, errand, r);
 }
 
 /*

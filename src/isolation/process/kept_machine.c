@@ -4,10 +4,12 @@
 
 #include "base/alloc.h"
 #include "base/fd.h"
+#include "base/log.h"
 #include "isolation/process/keeper_view.h"
 #include "isolation/process/kept.h"
 
 #define AGENT_SOCKET "agent.sock"
+#define PILOT_SOCKET "pilot.sock"
 /* How long a guest that wakes itself may go unnoticed: with limits that are hard, and soft. */
 #define LOOK_WITHIN_MS 20000
 #define LOOK_WITHIN_SOFT_MS 250
@@ -30,8 +32,15 @@ static struct rlimits rlimits_of(const struct kept_machine *machine)
 	return rlimits;
 }
 
-void kept_machine_free(struct kept_machine *machine)
+void kept_machine_settle(struct kept_machine *machine)
 {
+	if (machine->being_weighed || machine->has_job || timer_active(&machine->removal))
+		return;
+	if (TAKE(machine->is_untidy, false)) {
+		kept_tidy(machine);
+		return;
+	}
+	buf_done(&machine->creation);
 	cgroup_remove(&machine->base.cgroup);
 	if (machine->elder)
 		elder_release(machine->elder);
@@ -43,7 +52,7 @@ void kept_machine_free(struct kept_machine *machine)
 
 static void on_removal_due(struct timer *timer)
 {
-	kept_machine_free(CONTAINER_OF(timer, struct kept_machine, removal));
+	kept_machine_settle(CONTAINER_OF(timer, struct kept_machine, removal));
 }
 
 static void clean_up(struct process_machine *base)
@@ -52,8 +61,7 @@ static void clean_up(struct process_machine *base)
 
 	stillness_done(&machine->stillness);
 	machine->is_over = true;
-	if (!machine->being_weighed)
-		timer_start(&machine->removal, 0, on_removal_due);
+	timer_start(&machine->removal, 0, on_removal_due);
 }
 
 static uint64_t look_within_ms(const struct kept_machine *machine)
@@ -86,23 +94,24 @@ static void on_created(struct keeper_call *call, struct span reply, struct fds *
 	process_machine_attach(&machine->base, pidfd, fds_shift(fds));
 }
 
-/* The socket's name lies outside the sandbox's root, so only the host can connect to it. */
-static int prepare_folder(struct kept_machine *machine, const struct machine_spec *spec,
-                          struct error *err)
+/* Its name lies outside the sandbox's root, so only the host can connect. Returns a connection. */
+static int add_listener(struct keeper_call *call, int dir_fd, const char *name, struct error *err)
 {
-	AUTO_CLOSE int dir_fd = kept_open_files(machine->template, spec, err);
+	unlinkat(dir_fd, name, 0);
 
-	if (dir_fd < 0)
-		return dir_fd;
-	if (spec->files == FILES_OWN)
-		unlinkat(dir_fd, AGENT_SOCKET, 0);
-
-	int r = socket_listen_at(dir_fd, AGENT_SOCKET);
+	int r = socket_listen_at(dir_fd, name);
 	if (r >= 0) {
-		fds_push(&machine->call.fds, r);
-		r = machine->base.channel_fd = socket_connect_at(dir_fd, AGENT_SOCKET);
+		fds_push(&call->fds, r);
+		r = socket_connect_at(dir_fd, name);
 	}
-	return r < 0 ? error_sys(err, r, "cannot create the sandbox's channel") : 0;
+	return r < 0 ? error_sys(err, r, "cannot create the sandbox's channel") : r;
+}
+
+static int connect_to(const struct kept *kept, const char *id, const char *name)
+{
+	AUTO_FREE char *path = xformat("%s/%s", id, name);
+
+	return socket_connect_at(kept->layers_fd, path);
 }
 
 static struct kept_machine *machine_new(struct kept_template *template,
@@ -110,12 +119,21 @@ static struct kept_machine *machine_new(struct kept_template *template,
                                         const struct cgroup_home *home)
 {
 	struct kept_machine *machine = NEW(struct kept_machine);
+	struct kept *kept = machine->kept = template->kept;
+	/* What a build's step writes must end up in its layer. */
+	bool is_served = kept->purpose == FOR_SERVING;
 
-	process_machine_init(&machine->base, &template->kept->base, spec, &spec->limits, home);
+	machine->level = kept_level(kept, spec->level);
+	if (machine->level)
+		machine->fitting =
+			piloted_fit(&machine->level->runner, &spec->limits, is_served, false);
+	process_machine_init(&machine->base, &kept->base, spec,
+	                     machine->level ? &machine->fitting.outer : &spec->limits, home);
 	machine->base.clean_up = clean_up;
 	machine->base.base.defaults = spec->template ? &template->furnished.defaults : NULL;
-	machine->kept = template->kept;
 	machine->template = template;
+	machine->origin = spec->files;
+	machine->is_untidy = machine->level && is_served;
 	return machine;
 }
 
@@ -131,9 +149,10 @@ static struct machine *enlist(struct kept_machine *machine, const struct machine
 	return &machine->base.base;
 }
 
-static void describe_files(struct buf *fields, const struct machine_spec *spec)
+static void describe_creation(struct kept_machine *machine, const struct machine_spec *spec)
 {
 	uint64_t memory = spec->limits.of[LIMIT_MEMORY];
+	struct buf *fields = &machine->creation;
 
 	field_add_text(fields, FIELD_ID, spec->id);
 	field_add_number(fields, KEEPER_ORIGIN, spec->files);
@@ -141,6 +160,60 @@ static void describe_files(struct buf *fields, const struct machine_spec *spec)
 	field_add_number(fields, KEEPER_SHM_BYTES, memory == UNLIMITED ? memory : memory / 2);
 	for (size_t i = 0; i < spec->volumes.count; i++)
 		keeper_view_add_volume(fields, spec->volumes.items[i], spec->volume_paths.items[i]);
+	field_add_number(fields, KEEPER_LEVEL, spec->level);
+	field_add_number(fields, KEEPER_HAS_DISK, machine->fitting.size.disk_bytes > 0);
+	field_add_number(fields, KEEPER_OWN_BYTES, machine->fitting.own_bytes);
+}
+
+static bool boot_instead(struct process_machine *base);
+
+/* Asks the keeper for its process. */
+static int launch(struct kept_machine *machine, int dir_fd, bool restores, struct error *err)
+{
+	struct keeper *keeper = machine->template->keeper;
+	struct rlimits rlimits = rlimits_of(machine);
+	struct keeper_call *call = &machine->call;
+
+	*call = (struct keeper_call){ .request = KEEPER_CREATE, .done = on_created };
+
+	AUTO_CLOSE int control_fd =
+		machine->level ? add_listener(call, dir_fd, PILOT_SOCKET, err) : -1;
+	int r = machine->level && control_fd < 0 ? control_fd
+	                                         : add_listener(call, dir_fd, AGENT_SOCKET, err);
+	AUTO_CLOSE int channel_fd = r;
+	if (r < 0 ||
+	    (r = keeper_call_add_limits(keeper, call, &machine->base.cgroup, &rlimits, err)) < 0) {
+		fds_done(&call->fds);
+		return r;
+	}
+	machine->base.channel_fd = TAKE_FD(channel_fd);
+	machine->base.retry = restores ? boot_instead : NULL;
+	if (machine->level) {
+		process_machine_take_pilot(&machine->base, TAKE_FD(control_fd),
+		                           machine->level->protections.is_emulated);
+		kept_describe_boot(machine, &rlimits, restores);
+		kept_record_key(machine, dir_fd);
+	}
+	buf_add(&call->fields, buf_span(&machine->creation));
+	field_add_number(&call->fields, KEEPER_WITH_IMAGE, restores);
+	keeper_submit(keeper, call);
+	return 0;
+}
+
+/* A driver boots if its VMM will not take the image. This is for a guest that then did not wake. */
+static bool boot_instead(struct process_machine *base)
+{
+	struct kept_machine *machine = kept_machine_of(&base->base);
+	AUTO_CLOSE int dir_fd =
+		fd_open(machine->kept->layers_fd, base->id, O_RDONLY | O_DIRECTORY, 0);
+
+	if (dir_fd < 0)
+		return false;
+	log_line("sandbox %s could not be restored, and is booted: %s", base->id,
+	         base->failure.code ? base->failure.text : "it was killed");
+	process_machine_reset(base, &machine->kept->held);
+	base->base.unrestored = "it did not wake from its saved memory";
+	return launch(machine, dir_fd, false, &base->failure) == 0;
 }
 
 static int start_in(struct kept_template *template, const struct machine_spec *spec,
@@ -148,27 +221,21 @@ static int start_in(struct kept_template *template, const struct machine_spec *s
 {
 	struct kept *kept = template->kept;
 	AUTO_FREE struct kept_machine *machine = machine_new(template, spec, &kept->held);
-	struct limits limits = monitor_kernel_limits(&spec->limits);
-	struct rlimits rlimits = rlimits_of(machine);
-	struct keeper_call *call = &machine->call;
+	struct limits limits = monitor_kernel_limits(&machine->base.monitor.limits);
+	AUTO_CLOSE int dir_fd = kept_open_files(template, spec, err);
 
+	if (dir_fd < 0)
+		return dir_fd;
 	machine->base.prepare = kept->legacy.folder_fd < 0 ? NULL : hold;
-	*call = (struct keeper_call){ .request = KEEPER_CREATE, .done = on_created };
+	describe_creation(machine, spec);
 
-	int r = prepare_folder(machine, spec, err);
-	if (r == 0)
-		r = cgroup_create(&kept->held, spec->id, &limits, &machine->base.cgroup, err);
-	if (r == 0)
-		r = keeper_call_add_limits(template->keeper, call, &machine->base.cgroup, &rlimits,
-		                           err);
-	if (r < 0) {
-		fds_done(&call->fds);
-		fd_close(&machine->base.channel_fd);
+	bool restores = machine->level && spec->restores && kept_can_restore(machine, dir_fd);
+	int r = cgroup_create(&kept->held, spec->id, &limits, &machine->base.cgroup, err);
+	if (r < 0 || (r = launch(machine, dir_fd, restores, err)) < 0) {
+		buf_done(&machine->creation);
 		cgroup_remove(&machine->base.cgroup);
 		return r;
 	}
-	describe_files(&call->fields, spec);
-	keeper_submit(template->keeper, call);
 	*out = enlist(TAKE_PTR(machine), spec);
 	return 0;
 }
@@ -192,15 +259,15 @@ static int kept_start(struct isolation *isolation, const struct machine_spec *sp
 {
 	struct kept *kept = CONTAINER_OF(isolation, struct kept, base);
 	struct kept_template *template = kept->host;
+	const struct protections *protections;
+	int r = kept_offer(isolation, spec->level, &protections, err);
 
-	if (level_has_own_kernel(MAX(spec->level, kept->policy->level)))
-		return error_set(err, -ENOTSUP, "a server has only the `process` level");
-
-	int r = spec->template ? kept_template_open(kept, spec->template, &template, err) : 0;
-	if (r < 0)
+	if (r < 0 ||
+	    (spec->template && (r = kept_template_open(kept, spec->template, &template, err)) < 0))
 		return r;
 	kept_template_hold(template);
 	if ((r = refuse_other_users(template, err)) < 0 ||
+	    (spec->level == LEVEL_PROCESS && (r = kept_template_warm(template, err)) < 0) ||
 	    (r = start_in(template, spec, out, err)) < 0)
 		kept_template_release(template);
 	return r;
@@ -212,9 +279,17 @@ static int kept_adopt(struct isolation *isolation, const struct machine_spec *sp
 	struct kept *kept = CONTAINER_OF(isolation, struct kept, base);
 	struct orphan *orphan = elders_find_orphan(&kept->elders, spec->id);
 	struct kept_template *template = kept->host;
+	const struct protections *protections;
 
 	if (!orphan)
 		return error_set(err, -ESRCH, "its processes are gone");
+	if (kept_offer(isolation, spec->level, &protections, err) < 0)
+		return err->code = -ESTALE;
+
+	AUTO_CLOSE int control_fd =
+		protections->runner ? connect_to(kept, spec->id, PILOT_SOCKET) : -1;
+	if (protections->runner && control_fd < 0)
+		return error_set(err, -ESTALE, "its pilot cannot be reached");
 	if (orphan->elder->shows_too_much)
 		return error_set(err, -ESTALE,
 		                 "it sees a path of the host that is no longer shown");
@@ -230,6 +305,13 @@ static int kept_adopt(struct isolation *isolation, const struct machine_spec *sp
 	snprintf(machine->base.cgroup.name, sizeof(machine->base.cgroup.name), "%s", spec->id);
 	machine->base.monitor.handles = TAKE(orphan->handles, HANDLES_NONE);
 	machine->base.aliases_fd = TAKE_FD(orphan->aliases_fd);
+	if (machine->level) {
+		process_machine_take_pilot(&machine->base, TAKE_FD(control_fd),
+		                           protections->is_emulated);
+		machine->base.is_resting = true;
+		/* It may be run by what has been replaced since. */
+		kept_recall_key(machine);
+	}
 	*out = enlist(machine, spec);
 	process_machine_adopt(&machine->base, TAKE_FD(orphan->pidfd));
 	orphan_free(orphan);
@@ -246,6 +328,7 @@ static void kept_leave(struct machine *base)
 		machine->template->is_left = true;
 		keeper_spare(machine->template->keeper);
 	}
+	machine->is_untidy = false;
 	process_machine_let_go(&machine->base);
 	clean_up(&machine->base);
 }
@@ -263,9 +346,8 @@ static void on_stillness_changed(struct stillness *stillness, bool is_still)
 	machine->base.events->stilled(machine->base.owner, is_still);
 }
 
-static void kept_still(struct machine *base)
+static void stop_processes(struct kept_machine *machine)
 {
-	struct kept_machine *machine = kept_machine_of(base);
 	struct stillness *stillness = &machine->stillness;
 
 	if (machine->base.stop_wanted)
@@ -275,6 +357,28 @@ static void kept_still(struct machine *base)
 			                         look_within_ms(machine), on_stillness_changed,
 			                         monitor_rest(&machine->base.monitor) };
 	stillness_begin(stillness);
+}
+
+/* A guest that could not write out its files is stopped all the same. */
+static void on_rested(void *owner, struct span reply, const struct error *err)
+{
+	struct kept_machine *machine = CONTAINER_OF(owner, struct kept_machine, base);
+
+	if (machine->base.is_resting)
+		stop_processes(machine);
+}
+
+static void kept_still(struct machine *base)
+{
+	struct kept_machine *machine = kept_machine_of(base);
+	AUTO_BUF struct buf fields = { 0 };
+
+	if (!machine->base.pilot || TAKE(machine->base.is_resting, true)) {
+		stop_processes(machine);
+		return;
+	}
+	field_add_number(&fields, PILOT_RESTS_ONLY, 1);
+	pilot_ask(machine->base.pilot, FRAME_SAVE, buf_span(&fields), on_rested);
 }
 
 static void kept_stir(struct machine *base)
@@ -289,13 +393,18 @@ static void kept_stir(struct machine *base)
 	}
 	if (machine->elder)
 		freezer_thaw_inherited(machine->base.monitor.handles.proc_fd);
+	if (!TAKE(machine->base.is_resting, false))
+		return;
+	machine->has_image = false;
+	pilot_ask(machine->base.pilot, FRAME_CONTINUE, SPAN(""), NULL);
+	if (machine->elder && !TAKE(machine->is_counted, true))
+		pilot_start_counting(machine->base.pilot);
 }
 
 static int kept_connect(struct machine *base, struct error *err)
 {
 	struct kept_machine *machine = kept_machine_of(base);
-	AUTO_FREE char *path = xformat("%s/" AGENT_SOCKET, machine->base.id);
-	int fd = socket_connect_at(machine->kept->layers_fd, path);
+	int fd = connect_to(machine->kept, machine->base.id, AGENT_SOCKET);
 
 	return fd < 0 ? error_sys(err, fd, "cannot reach the sandbox's agent") : fd;
 }
@@ -306,6 +415,8 @@ static void kept_gauge(struct machine *base, struct gauges *out)
 
 	monitor_gauge(&machine->base.monitor, out);
 	out->disk_bytes = machine->weight == UNLIMITED ? 0 : machine->weight;
+	if (machine->base.pilot)
+		kept_gauge_guest(machine, out);
 }
 
 static void kept_blame_for_disk(struct machine *base)
@@ -330,7 +441,7 @@ static void kept_fork_kernel(struct machine *base, int kernel_fd)
 	};
 
 	/* Our warm process cannot enter what an earlier keeper made. */
-	if (!machine->base.stop_wanted && !machine->elder)
+	if (!machine->base.stop_wanted && !machine->elder && !machine->level)
 		warm_fork(&machine->template->warm, &ticket, kernel_fd, machine->base.exit.fd,
 		          &machine->base.cgroup);
 	close(kernel_fd);
@@ -352,4 +463,6 @@ const struct isolation_ops kept_ops = {
 	.adopt = kept_adopt,
 	.prune = kept_prune,
 	.leave = kept_leave,
+	.offer = kept_offer,
+	.save = kept_save,
 };

@@ -50,6 +50,8 @@ static int start_keeper(struct kept_template *template, const struct furnished *
 		.volumes_folder = kept->volumes_folder,
 		.legacy = kept->legacy.folder_fd < 0 ? NULL : &kept->legacy,
 		.furnished = furnished,
+		.runsc = &kept_level(kept, LEVEL_GVISOR)->runner,
+		.vmm = &kept_level(kept, LEVEL_MICROVM)->runner,
 		.serial = kept->keepers_started++,
 	};
 
@@ -65,9 +67,10 @@ int kept_template_open_host(struct kept *kept, struct error *err)
 	struct warm *warm = &template->warm;
 
 	template->kept = kept;
+	template->is_warmed = true;
 	template->kernel_creds = kernel_creds(kept, &user);
 	int r = start_keeper(template, NULL, err);
-	if (r < 0 || kept->base.python_argv.count == 0)
+	if (r < 0 || kept->base.python_argv.count == 0 || level_has_own_kernel(kept->policy->level))
 		return r;
 	warm->cpus = UNLIMITED;
 	env_set(&warm->env, "PATH", GUEST_PATH);
@@ -78,13 +81,14 @@ int kept_template_open_host(struct kept *kept, struct error *err)
 	return warm_init(warm, template->keeper, &kept->base.python_argv, err);
 }
 
-static int start_warm(struct kept_template *template, struct error *err)
+int kept_template_warm(struct kept_template *template, struct error *err)
 {
 	const struct furnished *furnished = &template->furnished;
 	const struct strv *modules = &template->handle.record.warm_modules;
 	struct warm *warm = &template->warm;
 
-	if (furnished->purpose != FOR_SERVING || furnished->defaults.python_argv.items[0][0] != '/')
+	if (TAKE(template->is_warmed, true) || furnished->purpose != FOR_SERVING ||
+	    furnished->defaults.python_argv.items[0][0] != '/')
 		return 0;
 	/*
 	 * An image's Python is trusted to drop its capabilities as it joins a sandbox. So the
@@ -187,8 +191,6 @@ int kept_template_open(struct kept *kept, struct template_handle *handle,
 	                       kept->policy, kept->base.egress, err);
 	if (r == 0)
 		r = start_keeper(template, furnished, err);
-	if (r == 0)
-		r = start_warm(template, err);
 	if (r < 0) {
 		kept_template_free(template);
 		return r;

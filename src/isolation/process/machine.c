@@ -110,6 +110,8 @@ static void on_booted(void *owner, struct span reply, const struct error *err)
 	buf_done(&machine->boot);
 	if (machine->base.is_restored)
 		pilot_start_counting(machine->pilot);
+	else
+		pilot_refresh(machine->pilot);
 	machine->events->connected(machine->owner, TAKE_FD(machine->channel_fd));
 }
 
