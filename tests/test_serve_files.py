@@ -15,6 +15,7 @@ import pytest
 import serving
 from e2b import Sandbox
 from harness import wait_until
+from levels import process_only
 from serving import MIB, Wire, access, as_caller, encode_request, output
 
 sandbox = serving.sandbox
@@ -234,6 +235,7 @@ def test_large_bodies_keep_to_their_lengths_on_a_shared_connection(server, sandb
     wait_until(lambda: names_in_home(sandbox) == ["whole"], "those cut short are removed")
 
 
+@process_only("it watches the agent in the host's /proc")
 def test_an_agent_out_of_descriptors_fails_a_download_and_lives(caller, point_sdk):
     with caller.serve() as server, contextlib.ExitStack() as stack:
         point_sdk(server)
@@ -305,6 +307,7 @@ def test_uploads_stop_at_a_full_disk_and_a_removal_cures_it(cramped):
 
 
 @pytest.mark.slow
+@process_only("it watches the agent in the host's /proc")
 def test_a_gibibyte_moves_both_ways_with_flat_memory(caller, point_sdk):
     block = os.urandom(MIB)
 

@@ -10,6 +10,7 @@ import pytest
 import serving
 from e2b import AsyncSandbox, FileType, Sandbox
 from harness import wait_until
+from levels import process_only
 from serving import STREAM_TYPE, Wire, access, as_caller, encode_request, frame, output
 
 sandbox = serving.sandbox
@@ -242,6 +243,7 @@ def test_watchers_are_capped_and_share_one_inotify_instance(server, sandbox):
     assert server.request("POST", RPC + "CreateWatcher", {}, headers)[0] == 200
 
 
+@process_only("a kernel of its own has its own budget")
 def test_a_sandbox_gets_at_most_a_quarter_of_the_hosts_inotify_budget(sandbox):
     for kind, most in ("instances", 32), ("watches", 65536):
         of_host = int(Path(f"/proc/sys/fs/inotify/max_user_{kind}").read_text())

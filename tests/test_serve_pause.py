@@ -11,8 +11,10 @@ import e2b
 import pytest
 import tiny_images as images
 from e2b_code_interpreter import Sandbox
+from guests import GuestProcess, hosts_processes
 from harness import wait_until
-from lasting import BOOT_ID, daemon, is_frozen, log_of, state_of, ticks_of
+from lasting import BOOT_ID, daemon, is_frozen, log_of, send_signal, state_of, ticks_of
+from levels import process_only
 from serving import (
     as_caller,
     descendants,
@@ -42,6 +44,11 @@ for _ in range(1200):
 
 
 def agent_above(pid):
+    """Or the pilot that stands for it."""
+    if isinstance(pid, GuestProcess):
+        pid = min(
+            hosts_processes(pid.sandbox_id), key=lambda at: len(status_of(at)["NSpid"].split())
+        )
     while not status_of(pid)["NSpid"].endswith(" 1"):
         pid = int(status_of(pid)["PPid"])
     return pid
@@ -80,7 +87,7 @@ def test_a_pause_uses_no_cpu_and_keeps_processes_servers_and_state(server):
 def test_a_resume_leaves_stopped_what_the_guest_had_stopped(server):
     with Sandbox.create() as sandbox:
         stopped, running = daemon(sandbox), daemon(sandbox)
-        os.kill(stopped, signal.SIGSTOP)
+        send_signal(stopped, signal.SIGSTOP)
         wait_until(lambda: is_frozen(stopped), "it has stopped")
         sandbox.pause()
         sandbox.connect()
@@ -137,6 +144,7 @@ def test_traffic_wakes_only_a_sandbox_that_asked_for_it(server):
 
 
 @as_caller
+@process_only("only there is a paused sandbox made of frozen processes")
 def test_a_paused_sandbox_whose_processes_died_resumes_from_its_files(server):
     with Sandbox.create() as sandbox:
         sandbox.files.write("file", "kept")
@@ -151,6 +159,7 @@ def test_a_paused_sandbox_whose_processes_died_resumes_from_its_files(server):
 
 
 @as_caller
+@process_only("only there is a paused sandbox made of frozen processes")
 def test_a_guest_that_wakes_itself_loses_its_processes_and_not_its_files(server):
     with Sandbox.create() as sandbox:
         name = unique_name()
@@ -166,6 +175,7 @@ def test_a_guest_that_wakes_itself_loses_its_processes_and_not_its_files(server)
 
 @pytest.mark.slow
 @as_caller
+@process_only("only there is a paused sandbox made of frozen processes")
 def test_a_fork_does_not_shield_a_guest_that_runs_while_paused(server):
     def wake_until_ended(pid):
         """As a guest could, with many timers."""
@@ -190,6 +200,7 @@ def test_a_fork_does_not_shield_a_guest_that_runs_while_paused(server):
         assert "would not stay stopped" in log_of(server, sandbox)
 
 
+@process_only("only there is a paused sandbox made of frozen processes")
 def test_the_disk_limit_holds_while_a_sandbox_is_paused(caller, point_sdk):
     def grows_until_ended():
         if filler.tell() < 256 << 20:

@@ -32,7 +32,7 @@ CONNECTIONS_MAX = 256
 
 
 @pytest.fixture(scope="module")
-def shared_server(prefix, identities, workspace):
+def shared_server(level, prefix, identities, workspace):
     with fresh_hutch(prefix, identities, workspace, "caller") as made, made.serve() as served:
         yield served
 

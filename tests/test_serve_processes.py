@@ -14,6 +14,7 @@ import e2b
 import pytest
 import serving
 from harness import wait_until
+from levels import process_only
 from serving import MIB, STREAM_TYPE, as_caller, frame, named, output, unique_name
 
 sandbox = serving.sandbox
@@ -335,6 +336,7 @@ def test_a_sandbox_holds_only_so_much_unread_input(envd):
 
 
 @as_caller
+@process_only("it watches the agent in the host's /proc")
 def test_a_stalled_reader_gets_an_error_and_no_gap_and_the_live_one_gets_all(sandbox, envd):
     name, size = unique_name(), 24 * MIB
     stalled = envd.start(f"{AWAIT_GO}; {print_noise(size)}; exec -a {name} sleep 60")
@@ -369,6 +371,7 @@ def test_a_reader_that_lags_within_the_backlog_gets_all_even_after_the_end(sandb
 
 
 @as_caller
+@process_only("it watches the agent in the host's /proc")
 def test_a_lone_reader_that_takes_a_break_paces_its_command(sandbox, envd):
     name, size = unique_name(), 40 * MIB
     script = f"{AWAIT_GO}; exec -a {name} head -c {size} /dev/zero"
@@ -388,6 +391,7 @@ def test_a_lone_reader_that_takes_a_break_paces_its_command(sandbox, envd):
 
 @as_caller
 @pytest.mark.slow
+@process_only("it watches the agent in the host's /proc")
 def test_handles_that_nobody_reads_stop_no_command_and_cost_little(sandbox):
     name = unique_name()
     sandbox.commands.run(f"exec -a {name} sleep 100", background=True, timeout=0)
@@ -533,6 +537,7 @@ def test_a_terminal_carries_every_byte_both_ways_up_to_the_exit(envd):
 
 
 @as_caller
+@process_only("it watches the agent in the host's /proc")
 def test_finished_commands_leave_nothing_open_in_the_agent(sandbox, envd):
     name = unique_name()
     envd.start(f"exec -a {name} sleep 60").pid()

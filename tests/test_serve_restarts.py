@@ -17,6 +17,7 @@ from e2b_code_interpreter import Sandbox
 from harness import cgroups_of, wait_until
 from injecting import HOST, OTHER_HOST, VALUE
 from lasting import assert_nothing_is_left, daemon, in_store, is_frozen, log_of, state_of
+from levels import process_only
 from mocks import http_mock
 from serving import attempt, descendants, is_alive, layers, output, protections, value
 
@@ -268,6 +269,7 @@ def test_a_keeper_that_is_told_to_stop_ends_its_sandboxes(caller, serve):
     wait_until(lambda: not is_alive(sleeper), "it has ended")
 
 
+@process_only("only there is a template's warm process outside its sandboxes")
 def test_what_a_templates_warm_process_forked_does_not_outlive_the_server(caller, serve):
     stray = "import os, time\nif os.fork() == 0:\n    time.sleep(60)\n    os._exit(0)\n"
     files = {"/opt/stray.py": images.text(stray)}

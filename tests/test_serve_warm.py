@@ -10,8 +10,10 @@ import serving
 from conftest import require
 from e2b_code_interpreter import Sandbox
 from harness import wait_until
+from levels import process_only
 from serving import as_caller, descendants, output, printed, value
 
+pytestmark = process_only("test_levels_kernels.py covers the other levels")
 sandbox = serving.sandbox
 
 SELF_PORTRAIT = """
