@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <sched.h>
+
 #include "channel/frame.h"
 #include "confine/spawn.h"
 #include "policy/policy.h"

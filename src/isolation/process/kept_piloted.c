@@ -177,6 +177,7 @@ void kept_find_levels(struct kept *kept)
 		struct protections *protections = &found->protections;
 
 		if (piloted_find_runner(kept->policy, level, &found->runner, &found->lack) < 0) {
+			found->runner = (struct host_runner){ 0 };
 			if (level != kept->policy->level)
 				error_append(&found->lack, "; then restart the server");
 			continue;
