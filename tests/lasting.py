@@ -3,14 +3,30 @@
 import contextlib
 import os
 import shlex
+import socket
 import sqlite3
 from pathlib import Path
 
+import pytest
 from guests import GuestProcess
 from harness import cgroups_of, wait_until
 from serving import is_alive, layers, named, status_of, unique_name
 
 BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
+
+
+@pytest.fixture
+def serve(point_sdk):
+    """Starts servers on one port, so that the SDK's objects go on working."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+
+    @contextlib.contextmanager
+    def start(hutch, *flags, env=None):
+        with hutch.serve(f"--listen={port}", *flags, env=env) as server:
+            yield point_sdk(server)
+
+    return start
 
 
 def daemon(sandbox, script="read -t 120 <> <(:)"):

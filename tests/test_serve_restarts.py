@@ -6,11 +6,11 @@ import os
 import re
 import shutil
 import signal
-import socket
 import subprocess
 from pathlib import Path
 
 import injecting
+import lasting
 import pytest
 import tiny_images as images
 from e2b_code_interpreter import Sandbox
@@ -22,20 +22,7 @@ from mocks import http_mock
 from serving import attempt, descendants, is_alive, layers, output, protections, value
 
 trusted = injecting.trusted
-
-
-@pytest.fixture
-def serve(point_sdk):
-    """Starts servers on one port, so that the SDK's objects go on working."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-
-    @contextlib.contextmanager
-    def start(hutch, *flags, env=None):
-        with hutch.serve(f"--listen={port}", *flags, env=env) as server:
-            yield point_sdk(server)
-
-    return start
+serve = lasting.serve
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])

@@ -331,12 +331,12 @@ def test_a_killed_sandbox_leaves_no_process_and_no_cgroup(server, sandbox):
 
 
 @as_caller
-def test_the_isolation_in_force_is_reported_and_more_is_refused(server):
+def test_the_isolation_in_force_is_reported_and_what_the_host_lacks_is_refused(server):
     with Sandbox.create(metadata={"hutch.isolation": "process"}) as sandbox:
         report = serving.protections(server, sandbox)
     assert (report["isolation"], report["kernel"]) == ("process", "shared")
-    for level in "microvm", "gvisor", "":
-        with pytest.raises(e2b.SandboxException, match="shares the host's kernel"):
+    for level in "microvm", "kubernetes", "":
+        with pytest.raises(e2b.SandboxException, match="cannot isolate at the level"):
             Sandbox.create(metadata={"hutch.isolation": level})
 
 
@@ -497,7 +497,7 @@ def test_a_policy_file_applies_and_flags_win(caller, point_sdk):
     [
         ({"memroy": "1G"}, 'did you mean "memory"'),
         ({"memory": "lots"}, "lots"),
-        ({"isolation": "microvm"}, "no level 'microvm'"),
+        ({"isolation": "vm"}, "no level 'vm'"),
         ({"allow": ["example..invalid"]}, "'example..invalid'"),
         ({"out": ["/a:b"]}, "`hutch run` only"),
         ({"ro": ["absent"]}, "absent"),
