@@ -122,6 +122,8 @@ class Hutch:
         self.home = self.mkdir(folder / "home")
         self.project = self.mkdir(folder / "project")
         self.state = folder / "state"
+        # Where its servers find the seeds of earlier tests. None for a test about seeds.
+        self.shelf = folder.parent / f"seeds-{identity.uid}" if level.name == "microvm" else None
         self.env = {
             "PATH": SYSTEM_PATH,
             "HOME": str(self.home),
@@ -197,6 +199,27 @@ class Hutch:
         return done, json.loads(path.read_text())
 
     @contextlib.contextmanager
+    def _sharing_seeds(self):
+        """Growing one takes a boot and the warm Python's imports."""
+
+        def link(source, target):
+            for seed in source.glob("*/*/machine"):
+                name = seed.parent.relative_to(source)
+                if "." not in name.name and not (target / name).exists():
+                    for folder in target.parent, target, target / name.parent:
+                        if not folder.exists():
+                            self.mkdir(folder).chmod(0o700)
+                    subprocess.run(["cp", "-al", seed.parent, target / name], check=True)
+
+        if self.shelf:
+            link(self.shelf, self.state / "seeds")
+        try:
+            yield
+        finally:
+            if self.shelf:
+                link(self.state / "seeds", self.shelf)
+
+    @contextlib.contextmanager
     def serve(self, *flags, env=None):
         """A server on a free port. Unless the test has ended it, it must stop cleanly.
 
@@ -204,7 +227,11 @@ class Hutch:
         """
         log = self.folder / f"server-{time.monotonic_ns()}.log"
         arguments = ["serve", "--listen=0", *flags]
-        with log.open("w") as out, self.start(*arguments, env=env, stderr=out) as process:
+        with (
+            self._sharing_seeds(),
+            log.open("w") as out,
+            self.start(*arguments, env=env, stderr=out) as process,
+        ):
             self.servers.append(process.pid)
             server = Server(self, process, log)
             try:
