@@ -106,6 +106,7 @@ static int on_message(void *owner, uint8_t type, struct span fields)
 		[ORDER_REST] = platform->rest,
 		[ORDER_WAKE] = platform->wake,
 		[ORDER_FREEZE] = platform->freeze,
+		[ORDER_CULL] = platform->cull,
 	};
 
 	if (has_order)

@@ -16,7 +16,7 @@ struct platform {
 	/* Once, with the loop ready. Gives init_link() its transport. */
 	int (*boot)(struct error *err);
 	/* `renew` is only for a guest that has an agent. */
-	order_fn *furnish, *renew, *rest, *wake, *freeze;
+	order_fn *furnish, *renew, *rest, *wake, *freeze, *cull;
 	void (*measure)(struct measures *out);
 	/* Optional: how the guest ends, if PID 1 cannot simply exit. */
 	void (*halt)(void);

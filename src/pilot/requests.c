@@ -82,15 +82,27 @@ static int take_transport(struct request *request, struct error *err)
 	return AWAITS_NOTHING;
 }
 
-static int furnish(struct request *request, struct error *err)
+/* The time in an order would be stale by however long the guest took to start listening. */
+static int reach_guest(struct request *request, struct error *err)
 {
-	bool is_restored = field_number(buf_span(&answer), FIELD_RESTORE, 0);
+	return give_order(ORDER_MEASURE, SPAN(""), false);
+}
+
+static int note_origin(struct request *request, struct error *err)
+{
 	struct span reason;
 
-	if (is_restored)
+	if (field_number(buf_span(&answer), FIELD_RESTORE, 0))
 		field_add_number(&request->results, FIELD_RESTORE, 1);
 	else if (field_find(buf_span(&answer), FIELD_NOT_RESTORED, &reason))
 		field_add(&request->results, FIELD_NOT_RESTORED, reason);
+	return AWAITS_NOTHING;
+}
+
+static int furnish(struct request *request, struct error *err)
+{
+	bool is_restored = field_number(buf_span(&request->results), FIELD_RESTORE, 0);
+
 	return give_order(is_restored ? ORDER_RENEW : ORDER_FURNISH, buf_span(&request->fields),
 	                  true);
 }
@@ -170,11 +182,12 @@ static int order_guests(struct request *request, struct error *err)
 
 static const struct recipe {
 	uint8_t type;
-	step_fn *steps[5];
+	step_fn *steps[7];
 } recipes[] = {
-	{ FRAME_BOOT, { start_vmm, take_transport, furnish, open_for_channels } },
+	{ FRAME_BOOT,
+	  { start_vmm, note_origin, take_transport, reach_guest, furnish, open_for_channels } },
 	{ FRAME_SAVE, { rest, park, save_vmm } },
-	{ FRAME_CONTINUE, { continue_vmm, take_transport, wake } },
+	{ FRAME_CONTINUE, { continue_vmm, take_transport, reach_guest, wake } },
 	{ FRAME_MEASURE, { measure, give_measures } },
 	{ FRAME_FREEZE, { order_guests } },
 	{ FRAME_CULL, { order_guests } },

@@ -188,6 +188,11 @@ int agent_start(struct span fields, struct error *err)
 	return r;
 }
 
+int agent_kill_others(struct span fields, struct error *err)
+{
+	return guests_kill_all_but(agent_pid, err);
+}
+
 int agent_join_files(void)
 {
 	AUTO_CLOSE int pidfd = SYS(pidfd_open, agent_pid, 0);

@@ -8,5 +8,7 @@
 
 /* A step, which ends once the agent runs. */
 int agent_start(struct span fields, struct error *err);
+/* A step, for while they are frozen. */
+int agent_kill_others(struct span fields, struct error *err);
 /* For a child: enters the agent's mounts and root, with the agent's ids for what it creates. */
 int agent_join_files(void);

@@ -156,3 +156,16 @@ int guests_thaw(struct span fields, struct error *err)
 	start_ticking();
 	return 0;
 }
+
+int guests_kill_all_but(pid_t spared, struct error *err)
+{
+	AUTO_BUF struct buf members = { 0 };
+	int r = file_read(AT_FDCWD, FOLDER "/cgroup.procs", &members, MIB);
+	struct span line;
+	uint64_t pid;
+
+	for (struct span rest = buf_span(&members); span_take_item(&rest, '\n', &line);)
+		if (span_to_u64(line, &pid) && pid > 0 && (pid_t)pid != spared)
+			kill((pid_t)pid, SIGKILL);
+	return r < 0 ? error_sys(err, r, "cannot list the sandbox's processes") : 0;
+}

@@ -11,3 +11,4 @@ void guests_measure(struct measures *out);
 /* A step, which ends once nothing in it runs. */
 int guests_freeze(struct span fields, struct error *err);
 int guests_thaw(struct span fields, struct error *err);
+int guests_kill_all_but(pid_t spared, struct error *err);

@@ -52,6 +52,13 @@ static void freeze(struct span fields)
 	steps_run(field_number(fields, ORDER_FROZEN, 0) ? freezing : thawing, fields);
 }
 
+static void cull(struct span fields)
+{
+	static step_fn *const steps[] = { guests_freeze, agent_kill_others, guests_thaw, NULL };
+
+	steps_run(steps, fields);
+}
+
 /* A VMM ends when its guest reboots. */
 static void halt(void)
 {
@@ -65,6 +72,7 @@ const struct platform microvm_platform = {
 	.rest = rest,
 	.wake = wake,
 	.freeze = freeze,
+	.cull = cull,
 	.measure = guests_measure,
 	.halt = halt,
 };
