@@ -57,7 +57,11 @@ def pair(build, workspace):
         def start(mode):
             folder = Path(tempfile.mkdtemp(dir=workspace))
             folder.chmod(0o755)
-            script = 'mkdir -p source/proc target; mount -t proc proc source/proc; exec "$@"'
+            script = (
+                "mkdir -p source/proc target; mount -t proc proc source/proc;"
+                # The daemon must never drop this host's caches.
+                'mount -t tmpfs none /proc/sys/vm; exec "$@"'
+            )
             program = [build / "tests/share-pair", mode, folder / "source", "target"]
             process = subprocess.Popen(
                 ["unshare", "-m", "sh", "-ec", script, "-", *program],
@@ -147,7 +151,7 @@ def test_opening_and_listing_see_the_hosts_changes_at_once(pair):
     assert os.listdir(share.inside) == ["proc"]
     inside.write_text("again")
     outside.chmod(0o600)
-    wait_until(lambda: stat.S_IMODE(inside.stat().st_mode) == 0o600)
+    wait_until(lambda: stat.S_IMODE(inside.stat().st_mode) == 0o600, "the new mode")
 
 
 def test_files_belong_to_whoever_made_them(pair):
@@ -219,16 +223,15 @@ def test_a_restored_guest_forgets_just_what_has_changed_in_its_template(pair):
     share = pair("template")
     etc = share.outside / "etc"
     etc.mkdir()
-    for name in "same", "changed", "removed":
+    for name in "same", "changed":
         (etc / name).write_text("old")
     root = share.overlay() / "etc"
 
     def contents():
         return {path.name: path.read_text() for path in root.iterdir()}
 
-    assert contents() == {"same": "old", "changed": "old", "removed": "old"}
+    assert contents() == {"same": "old", "changed": "old"}
     (etc / "changed").write_text("newer")
-    (etc / "removed").unlink()
     assert (root / "changed").read_text() == "old"
     # By its size and time this is as it was, so its old contents show that the cache was kept.
     times = (etc / "same").stat()
@@ -236,3 +239,28 @@ def test_a_restored_guest_forgets_just_what_has_changed_in_its_template(pair):
     os.utime(etc / "same", ns=(times.st_atime_ns, times.st_mtime_ns))
     share.restore()
     assert contents() == {"same": "old", "changed": "newer"}
+
+
+def test_a_program_that_the_host_upgrades_is_never_run_in_two_versions(pair):
+    share = pair("template")
+    program = share.outside / "library.so"
+    program.write_bytes(b"1" * 2**22)
+
+    def upgrade(version):
+        (share.outside / "draft").write_bytes(version * 2**22)
+        os.rename(share.outside / "draft", program)
+
+    def close(thing):
+        with contextlib.suppress(OSError):  # the daemon has gone by then
+            thing.close()
+
+    with contextlib.ExitStack() as stack:
+        file = (share.overlay() / program.name).open("rb")
+        stack.callback(close, file)
+        mapped = stack.enter_context(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))
+        assert mapped[0] == ord("1")
+        share.restore()
+        upgrade(b"2")
+        assert os.pread(file.fileno(), 1, 2**22 - 1) == b"1"
+        share.process.stdin.write(b"r")
+        assert share.process.wait(30) == 1

@@ -53,7 +53,7 @@ uint32_t share_stamp(const struct fuse_attr *attr)
 		mixed = (mixed ^ *part) * 0x9e3779b97f4a7c15;
 		mixed ^= mixed >> 32;
 	}
-	return (uint32_t)mixed << 2 | (S_ISDIR(attr->mode) ? SHARE_STAMP_OF_FOLDER : 2);
+	return (uint32_t)mixed << 4 | (attr->mode & S_IFMT) >> 12;
 }
 
 uint32_t share_identity(const struct fuse_attr *attr)

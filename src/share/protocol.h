@@ -16,6 +16,7 @@
 #define SHARE_PATH_MAX (16 * KIB)
 #define SHARE_LISTING_MAX (32 * MIB)
 #define SHARE_HANDLES_MAX 8192
+#define SHARE_PINS_MAX 512
 
 enum share_op {
 	SHARE_STAT,
@@ -41,9 +42,13 @@ enum share_op {
 };
 
 /*
- * SHARE_COMPARE's data is names, each after its 8-bit length. An empty one is followed by a path
- * after its 16-bit length: the folder of the names that follow. The reply has the stamp of each, or
- * 0 if there is no such file. These numbers are big-endian.
+ * SHARE_COMPARE's data is names, each after its 8-bit length, and before a byte that asks for it to
+ * be pinned. An empty one is followed instead by a path after its 16-bit length: the folder of the
+ * names that follow. The reply has the stamp of each, or 0 if there is no such file. These numbers
+ * are big-endian.
+ *
+ * A server holds a pinned file open, and reads that one for its path and stamp from then on. So
+ * the host can upgrade a library that a guest is running.
  */
 
 struct share_request {
@@ -54,7 +59,7 @@ struct share_request {
 	uint32_t uid, gid, mode, flags, open_flags, keeps;
 	/* Unless 0, what the path must lead to; else -ESTALE. */
 	uint32_t identity, stamp;
-	uint32_t unused;
+	uint32_t pins; /* what is opened with a stamp */
 	uint64_t offset, size;
 	struct {
 		int64_t sec, nsec;
@@ -99,9 +104,9 @@ bool share_take(struct span *in, void *out, size_t size);
 
 #define SPAN_OF_OBJECT(object) ((struct span){ (const char *)&(object), sizeof(object) })
 
-#define SHARE_STAMP_OF_FOLDER 1 /* a bit */
 /* Changes when the file does, but is alike in copies of one view. Never 0. */
 uint32_t share_stamp(const struct fuse_attr *attr);
+#define SHARE_TYPE_OF_STAMP(stamp) (((stamp)&15) << 12)
 /* Changes when the file is replaced, though not with the number of its device. */
 uint32_t share_identity(const struct fuse_attr *attr);
 

@@ -29,7 +29,8 @@ struct share_ops {
 	/* Returns a socket that is joined to a new TUNNEL_SHARE, which the share takes over. */
 	int (*dial)(void *owner);
 	void (*renewed)(void *owner);
-	void (*failed)(void *owner); /* the daemon has gone */
+	/* The daemon has gone, or a program that a restored guest is running has been replaced. */
+	void (*failed)(void *owner);
 };
 
 /*

@@ -74,10 +74,8 @@ static int address(const struct question *question, struct share_request *head)
 		head->open_flags |= question->file->flags;
 		head->keeps = true;
 	}
-	if (question->child.len == 0 && !S_ISDIR(node->mode)) {
-		head->identity = self.mode == SHARE_TEMPLATE ? 0 : node->identity;
-		head->stamp = self.mode == SHARE_TEMPLATE ? node->stamp : 0;
-	}
+	if (question->child.len == 0 && !S_ISDIR(node->mode) && self.mode != SHARE_TEMPLATE)
+		head->identity = node->identity;
 	int r = node_add_path(node, question->child, &path);
 	head->path_len = (uint16_t)buf_len(&path);
 	return r;
@@ -137,8 +135,6 @@ int ask(struct question *question)
 	/* On hearing this, the kernel looks the name up again. */
 	if (r == -ENOENT && question->child.len == 0 && question->head.op != SHARE_LINK)
 		r = -ESTALE;
-	if (r == -ESTALE && self.mode == SHARE_TEMPLATE)
-		self.is_outdated = true;
 	return r;
 }
 

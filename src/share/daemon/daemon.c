@@ -185,9 +185,7 @@ void daemon_run(enum share_mode mode, int fuse_fd, int control_fd)
 			control_receive(&said);
 		else
 			serve_request(buffer);
-		while (self.renewal_asked || self.is_outdated) {
-			self.is_outdated = false;
-			renewal_run(TAKE(self.renewal_asked, false));
-		}
+		while (TAKE(self.renewal_asked, false))
+			renewal_run();
 	}
 }

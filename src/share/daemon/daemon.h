@@ -14,6 +14,7 @@
 /* Bytes between the daemon and its parent. Each is asked by one side, and repeated in answer. */
 #define SHARE_SAY_DIAL 'd' /* the answer carries a socket, unless there is none */
 #define SHARE_SAY_RENEW 'r'
+#define SHARE_SAY_OUTDATED 'o' /* the other answer to that */
 
 struct daemon {
 	enum share_mode mode;
@@ -21,7 +22,6 @@ struct daemon {
 	uint64_t epoch;   /* counts servers; a handle is good with only one */
 	uint64_t changes; /* counts requests that may have changed something */
 	bool renewal_asked;
-	bool is_outdated; /* a template was seen to have changed */
 };
 
 extern struct daemon self;
@@ -95,5 +95,7 @@ void files_secure(struct node *node);
 fuse_handler on_opendir, on_readdir, on_fsyncdir, on_releasedir;
 
 /* renewal.c */
-/* Makes the kernel forget what has changed in a template. If `answers`, then tells the parent. */
-void renewal_run(bool answers);
+/* Makes the kernel forget what has changed in a template, and then answers the parent. */
+void renewal_run(void);
+/* The same for one file, which was found to have changed. */
+void renewal_refresh(struct node *node);

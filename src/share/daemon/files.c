@@ -124,6 +124,23 @@ int on_create(struct fuse_call *call)
 	return 0;
 }
 
+static int read_template(struct question *question)
+{
+	struct node *node = question->node;
+
+	question->head.stamp = node->stamp;
+	question->head.pins = node->is_program;
+	int r = ask(question);
+	if (r == -ESTALE) {
+		renewal_refresh(node);
+		/* Nobody is given parts of two versions. */
+		question->head.stamp = node->stamp;
+		r = node->was_read ? -ESTALE : ask(question);
+	}
+	node->was_read = r >= 0;
+	return r;
+}
+
 int on_read(struct fuse_call *call)
 {
 	struct fuse_read_in in;
@@ -134,7 +151,7 @@ int on_read(struct fuse_call *call)
 	struct question question = { { .op = SHARE_READ, .offset = in.offset, .size = in.size },
 		                     call->node,
 		                     .file = file_of(in.fh) };
-	int r = ask(&question);
+	int r = self.mode == SHARE_TEMPLATE ? read_template(&question) : ask(&question);
 
 	if (r >= 0)
 		fuse_reply(call, question.answer, SPAN(""));

@@ -82,7 +82,10 @@ static size_t fill(const struct fuse_call *call, const struct open_folder *folde
 		if (size > room - len)
 			break;
 		memset(out + len, 0, size);
-		if (describes && entry.has_attr) {
+		const struct name *known =
+			self.mode == SHARE_TEMPLATE ? name_find(call->node, name) : NULL;
+		/* An overlay cannot bear to have a file replaced beneath it. */
+		if (describes && entry.has_attr && !(known && known->node)) {
 			struct fuse_entry_out learnt = entry_learn(call->node, name, &attr);
 
 			memcpy(out + len, &learnt, lead);

@@ -29,7 +29,7 @@ static void on_control(struct watch *watch, uint32_t events)
 
 	if (len == -EAGAIN)
 		return;
-	if (len <= 0) {
+	if (len <= 0 || said == SHARE_SAY_OUTDATED) {
 		watch_close(watch);
 		share->ops->failed(share->owner);
 	} else if (said == SHARE_SAY_RENEW) {

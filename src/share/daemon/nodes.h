@@ -13,8 +13,9 @@ struct node {
 	struct list in_folders;
 	uint64_t ino; /* as the guest first saw it */
 	uint32_t mode, identity, stamp;
-	uint32_t cached_stamp; /* of what the kernel has of its contents */
-	bool is_steady;        /* nobody outside is expected to change it */
+	uint32_t cached_stamp;     /* of what the kernel has of its contents */
+	bool was_read, is_program; /* of a template's */
+	bool is_steady;            /* nobody outside is expected to change it */
 };
 
 struct name {

@@ -3,18 +3,31 @@
  * files in /etc differ between servers. To drop the whole cache would cost a restored guest all
  * that it shares with its seed. So every name that the kernel was told of is compared with the
  * server's, and only those that differ are dropped.
+ *
+ * An overlay answers ESTALE for as long as it remembers a lower file that has been replaced. So a
+ * file keeps its node, and gets new contents, wherever its type is the same.
  */
+#include <limits.h>
+#include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/log.h"
 #include "base/socket.h"
 #include "share/daemon/daemon.h"
 
+#define MAPS_MAX (16 * MIB)
+
 struct renewal {
-	struct buf records, asked; /* a batch, and the address of each name in it */
-	struct buf changed;        /* addresses of names */
-	bool has_new_files;
+	struct buf records, asked;    /* a batch, and the address of each name in it */
+	struct buf changed, replaced; /* addresses of names, by whether they keep their nodes */
 };
+
+static bool is_loaded_program(const struct node *node)
+{
+	return node && node->is_program && node->was_read;
+}
 
 static void judge(struct renewal *renewal, struct name *name, uint32_t stamp)
 {
@@ -22,13 +35,23 @@ static void judge(struct renewal *renewal, struct name *name, uint32_t stamp)
 
 	if (stamp == (node ? node->stamp : 0))
 		return;
-	if (node && node->stamp & stamp & SHARE_STAMP_OF_FOLDER) {
-		node->stamp = stamp;
-		fuse_invalidate(node, true);
+	if (!node || SHARE_TYPE_OF_STAMP(stamp) != (node->mode & S_IFMT)) {
+		buf_add(&renewal->replaced, SPAN_OF_OBJECT(name));
 		return;
 	}
-	renewal->has_new_files |= !node;
-	buf_add(&renewal->changed, SPAN_OF_OBJECT(name));
+	node->stamp = stamp;
+	/* No lock is held on a folder's pages while the daemon is awaited. */
+	if (S_ISDIR(node->mode))
+		fuse_invalidate(node, true);
+	else
+		buf_add(&renewal->changed, SPAN_OF_OBJECT(name));
+}
+
+static struct name *next_name(struct span *addresses)
+{
+	struct name *name;
+
+	return share_take(addresses, &name, sizeof(struct name *)) ? name : NULL;
 }
 
 static void compare_batch(struct renewal *renewal)
@@ -38,10 +61,10 @@ static void compare_batch(struct renewal *renewal)
 		                     .data = buf_span(&renewal->records) };
 	struct span asked = buf_span(&renewal->asked);
 	bool is_answered = ask(&question) == 0;
-	struct name *name;
+	uint32_t stamp;
 
 	/* What cannot be vouched for is dropped. */
-	for (uint32_t stamp; share_take(&asked, &name, sizeof(struct name *));)
+	for (struct name *name; (name = next_name(&asked));)
 		if (is_answered && span_take_be32(&question.answer, &stamp))
 			judge(renewal, name, stamp);
 		else
@@ -71,37 +94,87 @@ static void add_folder(struct renewal *renewal, const struct node *folder)
 		}
 		buf_add_u8(&renewal->records, (uint8_t)name->len);
 		buf_add(&renewal->records, name_text(name));
+		buf_add_u8(&renewal->records, is_loaded_program(name->node));
 		buf_add(&renewal->asked, SPAN_OF_OBJECT(name));
 	}
 }
 
-static void answer_parent(void)
+static void answer_parent(char said)
 {
-	socket_send(self.control_fd, SPAN_OF_OBJECT((char){ SHARE_SAY_RENEW }), NULL, 0);
+	socket_send(self.control_fd, SPAN_OF_OBJECT(said), NULL, 0);
 }
 
-/* This waits for locks whose holders may be waiting for the daemon, so it is a child's job. */
-static void tell_kernel(const struct renewal *renewal, bool answers)
+static void read_all_maps(struct buf *out)
 {
-	struct span changed = buf_span(&renewal->changed);
+	AUTO_DIR DIR *processes = dir_open(self.proc_fd, ".");
+	char path[NAME_MAX + 8];
+
+	for (struct dirent *entry; (entry = dir_next(processes));) {
+		snprintf(path, sizeof(path), "%s/maps", entry->d_name);
+		if (entry->d_type == DT_DIR)
+			file_read(self.proc_fd, path, out, MAPS_MAX);
+	}
+}
+
+/* A process cannot go on with another version's code. `maps` is filled when first needed. */
+static bool has_mapped_program(struct span names, struct buf *maps)
+{
+	for (struct name *name; (name = next_name(&names));) {
+		AUTO_BUF struct buf line = { 0 };
+
+		if (!is_loaded_program(name->node))
+			continue;
+		if (buf_len(maps) == 0)
+			read_all_maps(maps);
+		buf_add_u8(&line, '/');
+		node_add_path(name->parent, name_text(name), &line);
+		buf_add_u8(&line, '\n');
+		if (span_find(buf_span(maps), buf_span(&line)) != SIZE_MAX) {
+			log_line("%s has changed, and was in use", name->text);
+			return true;
+		}
+	}
+	return false;
+}
+
+static void tell_kernel(const struct renewal *renewal)
+{
+	struct span changed = buf_span(&renewal->changed), replaced = buf_span(&renewal->replaced);
+	AUTO_BUF struct buf maps = { 0 };
 	struct name *name;
 
-	while (share_take(&changed, &name, sizeof(struct name *))) {
+	if (has_mapped_program(changed, &maps) || has_mapped_program(replaced, &maps)) {
+		answer_parent(SHARE_SAY_OUTDATED);
+		return;
+	}
+	while ((name = next_name(&changed)))
+		fuse_invalidate(name->node, true);
+	while ((name = next_name(&replaced))) {
 		const struct fuse_notify_inval_entry_out out = { node_id(name->parent), name->len };
 
 		fuse_notify(FUSE_NOTIFY_INVAL_ENTRY, SPAN_OF_OBJECT(out),
 		            (struct span){ name->text, name->len + 1U });
 	}
-	/* Nothing else makes an overlay look again for what it did not find. Pages are kept. */
-	if (renewal->has_new_files)
+	/* Nothing else makes an overlay look for a name again. Pages are kept. */
+	if (buf_len(&renewal->replaced) > 0 || entries_lost_track())
 		file_write(self.proc_fd, "sys/vm/drop_caches", "2");
-	if (answers)
-		answer_parent();
+	answer_parent(SHARE_SAY_RENEW);
 }
 
-void renewal_run(bool answers)
+/* To drop pages or names takes locks whose holders may await the daemon, so a child does that. */
+static bool is_new_child(void)
 {
-	struct renewal renewal = { .has_new_files = entries_lost_track() };
+	pid_t pid = fork();
+
+	/* A guest that cannot be told must not go on with old files. */
+	if (pid < 0)
+		_exit(1);
+	return pid == 0;
+}
+
+void renewal_run(void)
+{
+	struct renewal renewal = { 0 };
 	struct name *name;
 
 	if (self.mode == SHARE_TEMPLATE) {
@@ -111,21 +184,34 @@ void renewal_run(bool answers)
 			add_folder(&renewal, CONTAINER_OF(link, struct node, in_folders));
 		compare_batch(&renewal);
 	}
-	if (buf_len(&renewal.changed) == 0 && !renewal.has_new_files) {
-		if (answers)
-			answer_parent();
-		return;
-	}
 
-	pid_t pid = fork();
-	if (pid == 0)
-		tell_kernel(&renewal, answers);
-	/* A guest that cannot be told must not go on with old files. */
-	if (pid <= 0)
-		_exit(pid < 0);
-	/* Whoever still has an old file open now gets an error, rather than part of the new. */
-	for (struct span changed = buf_span(&renewal.changed);
-	     share_take(&changed, &name, sizeof(struct name *));)
+	struct span changed = buf_span(&renewal.changed), replaced = buf_span(&renewal.replaced);
+	if (changed.len == 0 && replaced.len == 0 && !entries_lost_track()) {
+		answer_parent(SHARE_SAY_RENEW);
+	} else if (is_new_child()) {
+		tell_kernel(&renewal);
+		_exit(0);
+	}
+	while ((name = next_name(&changed)))
+		name->node->was_read = false;
+	/* To remove one could free another, by collecting its folder. So they become absences. */
+	while ((name = next_name(&replaced)))
 		name_give(name->parent, name_text(name), NULL);
 	buf_done(&renewal.changed);
+	buf_done(&renewal.replaced);
+}
+
+void renewal_refresh(struct node *node)
+{
+	struct question question = { { .op = SHARE_STAT }, node };
+	const struct fuse_attr *attr = &question.reply.attr.fuse;
+
+	if (ask(&question) < 0 || (node->mode ^ attr->mode) & S_IFMT)
+		return;
+	node_update(node, attr);
+	fuse_invalidate(node, false);
+	if (node->was_read && is_new_child()) {
+		fuse_invalidate(node, true);
+		_exit(0);
+	}
 }

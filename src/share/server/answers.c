@@ -273,7 +273,7 @@ static uint32_t free_handle(struct file_server *server)
 }
 
 /* Turns the task's spot from a name into the file that has it. */
-static int open_file(struct task *task)
+static int open_file(struct task *task, struct span path)
 {
 	const struct share_request *request = task->request;
 	uint32_t handle = request->keeps ? free_handle(task->server) : 0;
@@ -286,6 +286,8 @@ static int open_file(struct task *task)
 	int fd = r < 0 ? r : spot_open(&task->spot, request, &task->answer.head.attr);
 	if (fd < 0)
 		return fd == -EMFILE ? -ENFILE : fd;
+	if (request->pins)
+		pin_add(task->server, path, request->stamp, fd);
 	spot_done(&task->spot);
 	task->spot = (struct spot){ .fd = fd, .is_borrowed = handle != 0 };
 	task->answer.head.handle = handle;
@@ -305,8 +307,15 @@ static int find_subject(struct task *task, struct span path)
 		task->spot = (struct spot){ .fd = *file, .is_borrowed = true };
 		return 0;
 	}
+	int pinned = task->request->op == SHARE_READ
+	                     ? pin_find(task->server, path, task->request->stamp)
+	                     : -1;
+	if (pinned >= 0) {
+		task->spot = (struct spot){ .fd = pinned, .is_borrowed = true };
+		return 0;
+	}
 	int r = spot_find(task->server, path, &task->spot);
-	return r == 0 && subject == OF_FILE ? open_file(task) : r;
+	return r == 0 && subject == OF_FILE ? open_file(task, path) : r;
 }
 
 bool file_server_answer(struct file_server *server, const struct share_call *call,

@@ -55,32 +55,46 @@ int listing_list(const struct spot *spot, struct buf *out)
 	return -EOVERFLOW;
 }
 
-static uint32_t stamp_of(int dir_fd, struct span name)
+/* `spot` is open at `folder`, unless that has gone. */
+static uint32_t stamp_of(struct file_server *server, struct spot *spot, struct span folder,
+                         struct span name, bool pins)
 {
-	char text[NAME_MAX + 1];
+	const struct share_request request = { .open_flags = O_RDONLY };
+	AUTO_BUF struct buf path = { 0 };
 	struct share_attr attr;
 
-	memcpy(text, name.data, name.len);
-	text[name.len] = '\0';
-	return dir_fd >= 0 && spot_stat(dir_fd, text, &attr) == 0 ? share_stamp(&attr.fuse) : 0;
+	memcpy(spot->name, name.data, name.len);
+	spot->name[name.len] = '\0';
+	if (spot->fd < 0)
+		return 0;
+
+	AUTO_CLOSE int fd = pins ? spot_open(spot, &request, &attr) : -1;
+	if (fd < 0)
+		return spot_stat(spot->fd, spot->name, &attr) == 0 ? share_stamp(&attr.fuse) : 0;
+	buf_add(&path, folder);
+	buf_format(&path, "%s%s", folder.len ? "/" : "", spot->name);
+	pin_add(server, buf_span(&path), share_stamp(&attr.fuse), fd);
+	return share_stamp(&attr.fuse);
 }
 
-int listing_compare(const struct file_server *server, struct span records, struct buf *out)
+int listing_compare(struct file_server *server, struct span records, struct buf *out)
 {
-	AUTO_CLOSE int dir_fd = -1;
-	struct span name, path;
+	AUTO_SPOT struct spot spot = SPOT_NONE;
+	struct span name, folder = { 0 };
+	uint8_t pins;
 
 	while (span_take_counted(&records, 1, &name)) {
 		if (name.len > 0) {
-			if (!share_path_is_valid(name) || span_has(name, '/'))
+			if (!share_path_is_valid(name) || span_has(name, '/') ||
+			    !span_take_u8(&records, &pins))
 				return -EINVAL;
-			buf_add_be32(out, stamp_of(dir_fd, name));
+			buf_add_be32(out, stamp_of(server, &spot, folder, name, pins));
 			continue;
 		}
-		if (!span_take_counted(&records, 2, &path) || !share_path_is_valid(path))
+		if (!span_take_counted(&records, 2, &folder) || !share_path_is_valid(folder))
 			return -EINVAL;
-		fd_close(&dir_fd);
-		dir_fd = spot_open_folder(server, path);
+		fd_close(&spot.fd);
+		spot.fd = spot_open_folder(server, folder);
 	}
 	return records.len ? -EINVAL : 0;
 }

@@ -42,6 +42,11 @@ void file_server_done(struct file_server *server)
 {
 	for (size_t i = 0; i < server->file_count; i++)
 		fd_close(&server->files[i]);
+	for (size_t i = 0; i < server->pin_count; i++) {
+		fd_close(&server->pins[i].fd);
+		free(server->pins[i].path);
+	}
+	free(server->pins);
 	free(server->files);
 	*server = (struct file_server){ .root_fd = -1 };
 }

@@ -10,11 +10,19 @@
 
 #include "share/protocol.h"
 
+struct pin {
+	char *path;
+	uint32_t stamp;
+	int fd;
+};
+
 struct file_server {
 	int root_fd;
 	bool has_range; /* it can create files as any user */
 	int *files;     /* by handle, less one; -1 where free */
 	size_t file_count;
+	struct pin *pins;
+	size_t pin_count;
 };
 
 /* A name in a folder, or else an open file. */
@@ -54,6 +62,11 @@ int spot_check(const struct spot *spot, const struct share_request *request,
 int spot_open(const struct spot *spot, const struct share_request *request, struct share_attr *out);
 uint64_t spot_ino(dev_t device, uint64_t ino);
 
+/* pins.c. The descriptor is borrowed, or -1. */
+int pin_find(const struct file_server *server, struct span path, uint32_t stamp);
+/* Keeps a copy of `fd`, if there is room. */
+void pin_add(struct file_server *server, struct span path, uint32_t stamp, int fd);
+
 /* listing.c */
 int listing_list(const struct spot *spot, struct buf *out);
-int listing_compare(const struct file_server *server, struct span records, struct buf *out);
+int listing_compare(struct file_server *server, struct span records, struct buf *out);
