@@ -8,7 +8,7 @@
 #pragma once
 
 #define DRIVER_CONTROL_FD 3
-#define DRIVER_MESSAGE_MAX 65536
+#define DRIVER_MESSAGE_MAX 4096
 
 /* What the driver's walls show, besides the host's programs, /.hutch, /proc, /dev and a /tmp. */
 #define DRIVER_PROGRAM "/.hutch/vm/program" /* qemu, firecracker or runsc, or a link to it */

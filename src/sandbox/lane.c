@@ -21,7 +21,9 @@ bool lane_open(struct lane *lane, struct sandbox *sandbox, enum file_verb verb, 
 {
 	int ends[2];
 
-	if (lane_count == LANES_MAX || !channel_is_clear(sandbox->channel) ||
+	/* No socket reaches into a kernel of the sandbox's own. */
+	if (sandbox->protections->runner || lane_count == LANES_MAX ||
+	    !channel_is_clear(sandbox->channel) ||
 	    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0)
 		return false;
 	AUTO_CLOSE int ours = ends[0], theirs = ends[1];
