@@ -249,6 +249,18 @@ def test_it_can_close_the_network_secrets_and_all(caller):
     assert keys_in(done, "--no-project-policy") == {"allow"}
 
 
+def test_emulation_can_be_forbidden_but_not_allowed(caller):
+    def is_emulated(in_file, *flags):
+        project_file(caller, {"isolation": "microvm", **in_file})
+        done = caller("policy", "check", *flags)
+        assert "isolation: microvm" in done.stdout, done.stderr
+        return "not a security boundary" in done.stdout
+
+    assert is_emulated({}, "--emulate")
+    assert not is_emulated({"emulate": False}, "--emulate")
+    assert not is_emulated({"emulate": True})
+
+
 def test_strict_can_be_set_but_not_lifted(caller):
     project_file(caller, {"strict": True})
     assert_refused(caller.sh("echo ran", "--allow=a.test"), "--strict refuses")

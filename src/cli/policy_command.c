@@ -30,6 +30,11 @@ static int check(const struct policy *policy)
 	trifecta_assess(policy, &found);
 	if (policy->name)
 		printf("name: %s\n", policy->name);
+	if (policy->level != LEVEL_PROCESS)
+		printf("isolation: %s%s\n", level_name(policy->level),
+		       policy->level == LEVEL_MICROVM && policy->emulate
+		               ? ", emulated if there is no KVM, which is not a security boundary"
+		               : "");
 	for (enum trifecta_leg leg = 0; leg < LEG_COUNT; leg++) {
 		printf("%s: %s\n", trifecta_leg_name(leg), found.causes[leg].count ? "yes" : "no");
 		for (size_t i = 0; i < found.causes[leg].count; i++)

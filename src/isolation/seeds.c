@@ -20,13 +20,14 @@
 
 int seeds_open_shelf(const char *state_path, const char *tenant, struct error *err)
 {
-	AUTO_CLOSE int fd = state_open_part(state_path, "seeds", true, err);
+	AUTO_CLOSE int fd = state_open_part(state_path, SEEDS_FOLDER, true, err);
 
 	if (fd < 0)
 		return fd;
 	int r = mkdirat(fd, tenant, 0700) < 0 && errno != EEXIST ? last_errno()
 	                                                         : fd_open(fd, tenant, FOLDER, 0);
-	return r < 0 ? error_sys(err, r, "cannot use %s/seeds/%s", state_path, tenant) : r;
+	return r < 0 ? error_sys(err, r, "cannot use %s/" SEEDS_FOLDER "/%s", state_path, tenant)
+	             : r;
 }
 
 /* A lock on what has been renamed or removed meanwhile is worth nothing. */
@@ -161,9 +162,10 @@ static int compare_recency(const void *a, const void *b)
 	                                       : (int)(second->tv_nsec - first->tv_nsec);
 }
 
-void seeds_collect(int shelf_fd)
+static void collect_shelf(int seeds_fd, const char *tenant)
 {
-	AUTO_DIR DIR *dir = dir_open(shelf_fd, ".");
+	AUTO_DIR DIR *dir = dir_open(seeds_fd, tenant);
+	int shelf_fd = dir ? dirfd(dir) : -1;
 	AUTO_FREE struct shelved *seeds = NULL;
 	time_t oldest = time(NULL) - (time_t)SEED_KEPT_DAYS * 86400;
 	size_t count = 0;
@@ -183,4 +185,13 @@ void seeds_collect(int shelf_fd)
 			remove_entry(shelf_fd, seeds[i].name);
 		free(seeds[i].name);
 	}
+}
+
+void seeds_collect(const char *state_path)
+{
+	AUTO_FREE char *path = xformat("%s/" SEEDS_FOLDER, state_path);
+	AUTO_DIR DIR *dir = dir_open(AT_FDCWD, path);
+
+	for (struct dirent *entry; (entry = dir_next(dir));)
+		collect_shelf(dirfd(dir), entry->d_name);
 }

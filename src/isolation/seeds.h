@@ -13,6 +13,7 @@
 
 #include "base/error.h"
 
+#define SEEDS_FOLDER "seeds"
 /* On one shelf. The one that was fetched longest ago makes room. */
 #define SEEDS_MAX 16
 #define SEED_KEPT_DAYS 7
@@ -32,5 +33,5 @@ int seeds_shelve(int shelf_fd, const char *name, int files_fd, const char *id);
 
 /* For one that has proved useless. Its space is left for seeds_collect(). */
 void seeds_withdraw(int shelf_fd, const char *name);
-/* Removes what is too old, too many or half made. It is slow, and any thread may call it. */
-void seeds_collect(int shelf_fd);
+/* On every shelf, removes what is too old, too many or half made. It is slow, so for any thread. */
+void seeds_collect(const char *state_path);

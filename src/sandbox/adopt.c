@@ -70,7 +70,7 @@ static enum fate decide(struct sandbox *sandbox, const char *epoch, bool *is_sta
 	else if (r == 0)
 		r = sandbox_adopt_machine(sandbox, &err);
 	sandbox->is_intact = r == 0 || (r == -ESTALE && adopt_to_flush(sandbox));
-	if (r == -ESTALE) {
+	if (r == -ESTALE && !sandbox->has_image) {
 		log_line("sandbox %s is paused, with only its files: %s", sandbox->info.id,
 		         err.text);
 		sandbox_note(sandbox, "paused by a restart of the server, with only its files: %s",

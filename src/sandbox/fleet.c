@@ -96,7 +96,7 @@ static int open_level(struct fleet *fleet, const struct state *state, struct err
 		r = remember(fleet, remembered, err);
 	json_add(&text, remembered);
 	fleet->credentials = sha256_of(buf_span(&text));
-	fleet_open_seeds(fleet, files);
+	fleet_open_seeds(fleet, state);
 	return r;
 }
 

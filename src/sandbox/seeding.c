@@ -22,7 +22,7 @@
 struct seeds {
 	struct list all; /* the one that was asked for last is last */
 	size_t count, chores;
-	char *files;
+	const struct state *state;
 	int files_fd, shelf_fd; /* -1 until they are needed */
 	struct worker *worker;
 	struct job collection;
@@ -52,7 +52,7 @@ struct seed {
 
 static void collect(struct job *job)
 {
-	seeds_collect(CONTAINER_OF(job, struct seeds, collection)->shelf_fd);
+	seeds_collect(CONTAINER_OF(job, struct seeds, collection)->state->path);
 }
 
 static void collect_soon(struct seeds *seeds);
@@ -69,7 +69,7 @@ static void on_collected(struct job *job)
 static void collect_soon(struct seeds *seeds)
 {
 	seeds->collects_again = seeds->is_collecting;
-	if (seeds->shelf_fd < 0 || seeds->is_collecting ||
+	if (faccessat(seeds->state->fd, SEEDS_FOLDER, F_OK, 0) < 0 || seeds->is_collecting ||
 	    (!seeds->worker && worker_new(&seeds->worker) < 0))
 		return;
 	seeds->is_collecting = true;
@@ -270,13 +270,14 @@ static bool make_room(struct seeds *seeds)
 static void open_folders(struct fleet *fleet)
 {
 	struct seeds *seeds = fleet->seeds;
+	AUTO_FREE char *files = state_layers_path(seeds->state);
 	struct error err;
 
 	if (seeds->files_fd < 0)
-		seeds->files_fd = fd_open(AT_FDCWD, seeds->files, O_RDONLY | O_DIRECTORY, 0);
+		seeds->files_fd = fd_open(AT_FDCWD, files, O_RDONLY | O_DIRECTORY, 0);
 	if (seeds->shelf_fd < 0 &&
-	    (seeds->shelf_fd = seeds_open_shelf(fleet->policy->context->state,
-	                                        fleet_tenant(fleet)->name, &err)) < 0)
+	    (seeds->shelf_fd =
+	             seeds_open_shelf(seeds->state->path, fleet_tenant(fleet)->name, &err)) < 0)
 		log_line("%s; seeds will not outlast this server", err.text);
 }
 
@@ -382,13 +383,15 @@ void seed_distrust(struct task *task)
 	timer_start(&seed->timer, BARREN_FOR_MS, on_idle);
 }
 
-void fleet_open_seeds(struct fleet *fleet, const char *files)
+void fleet_open_seeds(struct fleet *fleet, const struct state *state)
 {
 	struct seeds *seeds = fleet->seeds = NEW(struct seeds);
 
 	list_init(&seeds->all);
-	seeds->files = xstrdup(files);
+	seeds->state = state;
 	seeds->files_fd = seeds->shelf_fd = -1;
+	if (fleet_tenant(fleet)->is_operator)
+		collect_soon(seeds);
 }
 
 void fleet_close_seeds(struct fleet *fleet)
@@ -405,6 +408,5 @@ void fleet_close_seeds(struct fleet *fleet)
 		worker_free(seeds->worker);
 	fd_close(&seeds->files_fd);
 	fd_close(&seeds->shelf_fd);
-	free(seeds->files);
 	free(TAKE_PTR(fleet->seeds));
 }

@@ -21,7 +21,6 @@ task_step step_await_seed, step_copy_seed, step_release_seed;
 /* The task's seed could not be restored. */
 void seed_distrust(struct task *task);
 
-/* `files` is the folder of the machines' files. */
-void fleet_open_seeds(struct fleet *fleet, const char *files);
+void fleet_open_seeds(struct fleet *fleet, const struct state *state);
 /* Once no sandbox is left. It takes the loop. */
 void fleet_close_seeds(struct fleet *fleet);

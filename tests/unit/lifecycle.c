@@ -1,6 +1,7 @@
 /* Levels, seeds and images in the real fleet and store, where a real level could not be made to
  * fail. */
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "channel/memory.h"
 #include "isolation/seeds.h"
@@ -251,6 +252,12 @@ static void test_seeds_are_bounded(void **state)
 	}
 	RUN_UNTIL(count_entries("stores/main/sandboxes") == SEEDS_MAX);
 	RUN_UNTIL(count_entries(SHELF) == SEEDS_MAX);
+
+	AUTO_DIR DIR *dir = dir_open(AT_FDCWD, SHELF);
+	const struct timespec long_ago[2] = { { 1 }, { 1 } };
+	assert_int_equal(utimensat(dirfd(dir), dir_next(dir)->d_name, long_ago, 0), 0);
+	serve(LEVEL_PROCESS);
+	RUN_UNTIL(count_entries(SHELF) == SEEDS_MAX - 1);
 }
 
 static void test_a_seed_that_another_server_grows_is_awaited(void **state)
