@@ -7,7 +7,7 @@
 #include "base/loop.h"
 #include "confine/spawn.h"
 #include "isolation/isolation.h"
-#include "isolation/process/freezer.h"
+#include "confine/freezer.h"
 
 struct monitor {
 	struct limits limits;

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/loop.h"
-#include "isolation/process/freezer.h"
+#include "confine/freezer.h"
 
 /* A zeroed one holds nothing. */
 struct stillness {

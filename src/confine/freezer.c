@@ -7,7 +7,7 @@
  * The kernel still can: a guest may have asked for SIGCONT from a timer, say. That is what the
  * lookout is for, a process that goes on sweeping while we are stopped.
  */
-#include "isolation/process/freezer.h"
+#include "confine/freezer.h"
 
 #include <poll.h>
 #include <signal.h>

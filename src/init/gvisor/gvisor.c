@@ -1,0 +1,133 @@
+#include "init/gvisor/gvisor.h"
+
+#include <linux/magic.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/vfs.h>
+
+#include "base/fd.h"
+#include "base/linux.h"
+#include "confine/freezer.h"
+
+static int proc_fd = -1;
+static pid_t agent_pid;
+static struct ordered_plan ordered;
+static struct freezer for_rest, for_freeze;
+
+/* A folder that no path leads to, for the agent's socket. An abstract one would be the guests' too. */
+static int enter_private_folder(void)
+{
+	int r = SYS(mount, "none", "/proc", "tmpfs", 0, "mode=700");
+
+	if (r == 0)
+		r = SYS(chdir, "/proc");
+	return r < 0 ? r : SYS(umount2, "/proc", UMOUNT_DETACH);
+}
+
+static int boot(struct error *err)
+{
+	struct statfs tmp;
+
+	proc_fd = fd_open(AT_FDCWD, "/proc", O_RDONLY | O_DIRECTORY, 0);
+	int r = proc_fd < 0 ? proc_fd : enter_private_folder();
+	/* runsc covers an empty /tmp with memory, where files would not be kept. */
+	if (r == 0 && statfs("/tmp", &tmp) == 0 && tmp.f_type == TMPFS_MAGIC)
+		r = SYS(umount2, "/tmp", UMOUNT_DETACH);
+	if (r < 0)
+		return error_sys(err, r, "cannot arrange gVisor's mounts");
+	link_unpark(init_link(), STDIN_FILENO, STDOUT_FILENO);
+	return 0;
+}
+
+static int capture_network(const struct capture *capture, struct error *err)
+{
+	AUTO_CLOSE int dns_fd = capture_open_lookups();
+	AUTO_CLOSE int tcp_fd = capture->connections ? capture_open_connections(AF_INET) : -1;
+
+	if (dns_fd < 0 || (capture->connections && tcp_fd < 0))
+		return error_sys(err, dns_fd < 0 ? dns_fd : tcp_fd,
+		                 "cannot capture the sandbox's network");
+	link_carry_out(init_link(), TAKE_FD(dns_fd), TAKE_FD(tcp_fd));
+	return gvisor_divert_network(capture, err);
+}
+
+static void furnish(struct span fields)
+{
+	const struct limits limits = orders_read_limits(fields);
+	struct error err;
+
+	if (orders_read_plan(fields, &ordered, &err) < 0 ||
+	    capture_network(&ordered.plan.capture, &err) < 0 ||
+	    (agent_pid = gvisor_start_agent(ordered.plan, &limits, &err)) < 0) {
+		init_order_done(&err);
+		return;
+	}
+	init_watch_agent(agent_pid);
+	gvisor_limits_init(proc_fd, agent_pid, &limits,
+	                   field_number(fields, ORDER_FLAGS, 0) & ORDER_REPORTS_STUCK);
+	gvisor_limits_watch(true);
+	init_order_done(NULL);
+}
+
+static int stop_all(struct freezer *freezer, struct error *err)
+{
+	int r;
+
+	while ((r = freezer_step(freezer, proc_fd)) > 0)
+		if (r == FREEZER_WAIT)
+			poll(NULL, 0, 1);
+	return r < 0 ? error_set(err, r, "the sandbox's processes keep waking one another") : 0;
+}
+
+static void rest(struct span fields)
+{
+	struct error err;
+
+	if (stop_all(&for_rest, &err) == 0) {
+		link_reset_outgoing(init_link());
+		if (gvisor_check_saveable(proc_fd, &err) == 0) {
+			gvisor_limits_watch(false);
+			init_order_done(NULL);
+			return;
+		}
+	}
+	freezer_thaw(&for_rest, proc_fd);
+	init_order_done(&err);
+}
+
+/* gVisor takes its time and its randomness from the host as it goes, so neither needs renewing. */
+static void wake(struct span fields)
+{
+	struct error err;
+	int r = gvisor_divert_network(&ordered.plan.capture, &err);
+
+	if (r == 0) {
+		freezer_thaw(&for_rest, proc_fd);
+		gvisor_limits_watch(true);
+	}
+	init_order_done(r < 0 ? &err : NULL);
+}
+
+static void freeze(struct span fields)
+{
+	bool frozen = field_number(fields, ORDER_FROZEN, false);
+	struct error err;
+	int r = frozen ? stop_all(&for_freeze, &err) : 0;
+
+	if (frozen && r == 0)
+		kill(agent_pid, SIGCONT);
+	else
+		freezer_thaw(&for_freeze, proc_fd);
+	init_order_done(r < 0 ? &err : NULL);
+}
+
+const struct platform gvisor_platform = {
+	.boot = boot,
+	.furnish = furnish,
+	.renew = wake,
+	.rest = rest,
+	.wake = wake,
+	.freeze = freeze,
+	.measure = gvisor_limits_measure,
+	.agent_socket_name = "agent",
+};
