@@ -9,9 +9,6 @@
 #include "base/fd.h"
 #include "confine/netlink.h"
 
-#define DNS_PORT 53
-/* Privileged, so that no ordinary program in the sandbox wants it for itself. */
-#define TCP_PORT 999
 #define LOOPBACK_INDEX 1
 #define TABLE "hutch"
 #define CHAIN "out"
@@ -41,12 +38,11 @@ static int route_everything_home(uint8_t family)
 	return netlink_send(&out, NETLINK_ROUTE);
 }
 
-/* Asked for IPv4 alone, glibc makes no lookup on a host whose only address is 127.0.0.1. */
-static int add_second_address(void)
+int capture_add_second_address(uint8_t prefix_length)
 {
 	const struct ifaddrmsg address = {
 		.ifa_family = AF_INET,
-		.ifa_prefixlen = 8,
+		.ifa_prefixlen = prefix_length,
 		.ifa_scope = RT_SCOPE_HOST,
 		.ifa_index = LOOPBACK_INDEX,
 	};
@@ -187,11 +183,11 @@ static int redirect_connections(const struct capture *capture)
 	netlink_close(&out, hook);
 
 	for (size_t i = 0; i < capture->loopback_port_count; i++)
-		add_redirect(&out, IPPROTO_TCP, capture->loopback_ports[i], TCP_PORT);
+		add_redirect(&out, IPPROTO_TCP, capture->loopback_ports[i], CAPTURE_TCP_PORT);
 	add_exception(&out, NFPROTO_IPV4, 16, &(uint8_t){ IN_LOOPBACKNET }, 1);
 	add_exception(&out, NFPROTO_IPV6, 24, &in6addr_loopback, sizeof(in6addr_loopback));
-	add_redirect(&out, IPPROTO_TCP, 0, TCP_PORT);
-	add_redirect(&out, IPPROTO_UDP, DNS_PORT, DNS_PORT);
+	add_redirect(&out, IPPROTO_TCP, 0, CAPTURE_TCP_PORT);
+	add_redirect(&out, IPPROTO_UDP, CAPTURE_DNS_PORT, CAPTURE_DNS_PORT);
 	begin_message(&out, NFNL_MSG_BATCH_END, 0);
 	return netlink_send(&out, NETLINK_NETFILTER);
 }
@@ -209,17 +205,27 @@ static int open_socket(int family, int type, uint16_t port)
 	return type == SOCK_STREAM && listen(fd, SOMAXCONN) < 0 ? last_errno() : TAKE_FD(fd);
 }
 
+int capture_open_lookups(void)
+{
+	return open_socket(AF_INET, SOCK_DGRAM, CAPTURE_DNS_PORT);
+}
+
+int capture_open_connections(int family)
+{
+	return open_socket(family, SOCK_STREAM, CAPTURE_TCP_PORT);
+}
+
 int capture_set_up(const struct capture *capture, int *dns_fd, int *tcp_fd, struct error *err)
 {
-	if (capture->lookups && (*dns_fd = open_socket(AF_INET, SOCK_DGRAM, DNS_PORT)) < 0)
+	if (capture->lookups && (*dns_fd = capture_open_lookups()) < 0)
 		return *dns_fd;
-	int r = capture->lookups ? add_second_address() : 0;
+	int r = capture->lookups ? capture_add_second_address(8) : 0;
 	if (r < 0 || !capture->connections)
 		return r;
 
 	/* A kernel may be without IPv6. Its addresses are then unreachable, which is safe. */
 	bool has_v6 = route_everything_home(AF_INET6) == 0;
-	r = *tcp_fd = open_socket(has_v6 ? AF_INET6 : AF_INET, SOCK_STREAM, TCP_PORT);
+	r = *tcp_fd = capture_open_connections(has_v6 ? AF_INET6 : AF_INET);
 	if (r < 0 || (r = route_everything_home(AF_INET)) < 0)
 		return r;
 	r = redirect_connections(capture);

@@ -2,6 +2,7 @@
 
 #include <limits.h>
 #include <linux/magic.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -179,13 +180,27 @@ uint64_t procs_held_bytes(int proc_fd, const struct proc *proc)
 	return (anonymous_kib + shared_kib) * KIB;
 }
 
+/* Are we its first process? Its numbers then mean the same to kill(). */
+static bool is_own(int proc_fd)
+{
+	char link[16];
+	ssize_t len = readlinkat(proc_fd, "self", link, sizeof(link));
+	uint64_t pid;
+
+	return len > 0 && span_to_u64((struct span){ link, (size_t)len }, &pid) && pid == 1 &&
+	       getpid() == 1;
+}
+
 int procs_signal(int proc_fd, pid_t pid, int signal)
 {
 	char name[16];
 
 	snprintf(name, sizeof(name), "%s%d", is_of_one_process(proc_fd) ? "../" : "", pid);
 	AUTO_CLOSE int fd = fd_open(proc_fd, name, O_RDONLY | O_DIRECTORY, 0);
-	return fd < 0 ? fd : sys_pidfd_kill(fd, signal);
+	int r = fd < 0 ? fd : sys_pidfd_kill(fd, signal);
+
+	/* gVisor takes no such folder for a pidfd. */
+	return fd >= 0 && r < 0 && is_own(proc_fd) ? sys_result(kill(pid, signal)) : r;
 }
 
 void procs_signal_guests(int proc_fd, int signal)

@@ -13,6 +13,9 @@ static int set_limit(__rlimit_resource_t resource, uint64_t value, bool hard)
 		return 0;
 	if (getrlimit(resource, &limit) < 0)
 		return last_errno();
+	/* gVisor refuses to set some at all, and has those at nothing. */
+	if (limit.rlim_max == 0)
+		return 0;
 	limit.rlim_cur = MIN(value, limit.rlim_max);
 	if (hard)
 		limit.rlim_max = limit.rlim_cur;

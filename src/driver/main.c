@@ -11,7 +11,6 @@
 /* A request may have the guest's orders in it too. */
 #define REQUEST_MAX FRAME_BODY_MAX
 
-#pragma weak runsc_ops
 static const struct runner_ops *const runners[] = {
 	[RUNNER_QEMU_EMULATED] = &qemu_ops,
 	[RUNNER_QEMU_KVM] = &qemu_ops,

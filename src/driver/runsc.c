@@ -77,7 +77,7 @@ static int learn_options(struct error *err)
 
 	struct span constants = constants_of((struct span){ data, (size_t)st.st_size });
 	size_t first = span_find(constants, SPAN("flag:\"ignore-cgroups\""));
-	/* They are sorted by length, so they lie close together. */
+	/* They lie close together, near the start. */
 	struct span tags = span_head(span_after(constants, first - MIN(first, MIB)), 2 * MIB);
 	for (size_t i = 0; i < LATER_OPTIONS; i++)
 		knows[i] = span_find(tags, span_of(later_options[i].mark)) != SIZE_MAX;

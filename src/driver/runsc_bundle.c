@@ -1,6 +1,6 @@
 /* The OCI bundle that tells runsc what to start: hutch-init, on the sandbox's own root. */
 #include <inttypes.h>
-
+#include <sys/resource.h>
 
 #include "base/alloc.h"
 #include "base/fd.h"
@@ -10,8 +10,8 @@
 #include "link/gvisor.h"
 #include "link/orders.h"
 
-/* As the hosts of most distributions have it. */
-#define OPEN_FILES_MAX 1048576
+/* What hutch-init needs for its link, and what a guest has unless it is told otherwise. */
+#define OPEN_FILES 4096
 
 /* These are gVisor's, and mean nothing on the host. */
 static json_t *describe_capabilities(void)
@@ -33,7 +33,9 @@ static json_t *describe_process(const struct runsc_site *site, struct span order
 	AUTO_FREE char *agent = field_text(order, FIELD_ARG);
 	AUTO_FREE char *folder = path_parent(agent ?: "/");
 	json_t *env = json_array();
+	struct rlimit files = { 0 };
 
+	getrlimit(RLIMIT_NOFILE, &files);
 	if (site->has_one_id)
 		json_array_append_new(env, json_string(GVISOR_ONE_ID "=1"));
 	if (is_recent)
@@ -41,8 +43,7 @@ static json_t *describe_process(const struct runsc_site *site, struct span order
 	return json_pack("{s[os] so ss s{si si} so s[{ss si si}]}", "args",
 	                 json_sprintf("%s/hutch-init", folder), "gvisor", "env", env, "cwd", "/",
 	                 "user", "uid", 0, "gid", 0, "capabilities", describe_capabilities(),
-	                 "rlimits", "type", "RLIMIT_NOFILE", "soft", OPEN_FILES_MAX, "hard",
-	                 OPEN_FILES_MAX);
+	                 "rlimits", "type", "RLIMIT_NOFILE", "soft", (int)MIN(files.rlim_max, OPEN_FILES), "hard", (int)MIN(files.rlim_max, INT32_MAX));
 }
 
 static int describe_mounts(const struct runsc_site *site, struct span order, json_t *mounts,

@@ -16,7 +16,6 @@ static struct watch signals;
 
 static pid_t agent_pid;
 static int sole_channel_fd = -1;
-/* Abstract, in a network namespace that a microVM's guests are not in. */
 static struct sockaddr_un agent_address;
 static socklen_t agent_address_size;
 
@@ -62,10 +61,12 @@ static int listen_for_channels(void)
 {
 	AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	struct sockaddr *address = (struct sockaddr *)&agent_address;
+	struct span name = span_of(platform->agent_socket_name);
 
 	agent_address.sun_family = AF_UNIX;
 	agent_address_size = sizeof(agent_address);
-	if (fd < 0 || bind(fd, address, sizeof(sa_family_t)) < 0 || listen(fd, SOMAXCONN) < 0 ||
+	memcpy(agent_address.sun_path, name.data ?: "", name.len);
+	if (fd < 0 || bind(fd, address, (socklen_t)(sizeof(sa_family_t) + name.len)) < 0 || listen(fd, SOMAXCONN) < 0 ||
 	    getsockname(fd, address, &agent_address_size) < 0)
 		return last_errno();
 	return TAKE_FD(fd);
