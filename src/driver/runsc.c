@@ -25,15 +25,17 @@
 #define EXIT_WITHIN_MS 30000
 
 static const char *const common_options[] = {
-	"--root=" STATE,
-	"--ignore-cgroups", /* we are in the sandbox's already */
-	"--network=none",
-	"--net-raw",       /* for hutch-init's iptables; no guest has the capability */
-	"--overlay2=none", /* files go to the sandbox's layer */
+	"--root=" STATE,   "--ignore-cgroups", /* we are in the sandbox's already */
+	"--network=none",  "--net-raw", /* for hutch-init's iptables; no guest has the capability */
+	"--overlay2=none",              /* files go to the sandbox's layer */
 };
 
 /* For a release that knows them. It refuses any that it does not. */
-enum { OPTION_DIRECTFS, OPTION_SUID, LATER_OPTIONS };
+enum {
+	OPTION_DIRECTFS,
+	OPTION_SUID,
+	LATER_OPTIONS
+};
 static const struct {
 	const char *mark, *option;
 } later_options[] = {
@@ -83,9 +85,10 @@ static int learn_options(struct error *err)
 		knows[i] = span_find(tags, span_of(later_options[i].mark)) != SIZE_MAX;
 	munmap(data, (size_t)st.st_size);
 	if (first == SIZE_MAX)
-		return error_set(err, -ENOEXEC,
-		                 "this runsc is too old, or only a wrapper; put gVisor's own program, "
-		                 "of December 2022 or later, first on PATH");
+		return error_set(
+			err, -ENOEXEC,
+			"this runsc is too old, or only a wrapper; put gVisor's own program, "
+			"of December 2022 or later, first on PATH");
 	return 0;
 }
 
@@ -141,8 +144,10 @@ static int adopt_kernel(struct vm *vm, struct error *err)
 /* Restores `image_option`, unless that is NULL. */
 static int start(struct vm *vm, const char *image_option, struct error *err)
 {
-	const char *const words[] = { image_option ? "restore" : "run", "--detach",
-		                      "--bundle=" RUNSC_BUNDLE, "--pid-file=" PID_FILE, image_option, NULL };
+	const char *const words[] = {
+		image_option ? "restore" : "run", "--detach",   "--bundle=" RUNSC_BUNDLE,
+		"--pid-file=" PID_FILE,           image_option, NULL
+	};
 	AUTO_CLOSE int ours = -1, theirs = -1;
 
 	/* What an earlier kernel has left. */

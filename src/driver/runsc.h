@@ -17,7 +17,7 @@ struct runsc_site {
 	struct runsc_mount {
 		char *path, *source;
 		bool writable;
-	} *mounts; /* which others may change too */
+	} * mounts; /* which others may change too */
 	size_t mount_count;
 	struct buf signature; /* of those, to tell whether an image had the same */
 };

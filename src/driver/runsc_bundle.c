@@ -17,9 +17,9 @@
 static json_t *describe_capabilities(void)
 {
 	static const char *const names[] = {
-		"CHOWN",     "DAC_OVERRIDE", "FOWNER",     "FSETID",       "KILL",
-		"SETUID",    "SETGID",       "SETFCAP",    "SETPCAP",      "NET_BIND_SERVICE",
-		"NET_ADMIN", "NET_RAW",      "SYS_ADMIN",  "SYS_PTRACE",   "SYS_RESOURCE",
+		"CHOWN",     "DAC_OVERRIDE", "FOWNER",    "FSETID",     "KILL",
+		"SETUID",    "SETGID",       "SETFCAP",   "SETPCAP",    "NET_BIND_SERVICE",
+		"NET_ADMIN", "NET_RAW",      "SYS_ADMIN", "SYS_PTRACE", "SYS_RESOURCE",
 	};
 	json_t *list = json_array();
 
@@ -43,7 +43,9 @@ static json_t *describe_process(const struct runsc_site *site, struct span order
 	return json_pack("{s[os] so ss s{si si} so s[{ss si si}]}", "args",
 	                 json_sprintf("%s/hutch-init", folder), "gvisor", "env", env, "cwd", "/",
 	                 "user", "uid", 0, "gid", 0, "capabilities", describe_capabilities(),
-	                 "rlimits", "type", "RLIMIT_NOFILE", "soft", (int)MIN(files.rlim_max, OPEN_FILES), "hard", (int)MIN(files.rlim_max, INT32_MAX));
+	                 "rlimits", "type", "RLIMIT_NOFILE", "soft",
+	                 (int)MIN(files.rlim_max, OPEN_FILES), "hard",
+	                 (int)MIN(files.rlim_max, INT32_MAX));
 }
 
 static int describe_mounts(const struct runsc_site *site, struct span order, json_t *mounts,
@@ -74,7 +76,8 @@ static json_t *describe_ids(const struct runsc_site *site)
 	if (!site->has_one_id)
 		return json_object();
 
-	json_t *map = json_pack("[{si si si}]", "containerID", 0, "hostID", RUNSC_SOLE_ID, "size", 1);
+	json_t *map =
+		json_pack("[{si si si}]", "containerID", 0, "hostID", RUNSC_SOLE_ID, "size", 1);
 	return json_pack("{s[{ss}] sO so}", "namespaces", "type", "user", "uidMappings", map,
 	                 "gidMappings", map);
 }
@@ -82,10 +85,10 @@ static json_t *describe_ids(const struct runsc_site *site)
 int runsc_bundle_write(const struct runsc_site *site, struct span order, bool is_recent,
                        struct error *err)
 {
-	AUTO_JSON json_t *spec = json_pack(
-		"{ss ss s{ss} so s[] so}", "ociVersion", "1.0.0", "hostname", "hutch", "root", "path",
-		DRIVER_ROOT, "process", describe_process(site, order, is_recent), "mounts", "linux",
-		describe_ids(site));
+	AUTO_JSON json_t *spec = json_pack("{ss ss s{ss} so s[] so}", "ociVersion", "1.0.0",
+	                                   "hostname", "hutch", "root", "path", DRIVER_ROOT,
+	                                   "process", describe_process(site, order, is_recent),
+	                                   "mounts", "linux", describe_ids(site));
 	AUTO_BUF struct buf text = { 0 };
 	int r = describe_mounts(site, order, json_object_get(spec, "mounts"), err);
 

@@ -36,12 +36,14 @@ static int cover_system_folders(struct error *err)
 static int hold_source(int root_fd, const struct runsc_mount *mount, mode_t type)
 {
 	AUTO_FREE char *parent = path_parent(mount->path);
-	AUTO_CLOSE int parent_fd = parent[1] ? path_open_folder(root_fd, span_of(parent), NULL) : -1;
+	AUTO_CLOSE int parent_fd =
+		parent[1] ? path_open_folder(root_fd, span_of(parent), NULL) : -1;
 
 	if (parent[1] && parent_fd < 0)
 		return parent_fd;
-	AUTO_CLOSE int tree_fd = mount_clone(parent[1] ? parent_fd : root_fd, path_name(mount->path),
-	                                     AT_RECURSIVE | AT_SYMLINK_NOFOLLOW);
+	AUTO_CLOSE int tree_fd =
+		mount_clone(parent[1] ? parent_fd : root_fd, path_name(mount->path),
+	                    AT_RECURSIVE | AT_SYMLINK_NOFOLLOW);
 	if (tree_fd < 0)
 		return tree_fd;
 	if ((S_ISDIR(type) ? mkdir(mount->source, 0755) : mknod(mount->source, S_IFREG, 0)) < 0)
@@ -117,7 +119,8 @@ static int take_one_id(void)
 	r = file_write(AT_FDCWD, "/proc/self/setgroups", "deny");
 	if (r == 0)
 		r = file_write(AT_FDCWD, "/proc/self/uid_map", "%u %u 1", RUNSC_SOLE_ID, uid);
-	return r < 0 ? r : file_write(AT_FDCWD, "/proc/self/gid_map", "%u %u 1", RUNSC_SOLE_ID, gid);
+	return r < 0 ? r
+	             : file_write(AT_FDCWD, "/proc/self/gid_map", "%u %u 1", RUNSC_SOLE_ID, gid);
 }
 
 static int take_root(void)
@@ -127,9 +130,9 @@ static int take_root(void)
 
 int runsc_site_prepare(struct runsc_site *site, struct span order, struct error *err)
 {
-	site->has_one_id =
-		field_number(order, ORDER_BOUNDING, 0) == 0 || !is_mapped("/proc/self/uid_map", NOBODY) ||
-		!is_mapped("/proc/self/uid_map", 0);
+	site->has_one_id = field_number(order, ORDER_BOUNDING, 0) == 0 ||
+	                   !is_mapped("/proc/self/uid_map", NOBODY) ||
+	                   !is_mapped("/proc/self/uid_map", 0);
 
 	int r = cover_system_folders(err);
 	if (r < 0 || (r = hold_sources(site, order, err)) < 0)

@@ -66,8 +66,8 @@ static int listen_for_channels(void)
 	agent_address.sun_family = AF_UNIX;
 	agent_address_size = sizeof(agent_address);
 	memcpy(agent_address.sun_path, name.data ?: "", name.len);
-	if (fd < 0 || bind(fd, address, (socklen_t)(sizeof(sa_family_t) + name.len)) < 0 || listen(fd, SOMAXCONN) < 0 ||
-	    getsockname(fd, address, &agent_address_size) < 0)
+	if (fd < 0 || bind(fd, address, (socklen_t)(sizeof(sa_family_t) + name.len)) < 0 ||
+	    listen(fd, SOMAXCONN) < 0 || getsockname(fd, address, &agent_address_size) < 0)
 		return last_errno();
 	return TAKE_FD(fd);
 }

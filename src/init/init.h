@@ -20,7 +20,8 @@ struct platform {
 	void (*measure)(struct measures *out);
 	/* Optional: how the guest ends, if PID 1 cannot simply exit. */
 	void (*halt)(void);
-	/* In our working folder. NULL for an abstract one, if guests have a network of their own. */
+	/* In our working folder. NULL for an abstract one, if guests have a network of their own.
+	 */
 	const char *agent_socket_name;
 };
 

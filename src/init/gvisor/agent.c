@@ -91,14 +91,10 @@ static const struct {
 	const char *what;
 	int (*run)(struct start *start);
 } child_steps[] = {
-	{ "start a session", start_session },
-	{ "mount /proc", mount_proc },
-	{ "set resource limits", apply_rlimits },
-	{ "take the sandbox's ids", rename_root },
-	{ "seal descriptors", seal_descriptors },
-	{ "load the seccomp filter", load_filters },
-	{ "drop privileges", drop_privileges },
-	{ "start the agent", execute },
+	{ "start a session", start_session },     { "mount /proc", mount_proc },
+	{ "set resource limits", apply_rlimits }, { "take the sandbox's ids", rename_root },
+	{ "seal descriptors", seal_descriptors }, { "load the seccomp filter", load_filters },
+	{ "drop privileges", drop_privileges },   { "start the agent", execute },
 };
 
 static _Noreturn void run_child(struct start *start)

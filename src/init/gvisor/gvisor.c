@@ -14,7 +14,8 @@ static pid_t agent_pid;
 static struct ordered_plan ordered;
 static struct freezer for_rest, for_freeze;
 
-/* A folder that no path leads to, for the agent's socket. An abstract one would be the guests' too. */
+/* A folder that no path leads to, for the agent's socket. An abstract one would be the guests' too.
+ */
 static int enter_private_folder(void)
 {
 	int r = SYS(mount, "none", "/proc", "tmpfs", 0, "mode=700");

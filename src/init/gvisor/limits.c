@@ -107,7 +107,8 @@ static bool note_tasks(uint64_t tasks, uint64_t just_gone)
 	measures.hits[LIMIT_PIDS]++;
 	pushing_since_ms = pushing_since_ms ?: now_ms;
 	/* It counts each user apart, and a guest's root can be any number of users. */
-	if ((reports_stuck && now_ms - pushing_since_ms >= STUCK_AFTER_MS) || tasks > 2 * (most + 1))
+	if ((reports_stuck && now_ms - pushing_since_ms >= STUCK_AFTER_MS) ||
+	    tasks > 2 * (most + 1))
 		measures.stuck = LIMIT_PIDS;
 	return true;
 }

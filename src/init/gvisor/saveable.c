@@ -6,6 +6,7 @@
 #include <linux/magic.h>
 #include <stdio.h>
 #include <sys/vfs.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/fd.h"
@@ -41,7 +42,8 @@ static bool maps_deleted_file(int process_fd, char path[PATH_MAX])
 
 	file_read(process_fd, "maps", &maps, LISTING_MAX);
 	for (struct span rest = buf_span(&maps); span_take_item(&rest, '\n', &line);) {
-		bool is_lost = span_ends_with(line, DELETED) && span_take_until(&line, '/', &before);
+		bool is_lost =
+			span_ends_with(line, DELETED) && span_take_until(&line, '/', &before);
 
 		ARRAY_EACH(prefix, in_memory)
 			is_lost = is_lost && !span_take_prefix(&line, *prefix);
@@ -100,10 +102,11 @@ int gvisor_check_saveable(int proc_fd, struct error *err)
 
 	for (struct proc proc; procs_next(all, &proc);)
 		if (proc.pid != 1 && holds_lost_file(proc_fd, proc.pid, path))
-			return error_set(err, -EBUSY,
-			                 "this runsc cannot save a process that holds a deleted file, and "
-			                 "one holds %.200s",
-			                 path);
+			return error_set(
+				err, -EBUSY,
+				"this runsc cannot save a process that holds a deleted file, and "
+				"one holds %.200s",
+				path);
 	if (has_foreign_socket(proc_fd, "1/net/tcp", "07") ||
 	    has_foreign_socket(proc_fd, "1/net/udp", NULL))
 		return error_set(err, -EBUSY,

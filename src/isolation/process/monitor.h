@@ -5,9 +5,9 @@
 #pragma once
 
 #include "base/loop.h"
+#include "confine/freezer.h"
 #include "confine/spawn.h"
 #include "isolation/isolation.h"
-#include "confine/freezer.h"
 
 struct monitor {
 	struct limits limits;
