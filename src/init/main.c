@@ -5,8 +5,6 @@
 #include "base/log.h"
 #include "init/init.h"
 
-/* Not every build has the other platform's files yet. */
-#pragma weak gvisor_platform
 
 int main(int argc, char **argv)
 {
