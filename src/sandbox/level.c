@@ -7,10 +7,6 @@
 int fleet_offer_level(struct fleet *fleet, enum level level, const struct protections **out,
                       struct error *err)
 {
-	if (!fleet->isolation->ops->offer) {
-		*out = level == LEVEL_PROCESS ? &fleet->isolation->protections : NULL;
-		return *out ? 0 : error_set(err, -ENOTSUP, "this version has only 'process'");
-	}
 	int r = fleet->isolation->ops->offer(fleet->isolation, level, out, err);
 
 	if (r < 0)
