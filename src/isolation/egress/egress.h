@@ -52,7 +52,9 @@ int egress_write_trust(struct egress *egress, const char *folder, struct error *
 struct egress_link *egress_attach(struct egress *egress, const char *id, bool is_setup,
                                   json_t *client_rules, int dns_fd, int tcp_fd);
 /* A file in memory for the addresses that a sandbox has been told, which its guests may cache. */
-int egress_new_aliases(void);
+int egress_new_aliases(struct span earlier);
+/* Another, to be read from its start, whose bytes can be a later one's `earlier`. */
+int egress_copy_aliases(int fd);
 /* Just after attaching. Any later gateway then knows them too. It is borrowed until detached. */
 void egress_keep_aliases_in(struct egress_link *link, int fd);
 /* The password that such a proxy wants, with any user name. It needs no escaping in a URL. */

@@ -233,14 +233,26 @@ struct egress_link *egress_attach(struct egress *egress, const char *id, bool is
 	return link;
 }
 
-int egress_new_aliases(void)
+int egress_new_aliases(struct span earlier)
 {
 	AUTO_CLOSE int fd = memfd_create("aliases", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 
 	if (fd < 0 || ftruncate(fd, GATEWAY_ALIASES_BYTES) < 0 ||
+	    (earlier.len > 0 && pwrite(fd, earlier.data, earlier.len, 0) < 0) ||
 	    fcntl(fd, F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) < 0)
 		return last_errno();
 	return TAKE_FD(fd);
+}
+
+int egress_copy_aliases(int fd)
+{
+	/* The table fills from the front. */
+	off_t len = lseek(fd, 0, SEEK_HOLE);
+	AUTO_FREE char *bytes = len < 0 ? NULL : xalloc((size_t)len + 1);
+
+	if (len < 0 || pread(fd, bytes, (size_t)len, 0) != len)
+		return len < 0 ? last_errno() : -EIO;
+	return memory_file_new((struct span){ bytes, (size_t)len });
 }
 
 void egress_keep_aliases_in(struct egress_link *link, int fd)

@@ -8,12 +8,14 @@
 #include "base/linux.h"
 #include "base/tree.h"
 #include "base/tree_copy.h"
+#include "channel/gateway.h"
 #include "link/driving.h"
 
 #define OWN "own"
 #define IMAGE "image"
 #define FROM "from"
 #define KEY "key"
+#define ALIASES "aliases"
 #define IMAGE_FILES_MAX 16
 /* No disk is smaller, whatever the limit. */
 #define DISK_SPARE_BYTES (16 * MIB)
@@ -86,8 +88,16 @@ int machine_files_prepare(int files_fd, bool restores, uid_t owner)
 	return restores ? sys_result(renameat(fd, IMAGE, fd, FROM)) : 0;
 }
 
+static int write_note(int image_fd, const char *name, struct span contents)
+{
+	AUTO_CLOSE int fd = remove_tree(image_fd, name)
+	                            ?: fd_open(image_fd, name, O_WRONLY | O_CREAT | O_EXCL, 0444);
+
+	return fd < 0 ? fd : fd_write_all(fd, contents);
+}
+
 /* The copy is ours alone, so what is found there stays as it is. */
-static int seal_image(int machine_fd, const char *key, uid_t owner)
+static int seal_image(int machine_fd, const struct image_notes *notes, uid_t owner)
 {
 	AUTO_DIR DIR *dir = dir_open(machine_fd, DRIVER_NEXT);
 	size_t count = 0;
@@ -95,9 +105,8 @@ static int seal_image(int machine_fd, const char *key, uid_t owner)
 	if (!dir)
 		return -EPROTO;
 
-	int fd = dirfd(dir), r = remove_tree(fd, KEY);
-	AUTO_CLOSE int key_fd = r ?: fd_open(fd, KEY, O_WRONLY | O_CREAT | O_EXCL, 0444);
-	r = key_fd < 0 ? key_fd : fd_write_all(key_fd, span_of(key));
+	int fd = dirfd(dir);
+	int r = write_note(fd, KEY, span_of(notes->key)) ?: write_note(fd, ALIASES, notes->aliases);
 	for (struct dirent *entry; r == 0 && (entry = dir_next(dir));) {
 		if (++count > IMAGE_FILES_MAX || !is_regular(fd, entry->d_name))
 			return -EPROTO;
@@ -108,7 +117,8 @@ static int seal_image(int machine_fd, const char *key, uid_t owner)
 	return r ?: sys_result(fchmod(fd, 0755));
 }
 
-int machine_files_keep_image(int files_fd, const char *key, uint64_t most_bytes, uid_t owner)
+int machine_files_keep_image(int files_fd, const struct image_notes *notes, uint64_t most_bytes,
+                             uid_t owner)
 {
 	AUTO_CLOSE int fd = open_folder(files_fd, FILES_OF_MACHINE);
 	AUTO_CLOSE int own_fd = open_folder(fd, OWN);
@@ -118,7 +128,7 @@ int machine_files_keep_image(int files_fd, const char *key, uint64_t most_bytes,
 
 	int r = remove_tree(fd, IMAGE) ?: remove_tree(fd, DRIVER_NEXT);
 	if (r == 0)
-		r = tree_copy(own_fd, DRIVER_NEXT, fd, most_bytes) ?: seal_image(fd, key, owner);
+		r = tree_copy(own_fd, DRIVER_NEXT, fd, most_bytes) ?: seal_image(fd, notes, owner);
 	if (r == 0)
 		r = sys_result(renameat(fd, DRIVER_NEXT, fd, IMAGE));
 	remove_tree(fd, DRIVER_NEXT);
@@ -167,10 +177,13 @@ int machine_files_copy(int from_fd, int to_fd, bool with_image, uint64_t most_by
 	return r ?: tidy_own(fd);
 }
 
-int machine_files_check_image(int files_fd, const char *key)
+int machine_files_check_image(int files_fd, const char *key, struct buf *aliases)
 {
 	AUTO_BUF struct buf text = { 0 };
 	int r = file_read(files_fd, FILES_OF_MACHINE "/" IMAGE "/" KEY, &text, KIB);
 
-	return r < 0 ? r : span_is(buf_span(&text), key) ? 0 : -ESTALE;
+	if (r < 0 || !span_is(buf_span(&text), key))
+		return r < 0 ? r : -ESTALE;
+	return file_read(files_fd, FILES_OF_MACHINE "/" IMAGE "/" ALIASES, aliases,
+	                 GATEWAY_ALIASES_BYTES);
 }

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "base/tree.h"
 #include "base/tree_copy.h"
+#include "channel/gateway.h"
 #include "isolation/piloted/machine_files.h"
 #include "isolation/process/keeper_parts.h"
 
@@ -116,9 +117,13 @@ static int keep_image(struct keeper_request_in *request, struct error *err)
 {
 	AUTO_FREE char *key = field_text(request->fields, KEEPER_IMAGE_KEY);
 	AUTO_CLOSE int fd = open_folder(KEEPER_LAYERS, request->id);
-	int r = machine_files_keep_image(fd, key, field_number(request->fields, FIELD_SIZE, 0),
-	                                 keeper_drivers_id());
+	AUTO_BUF struct buf aliases = { 0 };
+	int r = fd_read_all(request->fds.items[0], &aliases, GATEWAY_ALIASES_BYTES);
 
+	if (r == 0)
+		r = machine_files_keep_image(fd, &(struct image_notes){ key, buf_span(&aliases) },
+		                             field_number(request->fields, FIELD_SIZE, 0),
+		                             keeper_drivers_id());
 	return r < 0 ? error_sys(err, r, "cannot keep the sandbox's memory") : 0;
 }
 
@@ -130,11 +135,11 @@ static int tidy(struct keeper_request_in *request, struct error *err)
 	return r < 0 ? error_sys(err, r, "cannot tidy the files of sandbox %s", request->id) : 0;
 }
 
-/* It may take minutes, so it gets a process, which answers on the request's socket. */
+/* It may take minutes, so it gets a process, which answers on the request's last descriptor. */
 static int start_errand(keeper_handler *errand, struct keeper_request_in *request,
                         struct error *err)
 {
-	AUTO_CLOSE int fd = fds_shift(&request->fds);
+	struct fds *fds = &request->fds;
 	pid_t pid = fork();
 
 	if (pid < 0)
@@ -143,10 +148,10 @@ static int start_errand(keeper_handler *errand, struct keeper_request_in *reques
 		wards_add(pid, NULL);
 		return 0;
 	}
-	fd_close_others(STDERR_FILENO + 1, &fd, 1);
+	fd_close_others(STDERR_FILENO + 1, fds->items, fds->count);
 	if (errand(request, err) < 0)
 		field_add_error(&request->reply, err);
-	socket_send(fd, buf_span(&request->reply), NULL, 0);
+	socket_send(fds->items[fds->count - 1], buf_span(&request->reply), NULL, 0);
 	_exit(0);
 }
 

@@ -61,7 +61,7 @@ enum keeper_request {
 	KEEPER_SYNC,
 	/* ID, SOURCE, WITH_IMAGE, and the most as SIZE. */
 	KEEPER_COPY,
-	/* ID, IMAGE_KEY, and the most as SIZE. */
+	/* ID, IMAGE_KEY, and the most as SIZE; a file of its aliases comes before the socket. */
 	KEEPER_KEEP_IMAGE,
 	/* ID, WITH_IMAGE. */
 	KEEPER_TIDY,

@@ -81,6 +81,7 @@ struct kept_machine {
 
 	const struct kept_level *level; /* NULL at the `process` level, which needs none of these */
 	struct fitting fitting;
+	struct buf aliases; /* from its image, until it has a table for them */
 	struct files_job job;
 	bool has_job, is_untidy, is_counted;
 	bool has_image; /* it has not run since it was saved */
@@ -117,9 +118,10 @@ int kept_give_to_keeper(const struct kept *kept, int fd);
 int kept_open_files(const struct kept_template *template, const struct machine_spec *spec,
                     struct error *err);
 void kept_tend_files(struct isolation *isolation, struct files_job *job);
-/* For a request that a process of the keeper's answers. Only the job's `id` and `done` count. */
+/* For a request that a process of the keeper's answers. Takes over `fds`. Only the job's `id` and
+ * `done` count. */
 void kept_start_errand(struct kept *kept, enum keeper_request request, struct span fields,
-                       struct files_job *job);
+                       struct fds fds, struct files_job *job);
 void kept_prune(struct isolation *isolation, bool (*is_wanted)(void *owner, const char *id),
                 void *owner);
 

@@ -143,11 +143,12 @@ static void submit(struct keeper *keeper, struct errand *errand, int r)
 }
 
 void kept_start_errand(struct kept *kept, enum keeper_request request, struct span fields,
-                       struct files_job *job)
+                       struct fds fds, struct files_job *job)
 {
 	struct errand *errand = errand_new(request, job->id);
 
 	errand->job = job;
+	errand->call.fds = fds;
 	buf_add(&errand->call.fields, fields);
 	submit(kept->host->keeper, errand, 0);
 }

@@ -40,6 +40,7 @@ void kept_machine_settle(struct kept_machine *machine)
 		kept_tidy(machine);
 		return;
 	}
+	buf_done(&machine->aliases);
 	buf_done(&machine->creation);
 	cgroup_remove(&machine->base.cgroup);
 	if (machine->elder)
@@ -73,9 +74,12 @@ static int hold(struct process_machine *base, struct error *err)
 {
 	struct kept_machine *machine = kept_machine_of(&base->base);
 
-	base->aliases_fd = egress_new_aliases();
+	base->aliases_fd = egress_new_aliases(buf_span(&machine->aliases));
+	buf_done(&machine->aliases);
 	if (base->aliases_fd < 0)
 		return error_sys(err, base->aliases_fd, "cannot set up the sandbox's network");
+	if (machine->kept->legacy.folder_fd < 0)
+		return 0;
 	return legacy_hold(machine->template->keeper, base->id, &base->monitor.handles,
 	                   base->aliases_fd, look_within_ms(machine), err);
 }
@@ -226,12 +230,13 @@ static int start_in(struct kept_template *template, const struct machine_spec *s
 
 	if (dir_fd < 0)
 		return dir_fd;
-	machine->base.prepare = kept->legacy.folder_fd < 0 ? NULL : hold;
+	machine->base.prepare = kept->legacy.folder_fd >= 0 || machine->level ? hold : NULL;
 	describe_creation(machine, spec);
 
 	bool restores = machine->level && spec->restores && kept_can_restore(machine, dir_fd);
 	int r = cgroup_create(&kept->held, spec->id, &limits, &machine->base.cgroup, err);
 	if (r < 0 || (r = launch(machine, dir_fd, restores, err)) < 0) {
+		buf_done(&machine->aliases);
 		buf_done(&machine->creation);
 		cgroup_remove(&machine->base.cgroup);
 		return r;

@@ -67,7 +67,8 @@ void kept_describe_boot(struct kept_machine *machine, const struct rlimits *rlim
 
 bool kept_can_restore(struct kept_machine *machine, int files_fd)
 {
-	int r = machine_files_check_image(files_fd, machine->fitting.image_key.text);
+	int r = machine_files_check_image(files_fd, machine->fitting.image_key.text,
+	                                  &machine->aliases);
 
 	if (r < 0)
 		machine->base.base.unrestored =
@@ -125,18 +126,23 @@ static void on_saved(void *owner, struct span reply, const struct error *err)
 {
 	struct kept_machine *machine = CONTAINER_OF(owner, struct kept_machine, base);
 	AUTO_BUF struct buf fields = { 0 };
+	struct error failure;
 
 	if (machine->base.stop_wanted)
 		return;
-	if (err) {
-		machine->base.events->saved(machine->base.owner, err);
+
+	int aliases_fd = err ? -1 : egress_copy_aliases(machine->base.aliases_fd);
+	if (aliases_fd < 0) {
+		error_format(&failure, aliases_fd, true, "cannot keep the names that it looked up");
+		machine->base.events->saved(machine->base.owner, err ?: &failure);
 		return;
 	}
 	field_add_text(&fields, KEEPER_IMAGE_KEY, machine->fitting.image_key.text);
 	field_add_number(&fields, FIELD_SIZE, machine->fitting.image_bytes);
 	machine->job = (struct files_job){ .id = machine->base.id, .done = on_image_kept };
 	machine->has_job = true;
-	kept_start_errand(machine->kept, KEEPER_KEEP_IMAGE, buf_span(&fields), &machine->job);
+	kept_start_errand(machine->kept, KEEPER_KEEP_IMAGE, buf_span(&fields),
+	                  (struct fds){ { aliases_fd }, 1 }, &machine->job);
 }
 
 void kept_save(struct machine *base)
@@ -166,7 +172,8 @@ void kept_tidy(struct kept_machine *machine)
 	field_add_number(&fields, KEEPER_WITH_IMAGE, machine->has_image);
 	machine->job = (struct files_job){ .id = machine->base.id, .done = on_tidied };
 	machine->has_job = true;
-	kept_start_errand(machine->kept, KEEPER_TIDY, buf_span(&fields), &machine->job);
+	kept_start_errand(machine->kept, KEEPER_TIDY, buf_span(&fields), (struct fds){ 0 },
+	                  &machine->job);
 }
 
 /* A keeper's view is fixed when it starts, so what is installed later cannot be used. */
