@@ -234,14 +234,26 @@ def test_a_containers_apparmor_profile_is_named(host):
     assert "docker-default (enforce) forbids it" in done.stderr
 
 
+@pytest.fixture(scope="module")
+def whole_host(host, prefix, tmp_path_factory):
+    """Its disk lacks the libraries that unpack images and kernels, so ours are lent."""
+    folder = tmp_path_factory.mktemp("libraries")
+    for program in "hutch-importer", "hutch-kernel":
+        for library in libraries_of(prefix / "libexec/hutch" / program):
+            shutil.copy(library, folder)
+    host.put(folder, "/opt/libraries")
+    as_root(host, "cp -n /opt/libraries/* /usr/lib/x86_64-linux-gnu/ || true")
+    return host
+
+
 # This host's CPU has svm, so KVM is real here.
 
-GUEST_KERNEL = "/opt/guest/kernel"
+GUEST_KERNEL = "/opt/guest/kernel/current"
 MICROVM = f"HUTCH_GUEST_KERNEL={GUEST_KERNEL} {HUTCH} run --isolation microvm --memory 128M"
 
 
 @pytest.fixture(scope="module")
-def kvm_host(host):
+def kvm_host(host, whole_host):
     """With the guest kernel made from the host's own, and KVM turned on as hutch says to."""
     as_root(host, f"HUTCH_HOME=/opt/guest {HUTCH} kernel prepare; chmod -R a+rX /opt/guest")
     refused = as_user(host, f"{MICROVM} -- echo ran")
@@ -279,13 +291,10 @@ def test_firecracker_is_preferred_and_boots_forks_and_pauses(kvm_host, firecrack
     assert run_inside(kvm_host, place, ["kvm_check.py"], variables) == []
 
 
-def install_service(host, prefix, folder):
-    """With the template `tiny`. The disk lacks the importer's libraries, so ours are lent."""
+def install_service(host, folder):
+    """With the template `tiny`."""
     require(shutil.which("busybox"), "busybox-static")
-    for part in "libraries", "tiny/bin":
-        (folder / part).mkdir(parents=True)
-    for library in libraries_of(prefix / "libexec/hutch/hutch-importer"):
-        shutil.copy(library, folder / "libraries")
+    (folder / "tiny/bin").mkdir(parents=True)
     shutil.copy(shutil.which("busybox"), folder / "tiny/bin")
     for name in "sh", "cat", "sleep":
         (folder / "tiny/bin" / name).symlink_to("busybox")
@@ -294,7 +303,6 @@ def install_service(host, prefix, folder):
     as_root(
         host,
         f"""
-        cp -n /opt/service/libraries/* /usr/lib/x86_64-linux-gnu/ || true
         HUTCH_HOME=/var/lib/hutch {HUTCH} template import tiny /opt/service/tiny
         ln -s {HUTCH} /usr/local/bin/hutch
         cd /etc/systemd/system; cp /opt/service/hutch.service .; mkdir hutch.service.d
@@ -306,7 +314,7 @@ def install_service(host, prefix, folder):
 
 # Last, since it leaves the host restarted.
 def test_a_service_keeps_processes_over_a_restart_and_files_over_a_power_cut(
-    host, prefix, tmp_path
+    host, whole_host, tmp_path
 ):
     def stage(name, known):
         script = f"""
@@ -319,7 +327,7 @@ def test_a_service_keeps_processes_over_a_restart_and_files_over_a_power_cut(
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    install_service(host, prefix, tmp_path)
+    install_service(host, tmp_path)
     known = stage("start", "null")
     as_root(host, "systemctl restart hutch")
     known = stage("restarted", known)
