@@ -45,7 +45,7 @@ hutch_library(link USES channel confine)
 hutch_library(share USES channel)
 hutch_library(pilot USES link share confine WITHOUT "main")
 hutch_library(driver USES link confine WITHOUT "main|ram_preload")
-hutch_library(init USES link share layers policy WITHOUT "main")
+hutch_library(init USES link share layers policy WITHOUT "main|stat_preload")
 hutch_library(gateway USES http policy channel confine OpenSSL::SSL ZLIB::ZLIB WITHOUT "main")
 hutch_library(state USES base)
 hutch_library(layers USES confine state)
@@ -113,6 +113,15 @@ target_link_libraries(hutch-ram PRIVATE settings)
 set_target_properties(hutch-ram PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/${libexec}/guest)
 install(TARGETS hutch-ram DESTINATION ${libexec}/guest)
+
+# And every program in a sandbox loads this, under a gVisor that needs it.
+add_library(hutch-stat MODULE src/init/gvisor/stat_preload.c)
+target_link_libraries(hutch-stat PRIVATE settings)
+target_compile_options(hutch-stat PRIVATE -fno-stack-protector)
+target_link_options(hutch-stat PRIVATE -nostdlib -Wl,-z,undefs,-z,noseparate-code)
+set_target_properties(hutch-stat PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/${libexec}/guest)
+install(TARGETS hutch-stat DESTINATION ${libexec}/guest)
 
 # This runs in any image, even an empty one, so it too is never sanitized.
 set(copy_base accounts alloc buf error fd json path span strv text)

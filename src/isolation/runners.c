@@ -271,6 +271,15 @@ void runner_add_fields(const struct host_runner *runner, const struct vm_size *s
 		field_add_number(fields, FIELD_VM_DISK, size->disk_bytes);
 }
 
+static int add_sidecars(const struct host_runner *runner, struct view *view, struct error *err)
+{
+	AUTO_FREE char *folder = path_parent(runner->program);
+	AUTO_FREE char *sidecars = path_resolve(folder, path_name(DRIVER_SIDECARS));
+
+	return access(sidecars, F_OK) < 0 ? 0
+	                                  : view_add_bind(view, DRIVER_SIDECARS, sidecars, 0, err);
+}
+
 int runner_add_to_view(const struct host_runner *runner, struct view *view, struct error *err)
 {
 	int r = 0;
@@ -279,6 +288,8 @@ int runner_add_to_view(const struct host_runner *runner, struct view *view, stru
 		view_add(view, VIEW_LINK, DRIVER_PROGRAM, runner->program);
 	else
 		r = view_add_bind(view, DRIVER_PROGRAM, runner->program, 0, err);
+	if (r == 0 && runner->kind == RUNNER_RUNSC)
+		r = add_sidecars(runner, view, err);
 	if (r == 0 && runner->kernel)
 		r = view_add_bind(view, DRIVER_KERNEL, runner->kernel, 0, err);
 	if (r == 0 && runner_uses_kvm(runner))

@@ -11,11 +11,12 @@
 #define DRIVER_MESSAGE_MAX 4096
 
 /* What the driver's walls show, besides the host's programs, /.hutch, /proc, /dev and a /tmp. */
-#define DRIVER_PROGRAM "/.hutch/vm/program" /* qemu, firecracker or runsc, or a link to it */
-#define DRIVER_KERNEL "/.hutch/vm/kernel"   /* a folder, as `hutch kernel prepare` left it */
-#define DRIVER_FROM "/.hutch/vm/from"       /* the image to restore; never writable */
-#define DRIVER_OWN "/.hutch/vm/own"         /* writable; it holds the next two */
-#define DRIVER_ROOT "/.hutch/vm/root"       /* for runsc alone: the sandbox's view */
+#define DRIVER_PROGRAM "/.hutch/vm/program"     /* qemu, firecracker or runsc, or a link to it */
+#define DRIVER_SIDECARS "/.hutch/vm/gvisor-bin" /* what a recent runsc keeps beside it */
+#define DRIVER_KERNEL "/.hutch/vm/kernel"       /* a folder, as `hutch kernel prepare` left it */
+#define DRIVER_FROM "/.hutch/vm/from"           /* the image to restore; never writable */
+#define DRIVER_OWN "/.hutch/vm/own"             /* writable; it holds the next two */
+#define DRIVER_ROOT "/.hutch/vm/root"           /* for runsc alone: the sandbox's view */
 
 #define DRIVER_DISK "disk"
 #define DRIVER_NEXT "next" /* an image, whole once DRIVER_SAVE has succeeded, but not synced */
@@ -60,5 +61,4 @@ enum driver_field {
 	FIELD_RESTORE = 133, /* 1 */
 	FIELD_NOT_RESTORED = 134,
 	FIELD_CONSOLE = 135, /* the last that the VMM and the guest's kernel printed */
-	FIELD_SHARED = 140,  /* for runsc, repeated: a path of the view that others may change */
 };

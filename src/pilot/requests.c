@@ -119,7 +119,7 @@ static int rest(struct request *request, struct error *err)
 		return error_set(err, -EALREADY, "the sandbox has been saved already");
 	is_resting = true;
 	watchdog_set_vigil(VIGIL_LENIENT);
-	return give_order(ORDER_REST, SPAN(""), false);
+	return give_order(ORDER_REST, buf_span(&request->fields), false);
 }
 
 static int park(struct request *request, struct error *err)

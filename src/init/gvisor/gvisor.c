@@ -1,43 +1,26 @@
 #include "init/gvisor/gvisor.h"
 
-#include <linux/magic.h>
 #include <poll.h>
 #include <signal.h>
-#include <sys/vfs.h>
 
 #include "base/fd.h"
 #include "base/linux.h"
 #include "confine/freezer.h"
+#include "confine/procs.h"
+#include "link/piloting.h"
 
 static int proc_fd = -1;
 static pid_t agent_pid;
 static struct ordered_plan ordered;
 static struct freezer for_rest, for_freeze;
 
-/* A folder that no path leads to, for the agent's socket. An abstract one would be the guests' too.
- */
-static int enter_private_folder(void)
-{
-	int r = SYS(mount, "none", "/proc", "tmpfs", 0, "mode=700");
-
-	if (r == 0)
-		r = SYS(chdir, "/proc");
-	return r < 0 ? r : SYS(umount2, "/proc", UMOUNT_DETACH);
-}
-
 static int boot(struct error *err)
 {
-	struct statfs tmp;
-
 	proc_fd = fd_open(AT_FDCWD, "/proc", O_RDONLY | O_DIRECTORY, 0);
-	int r = proc_fd < 0 ? proc_fd : enter_private_folder();
-	/* runsc covers an empty /tmp with memory, where files would not be kept. */
-	if (r == 0 && statfs("/tmp", &tmp) == 0 && tmp.f_type == TMPFS_MAGIC)
-		r = SYS(umount2, "/tmp", UMOUNT_DETACH);
-	if (r < 0)
-		return error_sys(err, r, "cannot arrange gVisor's mounts");
+	if (proc_fd < 0)
+		return error_sys(err, proc_fd, "cannot open /proc");
 	link_unpark(init_link(), STDIN_FILENO, STDOUT_FILENO);
-	return 0;
+	return gvisor_arrange_mounts(err);
 }
 
 static int capture_network(const struct capture *capture, struct error *err)
@@ -59,7 +42,8 @@ static void furnish(struct span fields)
 
 	if (orders_read_plan(fields, &ordered, &err) < 0 ||
 	    capture_network(&ordered.plan.capture, &err) < 0 ||
-	    (agent_pid = gvisor_start_agent(ordered.plan, &limits, &err)) < 0) {
+	    (agent_pid = gvisor_start_agent(ordered.plan, &limits, &err)) < 0 ||
+	    gvisor_mend_stat(&err) < 0) {
 		init_order_done(&err);
 		return;
 	}
@@ -83,17 +67,15 @@ static int stop_all(struct freezer *freezer, struct error *err)
 static void rest(struct span fields)
 {
 	struct error err;
+	int r = stop_all(&for_rest, &err);
 
-	if (stop_all(&for_rest, &err) == 0) {
-		link_reset_outgoing(init_link());
-		if (gvisor_check_saveable(proc_fd, &err) == 0) {
-			gvisor_limits_watch(false);
-			init_order_done(NULL);
-			return;
-		}
-	}
-	freezer_thaw(&for_rest, proc_fd);
-	init_order_done(&err);
+	if (r == 0 && !field_number(fields, PILOT_RESTS_ONLY, false))
+		r = gvisor_make_saveable(proc_fd, &err);
+	if (r == 0)
+		gvisor_limits_watch(false);
+	else
+		freezer_thaw(&for_rest, proc_fd);
+	init_order_done(r < 0 ? &err : NULL);
 }
 
 /* gVisor takes its time and its randomness from the host as it goes, so neither needs renewing. */
@@ -122,6 +104,21 @@ static void freeze(struct span fields)
 	init_order_done(r < 0 ? &err : NULL);
 }
 
+/* They are stopped first, so that none can fork behind the sweep. */
+static void cull(struct span fields)
+{
+	struct freezer freezer = { 0 };
+	struct error err;
+	int r = stop_all(&freezer, &err);
+	AUTO_DIR DIR *all = dir_open(proc_fd, ".");
+
+	for (struct proc proc; procs_next(all, &proc);)
+		if (proc.pid != 1 && proc.pid != agent_pid)
+			kill(proc.pid, SIGKILL);
+	freezer_thaw(&freezer, proc_fd);
+	init_order_done(r < 0 ? &err : NULL);
+}
+
 const struct platform gvisor_platform = {
 	.boot = boot,
 	.furnish = furnish,
@@ -129,6 +126,7 @@ const struct platform gvisor_platform = {
 	.rest = rest,
 	.wake = wake,
 	.freeze = freeze,
+	.cull = cull,
 	.measure = gvisor_limits_measure,
 	.agent_socket_name = "agent",
 };

@@ -8,6 +8,10 @@
 
 #include "init/init.h"
 
+int gvisor_arrange_mounts(struct error *err);
+/* Has later programs load stat_preload.c, if this gVisor needs that. */
+int gvisor_mend_stat(struct error *err);
+
 /* Returns its pid, once it runs. */
 pid_t gvisor_start_agent(struct plan plan, const struct limits *limits, struct error *err);
 
@@ -19,5 +23,8 @@ void gvisor_limits_init(int proc_fd, pid_t agent, const struct limits *limits, b
 void gvisor_limits_watch(bool on);
 void gvisor_limits_measure(struct measures *out);
 
-/* Fails if the guests, which are stopped, hold something that a restore could not bring back. */
-int gvisor_check_saveable(int proc_fd, struct error *err);
+/*
+ * With the guests stopped: resets their connections to the outside. Fails if they hold anything
+ * else that a restore could not bring back.
+ */
+int gvisor_make_saveable(int proc_fd, struct error *err);

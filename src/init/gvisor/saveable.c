@@ -95,7 +95,7 @@ static bool has_foreign_socket(int proc_fd, const char *table, const char *close
 	return false;
 }
 
-int gvisor_check_saveable(int proc_fd, struct error *err)
+int gvisor_make_saveable(int proc_fd, struct error *err)
 {
 	AUTO_DIR DIR *all = dir_open(proc_fd, ".");
 	char path[PATH_MAX];
@@ -107,6 +107,7 @@ int gvisor_check_saveable(int proc_fd, struct error *err)
 				"this runsc cannot save a process that holds a deleted file, and "
 				"one holds %.200s",
 				path);
+	link_reset_outgoing(init_link());
 	if (has_foreign_socket(proc_fd, "1/net/tcp", "07") ||
 	    has_foreign_socket(proc_fd, "1/net/udp", NULL))
 		return error_set(err, -EBUSY,
