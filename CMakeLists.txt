@@ -76,24 +76,21 @@ hutch_program(hutch-keeper ${libexec} STATIC
 hutch_program(hutch-warden ${libexec} STATIC
   SOURCES src/isolation/landlock/warden/warden_main.c USES isolation)
 hutch_program(hutch-agent ${libexec}/guest STATIC SOURCES src/agent/main.c USES agent)
-foreach(part pilot driver init)
-  if(EXISTS ${CMAKE_SOURCE_DIR}/src/${part}/main.c)
-    hutch_program(hutch-${part} ${libexec}/guest STATIC SOURCES src/${part}/main.c USES ${part})
-  endif()
-endforeach()
+hutch_program(hutch-pilot ${libexec}/guest STATIC SOURCES src/pilot/main.c USES pilot)
+hutch_program(hutch-driver ${libexec}/guest STATIC SOURCES src/driver/main.c USES driver)
 
-# The sanitized agent needs the host's libraries, which a stored template does not have.
+# A sanitized program needs the host's libraries, which neither a stored template nor an initrd has.
 if(HUTCH_SANITIZE)
-  file(GLOB plain_agent CONFIGURE_DEPENDS
-    src/agent/*.c src/channel/*.c src/confine/*.c src/base/*.c)
-  list(FILTER plain_agent EXCLUDE REGEX "/(filter_compiler|syscalls)\\.c$")
-  add_executable(hutch-agent-static ${plain_agent})
-  add_dependencies(hutch-agent-static filters)
-  target_link_libraries(hutch-agent-static PRIVATE settings ${JANSSON_STATIC_LIBRARY})
-  target_link_options(hutch-agent-static PRIVATE -static-pie)
-  set_target_properties(hutch-agent-static PROPERTIES
-    RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/${libexec}/guest)
-  install(TARGETS hutch-agent-static DESTINATION ${libexec}/guest)
+  file(GLOB plain_sources CONFIGURE_DEPENDS src/base/*.c src/channel/*.c src/confine/*.c
+    src/link/*.c src/share/*.c src/layers/host.c src/layers/unseen.c src/policy/quantity.c)
+  list(FILTER plain_sources EXCLUDE REGEX "/(filter_compiler|syscalls)\\.c$")
+  add_library(plain STATIC ${plain_sources})
+  add_dependencies(plain filters)
+  target_link_libraries(plain PUBLIC settings ${JANSSON_STATIC_LIBRARY})
+  hutch_plain_program(hutch-agent-static ${libexec}/guest agent)
+  hutch_plain_program(hutch-init ${libexec}/guest init)
+else()
+  hutch_program(hutch-init ${libexec}/guest STATIC SOURCES src/init/main.c USES init)
 endif()
 
 # The guest's Python loads this, so it is never sanitized, and has its own copy of what it needs.

@@ -310,6 +310,24 @@ use_stock_root() {
 	export HUTCH_TEST_STOCK_ROOT=$folder/root.tar
 }
 
+fetch_guest_kernel() {
+	local made
+	say "Preparing the distribution's kernel for microVMs in $1"
+	refresh_apt_lists
+	mkdir -p "$1"
+	made=$(HUTCH_HOME=$1/state "$2/bin/hutch" kernel prepare --from apt)
+	mv "$(readlink -f "$made")" "$1/kernel"
+	rm -r "$1/state"
+}
+
+# use_guest_kernel BUILD: sets HUTCH_GUEST_KERNEL.
+use_guest_kernel() {
+	local folder
+	folder=$cache/guest-kernel-$(cat "$repository"/src/kernel/* | digest)
+	cached "$folder" fetch_guest_kernel "$folder" "$1"
+	export HUTCH_GUEST_KERNEL=$folder/kernel
+}
+
 # The three levels of set-up.
 
 # Further packages may be named, so that apt runs once.
