@@ -33,8 +33,6 @@ enum pilot_request {
 };
 
 enum pilot_field {
-	/* Optional, in BOOT: how long a guest may be silent, in place of the runner's own limit. */
-	PILOT_PATIENCE_MS = 200,
 	/* In SAVE: the guest only rests, and no image is written. */
 	PILOT_RESTS_ONLY = 201,
 };

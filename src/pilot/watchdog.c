@@ -50,10 +50,10 @@ void watchdog_start(struct span fields)
 {
 	bool is_emulated = field_number(fields, FIELD_RUNNER, 0) == RUNNER_QEMU_EMULATED;
 	uint64_t millicores = orders_read_limits(fields).of[LIMIT_CPUS];
-	uint64_t usual_ms = (is_emulated ? EMULATED_PATIENCE_MS : PATIENCE_MS) * 1000ULL /
-	                    MAX(MIN(millicores, 1000), 1000 / SLOWNESS_MAX);
+	uint64_t patience_ms = (is_emulated ? EMULATED_PATIENCE_MS : PATIENCE_MS) * 1000ULL /
+	                       MAX(MIN(millicores, 1000), 1000 / SLOWNESS_MAX);
 
-	tick_ms = MAX(field_number(fields, PILOT_PATIENCE_MS, usual_ms) / TICKS_PER_PATIENCE, 1);
+	tick_ms = patience_ms / TICKS_PER_PATIENCE;
 	timer_start(&tick, tick_ms, on_tick);
 }
 
