@@ -224,6 +224,10 @@ static void grow(struct seed *seed, const struct sandbox *model)
 	info->level = model->info.level;
 	info->limits = model->info.limits;
 	info->limits.of[LIMIT_TIMEOUT] = fleet_ceiling(seed->fleet)->of[LIMIT_TIMEOUT];
+	if (model->protections->is_emulated)
+		log_line("booting the template %s once, for its microVMs to start from; that may take "
+		         "minutes",
+		         info->template_name);
 	seed->grown.done = on_grown;
 	task_add(sandbox, &growing, &seed->grown)->seed = seed;
 }
