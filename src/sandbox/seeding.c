@@ -159,6 +159,11 @@ static int warm_up(struct sandbox *sandbox, struct task *task, struct error *err
 	               ?: sandbox_warm_up(sandbox, &task->seed->modules, err);
 }
 
+static int prime(struct sandbox *sandbox, struct task *task, struct error *err)
+{
+	return step_check_up(sandbox, task, err) ?: sandbox_prime_shell(sandbox, err);
+}
+
 static int save(struct sandbox *sandbox, struct task *task, struct error *err)
 {
 	if (step_check_up(sandbox, task, err) < 0)
@@ -209,9 +214,9 @@ static int explain(struct sandbox *sandbox, struct task *task, struct error *err
 /* Of the sandbox that asked, it has the template and the size, and nothing of its client's. */
 static void grow(struct seed *seed, const struct sandbox *model)
 {
-	static task_step *const steps[] = { step_boot, warm_up, step_run_startup,
-		                            save,      halt,    sync_files,
-		                            keep,      NULL };
+	static task_step *const steps[] = { step_boot,        prime, warm_up,
+		                            step_run_startup, save,  halt,
+		                            sync_files,       keep,  NULL };
 	static task_step *const after_failure[] = { explain, NULL };
 	static const struct task_kind growing = { NULL, steps, after_failure };
 	struct sandbox *sandbox = sandbox_new(seed->fleet, NULL);
@@ -225,7 +230,8 @@ static void grow(struct seed *seed, const struct sandbox *model)
 	info->limits = model->info.limits;
 	info->limits.of[LIMIT_TIMEOUT] = fleet_ceiling(seed->fleet)->of[LIMIT_TIMEOUT];
 	if (model->protections->is_emulated)
-		log_line("booting the template %s once, for its microVMs to start from; that may take "
+		log_line("booting the template %s once, for its microVMs to start from; that may "
+		         "take "
 		         "minutes",
 		         info->template_name);
 	seed->grown.done = on_grown;

@@ -49,7 +49,9 @@ static void on_readable(struct watch *watch, uint32_t events)
 			agent->request = frame.type;
 			agent->stream = frame.stream;
 			if (agent->answers)
-				fake_agent_send(agent, FRAME_DONE, SPAN(""));
+				fake_agent_send(agent, FRAME_DONE,
+				                frame.type == FRAME_SPAWN ? SPAN(WITH_ERRNO("\2"))
+				                                          : SPAN(""));
 		}
 	}
 	buf_consume(&agent->in, buf_len(&agent->in) - rest.len);

@@ -8,7 +8,7 @@ struct fake_agent {
 	struct watch watch; /* stopped once the host has hung up */
 	struct buf in;
 	struct span greeting; /* if set, is sent in place of the proper one */
-	bool answers;         /* every request is DONE at once */
+	bool answers;         /* every request is DONE at once; no command is found */
 	size_t requests;
 	uint8_t request; /* the type of the latest */
 	uint32_t stream; /* of the latest request */
