@@ -1,6 +1,8 @@
 """The walls around what runs a sandbox's own kernel, seen from outside, and what outlasts it."""
 
+import concurrent.futures
 import contextlib
+import functools
 import os
 import signal
 import subprocess
@@ -10,7 +12,7 @@ from pathlib import Path
 import pytest
 from e2b import Sandbox
 from harness import wait_until
-from lasting import assert_nothing_is_left, log_of, serve  # noqa: F401
+from lasting import assert_nothing_is_left, log_of
 from levels import at_gvisor, at_microvm, at_own_kernel
 from serving import descendants, is_alive, layers, output, status_of
 
@@ -50,6 +52,16 @@ def namespace(pid, kind):
 
 def is_gone(server, sandbox):
     return server.request("GET", f"/sandboxes/{sandbox.sandbox_id}")[0] == 404
+
+
+def end_restore(server, sandbox, resuming):
+    """A guest with blank memory would take the pilot a minute to give up on."""
+    with contextlib.suppress(ValueError, OSError):
+        pilot, driver, others = tree_of(server.process.pid, sandbox)
+        if others and f"{VM}/from" in mounts_of(driver):
+            os.kill(pilot, signal.SIGKILL)
+            return True
+    return resuming.done()
 
 
 def assert_walled_in(level, pilot, driver, others):
@@ -157,7 +169,7 @@ def test_a_killed_kernel_ends_its_sandbox_alone_and_the_other_outlives_the_serve
         processes = descendants(first.process.pid)
         first.end()
 
-    with serve(hutch, SMALL) as second:
+    with serve(hutch, SMALL):
         assert output(spared, "cat /dev/shm/note") == "kept"
         spared.pause()
         assert output(spared.connect(), "cat /dev/shm/note") == "kept"
@@ -193,7 +205,7 @@ def test_forks_share_an_image_that_no_vmm_can_write_and_a_damaged_one_costs_no_f
         ]
         assert not any(path.samefile(images[0]) for path in held)
 
-        for child, damaged in zip(children, ("key", "memory")):
+        for child, damaged in zip(children, ("key", "memory"), strict=True):
             child.pause()
             (machine,) = (
                 folder / "machine" for folder in layers(caller) if folder.name == child.sandbox_id
@@ -205,7 +217,11 @@ def test_forks_share_an_image_that_no_vmm_can_write_and_a_damaged_one_costs_no_f
             path.chmod(0o644)
             os.truncate(path, 0)
             os.truncate(path, size)
-            assert output(child.connect(), "cat ~/note /dev/shm/note || true") == "file"
+            with concurrent.futures.ThreadPoolExecutor() as pool:
+                resuming = pool.submit(child.connect)
+                wait_until(functools.partial(end_restore, server, child, resuming), "it has begun")
+                resuming.result()
+            assert output(child, "cat ~/note /dev/shm/note || true") == "file"
             assert "memory" in log_of(server, child)
             child.kill()
         assert output(parent, "cat ~/note /dev/shm/note") == "file\nmemory"

@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/path.h"
+#include "confine/mounts.h"
 #include "layers/host.h"
 
 #define KVM "/dev/kvm"
@@ -61,6 +62,10 @@ int driver_view_add_runner(struct view *view, const struct host_runner *runner,
 
 		if (strcmp(entry->path, KVM) != 0 || (entry->mode & for_all) == for_all)
 			continue;
+		/* To fail now, while that costs only this level. */
+		AUTO_CLOSE int trial_fd = mounts_copy_node(entry, err);
+		if (trial_fd < 0)
+			return trial_fd;
 		free(TAKE(entry->path, xstrdup(HELD_NODES)));
 		entry->flags = VIEW_NODE_COPY | VIEW_DEVICE;
 		entry->mode = S_IFDIR | 0755;

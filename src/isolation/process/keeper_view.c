@@ -81,20 +81,29 @@ static int add_runner(struct view *view, const struct keeper_spec *spec, enum le
                       struct buf *configuration, struct error *err)
 {
 	const struct host_runner *runner = level == LEVEL_GVISOR ? spec->runsc : spec->vmm;
-	size_t first = view->count;
-	int r = runner->kind ? driver_view_add_runner(view, runner, spec->ids, err) : 0;
+	AUTO_VIEW struct view shown = { 0 };
+	int r = runner->kind ? driver_view_add_runner(&shown, runner, spec->ids, err) : 0;
 
-	for (size_t i = first; r == 0 && i < view->count; i++) {
-		struct view_entry *entry = &view->entries[i];
-		AUTO_FREE char *path = TAKE(entry->path, xformat(KEEPER_RUNNERS "/%zu", i));
+	/* It has been removed since the server started, and only its own level should suffer. */
+	if (r < 0)
+		return level == spec->policy->level ? r : 0;
+	for (size_t i = 0; i < shown.count; i++) {
+		struct view_entry *entry = &shown.entries[i];
+		AUTO_FREE char *held = xformat(KEEPER_RUNNERS "/%zu", view->count);
+		bool is_link = entry->kind == VIEW_LINK;
 
-		if (entry->kind == VIEW_LINK)
+		if (is_link) {
 			entry->mode = S_IFLNK;
-		describe_bind(configuration, path,
-		              entry->kind == VIEW_LINK ? entry->source : entry->path, entry,
+		} else {
+			struct view_entry *bind = view_add(view, VIEW_BIND, held, entry->source);
+
+			bind->flags = entry->flags;
+			bind->mode = entry->mode;
+		}
+		describe_bind(configuration, entry->path, is_link ? entry->source : held, entry,
 		              keeper_runner_binds(level));
 	}
-	return r;
+	return 0;
 }
 
 int keeper_view_build(const struct keeper_spec *spec, struct view *view, struct buf *configuration,

@@ -6,6 +6,7 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "isolation/piloted/driver_walls.h"
 #include "isolation/piloted/machine_files.h"
 #include "isolation/process/keeper_view.h"
 #include "isolation/process/kept.h"
@@ -176,6 +177,19 @@ void kept_tidy(struct kept_machine *machine)
 	                  &machine->job);
 }
 
+static int find_runner(const struct kept *kept, enum level level, struct host_runner *out,
+                       struct error *err)
+{
+	AUTO_VIEW struct view trial = { 0 };
+	int r = piloted_find_runner(kept->policy, level, out, err);
+
+	if (r == 0 && (r = driver_view_add_runner(&trial, out, &kept->ids, err)) < 0)
+		runner_done(out);
+	if (r < 0)
+		*out = (struct host_runner){ 0 };
+	return r;
+}
+
 /* A keeper's view is fixed when it starts, so what is installed later cannot be used. */
 void kept_find_levels(struct kept *kept)
 {
@@ -183,8 +197,7 @@ void kept_find_levels(struct kept *kept)
 		struct kept_level *found = &kept->levels[level - LEVEL_GVISOR];
 		struct protections *protections = &found->protections;
 
-		if (piloted_find_runner(kept->policy, level, &found->runner, &found->lack) < 0) {
-			found->runner = (struct host_runner){ 0 };
+		if (find_runner(kept, level, &found->runner, &found->lack) < 0) {
 			if (level != kept->policy->level)
 				error_append(&found->lack, "; then restart the server");
 			continue;
