@@ -74,7 +74,7 @@ static int address(const struct question *question, struct share_request *head)
 		head->open_flags |= question->file->flags;
 		head->keeps = true;
 	}
-	if (question->child.len == 0 && !S_ISDIR(node->mode) && self.mode != SHARE_TEMPLATE)
+	if (question->child.len == 0 && !S_ISDIR(node->mode) && !node->is_mounted && self.mode != SHARE_TEMPLATE)
 		head->identity = node->identity;
 	int r = node_add_path(node, question->child, &path);
 	head->path_len = (uint16_t)buf_len(&path);

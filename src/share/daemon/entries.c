@@ -86,6 +86,7 @@ struct fuse_entry_out entry_learn(struct node *parent, struct span name,
 	if (!node || !is_same_file(node, &attr->fuse))
 		node = node_new(&attr->fuse);
 	node->is_steady = is_steady(parent, name, attr);
+	node->is_mounted = attr->place != SHARE_ON_SAME_MOUNT;
 	node->is_program = S_ISREG(attr->fuse.mode) &&
 	                   (attr->fuse.mode & S_IXUSR || span_find(name, SPAN(".so")) != SIZE_MAX);
 	name_give(parent, name, node);

@@ -15,6 +15,7 @@ struct node {
 	uint32_t mode, identity, stamp;
 	uint32_t cached_stamp;     /* of what the kernel has of its contents */
 	bool was_read, is_program; /* of a template's */
+	bool is_mounted; /* so that it is its path, whatever is there after a restore */
 	bool is_steady;            /* nobody outside is expected to change it */
 };
 
