@@ -100,13 +100,15 @@ static void start_ticking(void)
 
 int guests_make_room(struct span fields, struct cgroup_door *door, struct error *err)
 {
-	const unsigned controllers = CONTROLLER(LIMIT_MEMORY) | CONTROLLER(LIMIT_PIDS);
 	int fd = fd_open(AT_FDCWD, CGROUP_ROOT, O_PATH | O_DIRECTORY, 0);
 	struct limits padded = limits = orders_read_limits(fields);
 
 	*door = (struct cgroup_door){ .dir_fd = -1 };
-	home = (struct cgroup_home){ 2, controllers, 1, { { fd, controllers } } };
+	home = (struct cgroup_home){ 2, CONTROLLERS_ALL, 1, { { fd, CONTROLLERS_ALL } } };
 	reports_stuck = field_number(fields, ORDER_FLAGS, 0) & ORDER_REPORTS_STUCK;
+	/* The host keeps this limit. Here the controller makes any number of guests weigh as one
+	 * process, so that they cannot starve the link. */
+	padded.of[LIMIT_CPUS] = UNLIMITED;
 	if (padded.of[LIMIT_PIDS] != UNLIMITED)
 		padded.of[LIMIT_PIDS]++; /* the agent is not one of the guest's processes */
 	if (cgroup_allow_children(&home, err) < 0 ||
