@@ -1,5 +1,7 @@
 /* What each order takes in a microVM. */
 #include <sys/reboot.h>
+#include <termios.h>
+#include <unistd.h>
 
 #include "init/init.h"
 #include "init/microvm/agent.h"
@@ -62,6 +64,7 @@ static void cull(struct span fields)
 /* A VMM ends when its guest reboots. */
 static void halt(void)
 {
+	tcdrain(STDERR_FILENO);
 	reboot(RB_AUTOBOOT);
 }
 
