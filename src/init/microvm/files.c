@@ -25,6 +25,17 @@ bool files_have_disk(void)
 	return has_disk;
 }
 
+bool files_have_changed(const char *path)
+{
+	AUTO_FREE char *upper = xformat(UPPER "%s", path);
+	AUTO_CLOSE int parent_fd = path_open_parent(upper, NULL);
+	struct stat st;
+
+	if (parent_fd < 0)
+		return parent_fd != -ENOENT;
+	return fstatat(parent_fd, path_name(path), &st, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
 const char *files_source(uint64_t mount_flags)
 {
 	if (!has_disk)

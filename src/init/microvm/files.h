@@ -10,6 +10,8 @@
 #define FILES_DISK "/stage/disk"
 
 bool files_have_disk(void);
+/* Does the disk have anything at this path of the root, even the mark of its removal? */
+bool files_have_changed(const char *path);
 /* The folder beneath which an ORDER_MOUNT of these flags is found. */
 const char *files_source(uint64_t mount_flags);
 

@@ -54,6 +54,13 @@ static bool is_copy(struct span fields)
 	return field_number(fields, ORDER_FLAGS, 0) & ORDER_IS_COPY;
 }
 
+/* A seed gets its first ones too, which spares each of its copies the looking up and copying up. */
+static bool wants_new_ids(struct span fields)
+{
+	return is_copy(fields) ||
+	       (files_have_disk() && !files_have_changed(identity_files[0].path));
+}
+
 int renew_boot_id(struct span fields, struct error *err)
 {
 	if (!is_copy(fields) && access(AGENT_BOOT_ID, F_OK) == 0)
@@ -149,6 +156,7 @@ static int attach_volume(struct span volume, int tree_fd, struct error *err)
 /* In a child, whose exit closes what is left open. */
 static int change_files(struct span fields, struct error *err)
 {
+	bool has_new_ids = wants_new_ids(fields);
 	bool volumes_change = !have_same_volumes(fields, buf_span(&mounted));
 	AUTO_FREE int *trees = NULL;
 	struct span rest, volume;
@@ -166,8 +174,7 @@ static int change_files(struct span fields, struct error *err)
 		return error_sys(err, r, "cannot enter the sandbox's files");
 	if (volumes_change)
 		unmount_volumes(buf_span(&mounted));
-	for (const struct identity_file *file = identity_files; is_copy(fields) && file->path;
-	     file++)
+	for (const struct identity_file *file = identity_files; has_new_ids && file->path; file++)
 		if ((r = renew_identity_file(file)) < 0)
 			return error_sys(err, r, "cannot renew %s", file->path);
 	rest = fields;
@@ -178,7 +185,7 @@ static int change_files(struct span fields, struct error *err)
 
 int renew_files(struct span fields, struct error *err)
 {
-	if (!is_copy(fields) && have_same_volumes(fields, buf_span(&mounted)))
+	if (!wants_new_ids(fields) && have_same_volumes(fields, buf_span(&mounted)))
 		return 0;
 	int r = steps_in_child(change_files, fields, err);
 	struct span volume;
