@@ -97,7 +97,7 @@ static void say_what_differs(const struct server *server)
 	AUTO_BUF struct buf soft = { 0 };
 
 	if (protections->is_emulated)
-		log_line("with no KVM, microVMs are emulated: slow, and not a security boundary");
+		log_line("microVMs are emulated here: slow, and not a security boundary");
 	if (!protections->multiuser)
 		log_line("with one user id, every command runs as `user`, even one meant for root; "
 		         "for more, install uidmap and add this user to /etc/subuid and "

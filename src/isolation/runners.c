@@ -7,6 +7,9 @@
 #include <sys/sysinfo.h>
 #include <sys/utsname.h>
 #include <unistd.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 #include "base/alloc.h"
 #include "base/fd.h"
@@ -23,6 +26,7 @@
 #define VMM_VARIABLE "HUTCH_VMM"
 #define OR_EMULATE "; or pass --emulate, which is slow and is no security boundary"
 
+#define HYPERVISOR_LEAF 0x40000000
 #define CPUS_MOST 32 /* Firecracker's */
 #define DISK_LEAST (16 * MIB)
 #define DISK_MOST (1024 * GIB)
@@ -70,6 +74,17 @@ static void describe_cpu(struct buf *out)
 		ARRAY_EACH(name, wanted)
 			if (span_find(line, span_of(*name)) == 0)
 				buf_format(out, "%.*s \n", (int)line.len, line.data);
+}
+
+/* KVM is real on a host that QEMU emulates, but its guests are slower still than the host. */
+static bool host_is_emulated(void)
+{
+	unsigned name[4] = { 0 };
+
+#ifdef __x86_64__
+	__cpuid(HYPERVISOR_LEAF, name[0], name[1], name[2], name[3]);
+#endif
+	return memcmp(&name[1], "TCGTCGTCGTCG", 3 * sizeof(*name)) == 0;
 }
 
 /* Some hosts have a device that opens and creates machines, which then hardly run. */
@@ -217,6 +232,8 @@ int runner_find(enum level level, bool emulate, const char *state, struct host_r
 		runner_done(out);
 		return r;
 	}
+	out->is_emulated =
+		out->kind == RUNNER_QEMU_EMULATED || (level == LEVEL_MICROVM && host_is_emulated());
 	out->title = kinds[out->kind].title;
 	out->stamp = sha256_of(buf_span(&facts));
 	return 0;
@@ -267,6 +284,8 @@ void runner_add_fields(const struct host_runner *runner, const struct vm_size *s
 	field_add_number(fields, FIELD_RUNNER, runner->kind);
 	field_add_number(fields, FIELD_VM_MEMORY, size->memory_bytes);
 	field_add_number(fields, FIELD_VM_CPUS, size->cpus);
+	if (runner->is_emulated)
+		field_add_number(fields, FIELD_EMULATED, 1);
 	if (size->disk_bytes)
 		field_add_number(fields, FIELD_VM_DISK, size->disk_bytes);
 }

@@ -12,6 +12,7 @@
 
 struct host_runner {
 	enum runner kind;
+	bool is_emulated;  /* by QEMU, or because the host itself is */
 	const char *title; /* for people */
 	char *program;     /* its real path */
 	char *kernel;      /* the prepared kernel's folder; NULL for runsc */
@@ -35,7 +36,7 @@ static inline bool runner_uses_kvm(const struct host_runner *runner)
 struct vm_size {
 	uint64_t memory_bytes; /* the limit, and what the guest's kernel needs besides */
 	uint64_t cpus;
-	uint64_t disk_bytes; /* 0 if it has no disk */
+	uint64_t disk_bytes;         /* 0 if it has no disk */
 	uint64_t outer_memory_bytes; /* the limit for the cgroup around it all, or UNLIMITED */
 };
 

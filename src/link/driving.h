@@ -60,5 +60,6 @@ enum driver_field {
 	FIELD_VM_DISK = 132, /* bytes; without it there is no disk */
 	FIELD_RESTORE = 133, /* 1 */
 	FIELD_NOT_RESTORED = 134,
-	FIELD_CONSOLE = 135, /* the last that the VMM and the guest's kernel printed */
+	FIELD_CONSOLE = 135,  /* the last that the VMM and the guest's kernel printed */
+	FIELD_EMULATED = 136, /* 1: the guest's CPU is, so all takes far longer */
 };

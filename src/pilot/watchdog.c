@@ -48,7 +48,7 @@ static void on_tick(struct timer *timer)
 
 void watchdog_start(struct span fields)
 {
-	bool is_emulated = field_number(fields, FIELD_RUNNER, 0) == RUNNER_QEMU_EMULATED;
+	bool is_emulated = field_number(fields, FIELD_EMULATED, 0) != 0;
 	uint64_t millicores = orders_read_limits(fields).of[LIMIT_CPUS];
 	uint64_t patience_ms = (is_emulated ? EMULATED_PATIENCE_MS : PATIENCE_MS) * 1000ULL /
 	                       MAX(MIN(millicores, 1000), 1000 / SLOWNESS_MAX);

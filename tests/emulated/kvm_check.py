@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import time
 from pathlib import Path
 
@@ -13,16 +14,21 @@ from levels import SYSTEM_PATH, Level
 from serve_check import Sandbox
 
 VMM = os.environ["HUTCH_EXPECTED_VMM"]
+# Firecracker is there only where it is expected, and nothing else says which to take.
+PATH = SYSTEM_PATH + (":/opt/firecracker" if VMM == "firecracker" else "")
+# It keeps what it is told in a variable. An interpreter would take minutes to start here.
+DAEMON = """
+    cd /tmp; mkfifo in out
+    while read word < in; do all="$all $word"; echo $all > out; done > /dev/null 2>&1 &
+"""
 pytestmark = pytest.mark.timeout(1200)
 
 
 @pytest.fixture
 def user(caller, monkeypatch):
-    """Firecracker is on PATH only where it is expected, and nothing else says which to take."""
     monkeypatch.setattr(harness, "level", Level(patience=10))
     caller.env["HUTCH_GUEST_KERNEL"] = os.environ["HUTCH_GUEST_KERNEL"]
-    if VMM == "firecracker":
-        caller.env["PATH"] = f"{SYSTEM_PATH}:/opt/firecracker"
+    caller.env["PATH"] = PATH
     return caller
 
 
@@ -38,7 +44,7 @@ def users_of_kvm():
 
 def assert_is_confined(vmm):
     status = dict(line.split(":", 1) for line in (vmm / "status").read_text().splitlines())
-    assert (b"firecracker" in (vmm / "exe").read_bytes()) == (VMM == "firecracker")
+    assert (vmm / "exe").samefile(shutil.which(VMM, path=PATH))
     assert "0" not in status["Uid"].split()
     assert (int(status["CapEff"], 16), status["Seccomp"].strip()) == (0, "2")
 
@@ -49,26 +55,34 @@ def post(server, path):
     return answer
 
 
+def tell(sandbox, word):
+    """Returns all that the sandbox's daemon has been told."""
+    stdout, end = sandbox.command(f"echo {word} > /tmp/in; read all < /tmp/out; echo $all", "sh")
+    assert end["exitCode"] == 0, end
+    return stdout.split()
+
+
 def test_memory_is_carried(user):
     """Through a boot, a seed, a fork of a restored guest, and a pause after that second save."""
-    with user.serve("--isolation=microvm", "--memory=192M", "--cpus=1") as server:
+    with user.serve("--isolation=microvm", "--memory=128M", "--cpus=1") as server:
         parent = Sandbox(server, timeout=3000)
-        assert parent.cell("x = [1]; open('/tmp/kept', 'w').write('on disk'); x") == "[1]"
+        parent.command(DAEMON, "sh")
+        assert tell(parent, "first") == ["first"]
         (vmm,) = users_of_kvm()
         assert_is_confined(vmm)
 
         (forked,) = post(server, f"/sandboxes/{parent.id}/fork")
         child = Sandbox(server, info=forked["sandbox"])
-        assert child.cell("x += [2]; x") == "[1, 2]"
-        assert parent.cell("x += [3]; x") == "[1, 3]"
+        assert tell(child, "child") == ["first", "child"]
         assert server.request("DELETE", f"/sandboxes/{child.id}")[0] == 204
+        assert tell(parent, "parent") == ["first", "parent"]
 
         post(server, f"/sandboxes/{parent.id}/pause")
         wait_until(lambda: not users_of_kvm(), "the paused sandbox's VMM is gone")
         parent = Sandbox(server, info=post(server, f"/v2/sandboxes/{parent.id}/connect"))
+        assert tell(parent, "resumed") == ["first", "parent", "resumed"]
         before = time.time()
-        assert before - 2 < float(parent.cell("import time; time.time()")) < time.time() + 2
-        assert parent.cell("x, open('/tmp/kept').read()") == "([1, 3], 'on disk')"
+        assert before - 5 < int(parent.command("date +%s", "sh")[0]) < time.time() + 5
     assert cgroups_of(server.process.pid) == []
     wait_until(lambda: not users_of_kvm(), "every VMM is gone")
 

@@ -29,7 +29,7 @@ void piloted_amend_protections(struct protections *protections, enum level level
 {
 	protections->level = level_name(level);
 	protections->runner = runner->title;
-	protections->is_emulated = runner->kind == RUNNER_QEMU_EMULATED;
+	protections->is_emulated = runner->is_emulated;
 	/* A socket's name in a folder of the host means nothing to another kernel. */
 	protections->sockets_fenced = true;
 	if (level != LEVEL_MICROVM)
