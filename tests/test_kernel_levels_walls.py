@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import errno
 import functools
 import os
 import signal
@@ -9,7 +10,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import lasting
 import pytest
+from building import BASE, build, import_tiny, printed
 from e2b import Sandbox
 from harness import wait_until
 from lasting import assert_nothing_is_left, log_of
@@ -17,9 +20,11 @@ from levels import at_gvisor, at_microvm, at_own_kernel
 from serving import descendants, is_alive, layers, output, status_of
 
 pytestmark = pytest.mark.slow
+serve = lasting.serve
 
 SMALL = "--memory=128M"
 VM = "/.hutch/vm"
+NS_GET_USERNS = 0xB701
 NO_CAPABILITIES = "0" * 16
 
 
@@ -126,17 +131,18 @@ def test_runsc_cannot_undo_the_view_with_its_capabilities_and_dies_with_hutch(hu
 
         def as_runsc(call):
             code = (
-                "import ctypes, os; libc = ctypes.CDLL(None, use_errno=True)\n"
-                f"fds = [os.open('/proc/{driver}/ns/' + kind, 0) for kind in ('user', 'mnt')]\n"
-                "assert [libc.setns(fd, 0) for fd in fds] == [0, 0]\n"
+                "import ctypes, fcntl, os; libc = ctypes.CDLL(None, use_errno=True)\n"
+                f"mounts = os.open('/proc/{driver}/ns/mnt', 0)\n"
+                f"for fd in fcntl.ioctl(mounts, {NS_GET_USERNS}), mounts:\n"
+                "    assert libc.setns(fd, 0) == 0\n"
                 f"print(libc.{call} and ctypes.get_errno())"
             )
             return int(subprocess.check_output([sys.executable, "-c", code]))
 
         remount, bind, read_only, detach = 32, 4096, 1, 2
         assert as_runsc(f"mount(0, b'{project}', 0, {remount | bind | read_only | 6}, 0)") == 0
-        assert as_runsc(f"mount(0, b'{project}', 0, {remount | bind | 6}, 0)") == 1
-        assert as_runsc(f"umount2(b'{project}/.env', {detach})") == 22
+        assert as_runsc(f"mount(0, b'{project}', 0, {remount | bind | 6}, 0)") == errno.EPERM
+        assert as_runsc(f"umount2(b'{project}/.env', {detach})") == errno.EINVAL
 
         run.kill()
         wait_until(lambda: not any(map(is_alive, (pilot, driver, *others))), "all have gone")
@@ -225,3 +231,63 @@ def test_forks_share_an_image_that_no_vmm_can_write_and_a_damaged_one_costs_no_f
             assert "memory" in log_of(server, child)
             child.kill()
         assert output(parent, "cat ~/note /dev/shm/note") == "file\nmemory"
+
+
+@at_own_kernel
+def test_a_builds_step_runs_at_the_level(caller, level):
+    step = "RUN cat /proc/version | tee /built-under"
+    (version,) = printed(build(import_tiny(caller), BASE + step, *level.flags))
+    assert version != Path("/proc/version").read_text().strip()
+    done = caller("run", "--isolation=process", "--template=made", "--", "cat", "/built-under")
+    assert done.stdout.strip() == version
+
+
+def give_kvm(hutch, monkeypatch, is_member):
+    """In hutch's own mount namespace, /dev/kvm is a group's, and the CPU seems to have svm."""
+    group, fakes, wrap = 4242, hutch.mkdir(hutch.folder / "fakes"), hutch.identity.wrap
+    script = (
+        f"mount -t tmpfs fakes {fakes}; cd {fakes}; mkdir proc; mount -t proc proc proc\n"
+        f"cp -a /dev/kvm .; chown 0:{group} kvm; chmod 660 kvm; mount --bind kvm /dev/kvm\n"
+        "sed '/^flags/s/:/: svm/' /proc/cpuinfo > cpu; mount --bind cpu /proc/cpuinfo\n"
+        'cd - > /dev/null; exec "$@"'
+    )
+    groups = {"--clear-groups": f"--groups={group}"} if is_member else {}
+
+    def wrap_in_namespace(argv):
+        words = (groups.get(word, word) for word in wrap(argv))
+        return ["unshare", "--mount", "sh", "-ec", script, "sh", *words]
+
+    monkeypatch.setattr(hutch.identity, "wrap", wrap_in_namespace)
+
+
+def has_made_a_machine(ancestor):
+    with contextlib.suppress(ValueError, OSError):
+        held = Path(f"/proc/{kernel_of(ancestor)}/fd").iterdir()
+        return "anon_inode:kvm-vm" in map(os.readlink, held)
+    return False
+
+
+@at_microvm
+@pytest.mark.skipif(os.getuid() != 0 or not os.path.exists("/dev/kvm"), reason="needs root and KVM")
+def test_a_vmm_can_open_kvm_if_hutch_can(hutch, monkeypatch):
+    """No guest has to boot, so a /dev/kvm that accelerates nothing will do."""
+    flags = "--isolation=microvm", SMALL
+    if hutch.identity.uid != 0:
+        with monkeypatch.context() as outsider:
+            give_kvm(hutch, outsider, is_member=False)
+            assert "may not open /dev/kvm" in hutch("run", *flags, "--", "true").stderr
+
+    give_kvm(hutch, monkeypatch, is_member=True)
+    with hutch.start("run", *flags, "--", "sleep", "60") as run:
+        wait_until(lambda: has_made_a_machine(run.pid), "a run's VMM has opened it")
+        run.terminate()
+        run.wait(60)
+    hutch.shelf = None
+    body = {"templateID": "base", "metadata": {"hutch.isolation": "microvm"}}
+    with (
+        concurrent.futures.ThreadPoolExecutor() as pool,
+        hutch.serve("--isolation=process", SMALL) as server,
+    ):
+        pool.submit(server.request, "POST", "/sandboxes", body)
+        wait_until(lambda: has_made_a_machine(server.process.pid), "a server's has")
+        server.end()
