@@ -36,6 +36,13 @@ void launch_mark_expendable(bool on)
 	fd_write_all(score_fd, span_of(on ? "1000" : own_score));
 }
 
+void launch_set_score(int score)
+{
+	AUTO_FREE char *text = xformat("%d", score);
+
+	fd_write_all(score_fd, span_of(text));
+}
+
 int launch_parse(struct launch *launch, struct span fields, struct error *err)
 {
 	AUTO_STRV struct strv given = { 0 };

@@ -36,6 +36,8 @@ void launch_done(struct launch *launch);
 
 /* While on, new children are the first that the kernel kills at the memory limit, before us. */
 void launch_mark_expendable(bool on);
+/* While that is on: their oom_score_adj, in place of the highest. */
+void launch_set_score(int score);
 /* Returns once the program runs, as the leader of a new process group, or has failed to. */
 struct launch_result launch_run(const struct launch *launch);
 int launch_explain(const struct launch *launch, struct launch_result result, struct error *err);

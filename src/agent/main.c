@@ -29,6 +29,8 @@ static const struct request_route port_requests[] = { { FRAME_CONNECT, port_conn
 static const struct request_route *const areas[] = { command_requests, file_requests,
 	                                             context_requests, port_requests };
 
+static const int usual_signals[] = { SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2 };
+
 static struct watch listener;
 static size_t session_count;
 
@@ -128,6 +130,11 @@ int main(int argc, char **argv)
 	sigemptyset(&harmless);
 	sigaddset(&harmless, SIGPIPE);
 	sigaddset(&harmless, SIGXFSZ);
+	/* Linux keeps these from a PID 1 by itself, but an old gVisor does not. */
+	ARRAY_EACH(signal, usual_signals) {
+		if (getpid() == 1)
+			sigaddset(&harmless, *signal);
+	}
 	sigprocmask(SIG_BLOCK, &harmless, NULL);
 
 	/* Once not dumpable, our memory and descriptors are closed to the guest, even to its root.

@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "agent/kin.h"
 #include "base/fd.h"
 #include "confine/procs.h"
 
@@ -26,6 +27,7 @@ struct charge {
 	int terminal_fd;  /* -1 unless we lead its session */
 	pid_t foreground; /* the group to which we owe the terminal, while we hold it */
 	bool reports_stops;
+	int mark; /* see kin.h */
 };
 
 static void kill_children(void)
@@ -39,9 +41,10 @@ static void kill_children(void)
 }
 
 /* Each generation that dies hands us the next. */
-static void end_tree(pid_t leader)
+static void end_tree(const struct charge *charge)
 {
-	kill(-leader, SIGKILL);
+	kill(-charge->leader, SIGKILL);
+	kin_end(charge->mark);
 	do {
 		while (waitpid(-1, NULL, WNOHANG | __WALL) > 0)
 			;
@@ -94,7 +97,7 @@ static int await_leader(struct charge *charge)
 		int signal = sigwaitinfo(&awaited, &info);
 
 		if (signal == END_TREE && info.si_pid == getppid()) {
-			end_tree(charge->leader);
+			end_tree(charge);
 			return SIGKILL;
 		}
 		if (signal == MOVE)
@@ -110,7 +113,7 @@ static int await_leader(struct charge *charge)
 	}
 }
 
-static _Noreturn void supervise(const struct launch *launch, int report_fd)
+static _Noreturn void supervise(const struct launch *launch, int report_fd, int mark)
 {
 	sigset_t all;
 
@@ -124,6 +127,7 @@ static _Noreturn void supervise(const struct launch *launch, int report_fd)
 	announcing.announce_fd = report_fd;
 
 	struct charge charge = { .report_fd = report_fd,
+		                 .mark = mark,
 		                 .terminal_fd = launch_is_led(launch) ? launch->terminal_fd : -1,
 		                 .reports_stops = launch->is_job && launch->terminal_fd >= 0 };
 	struct launch_result result = { .stage = STAGE_PREPARE };
@@ -138,7 +142,7 @@ static _Noreturn void supervise(const struct launch *launch, int report_fd)
 		charge.leader = charge.foreground = result.pid;
 		report(&charge, await_leader(&charge));
 		if (launch->is_job)
-			end_tree(result.pid);
+			end_tree(&charge);
 	}
 	_exit(0);
 }
@@ -174,9 +178,12 @@ struct launch_result supervisor_start(struct supervisor *out, const struct launc
 		return result;
 	}
 	AUTO_CLOSE int report_fd = ends[0];
+	int mark = kin_new_mark();
+	if (mark)
+		launch_set_score(mark);
 	pid_t pid = fork();
 	if (pid == 0)
-		supervise(launch, ends[1]);
+		supervise(launch, ends[1], mark);
 	if (pid < 0)
 		result.code = last_errno();
 	close(ends[1]);

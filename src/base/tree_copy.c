@@ -79,8 +79,8 @@ static int copy_piece(int from, int to, off_t *at, size_t len)
 {
 	int r = sys_result(copy_file_range(from, at, to, &(off_t){ *at }, len, 0));
 
-	/* That works only within one kind of file system. */
-	if (r != -EXDEV)
+	/* That works only within one kind of file system, and not in gVisor. */
+	if (r != -EXDEV && r != -ENOSYS)
 		return r;
 	return lseek(to, *at, SEEK_SET) < 0 ? last_errno()
 	                                    : sys_result(sendfile(to, from, at, len));
