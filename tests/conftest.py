@@ -102,6 +102,8 @@ def own_level(request):
     """Under this name, since some tests have a parameter called `level`."""
     made = levels.named(getattr(request, "param", "process"))
     require(not made.missing, made.missing)
+    if made.name == "microvm":
+        made.env["HUTCH_GUEST_KERNEL"] = str(request.getfixturevalue("guest_kernel"))
     harness.level = made
     yield made
     harness.level = levels.Level()
@@ -120,6 +122,14 @@ def workspace():
     folder.chmod(0o755)
     yield folder
     shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def guest_kernel(workspace):
+    """A copy that every identity can read."""
+    copy = shutil.copytree(os.environ["HUTCH_GUEST_KERNEL"], workspace / "guest-kernel")
+    subprocess.run(["chmod", "-R", "a+rX", copy], check=True)
+    return copy
 
 
 @pytest.fixture(scope="session")

@@ -24,6 +24,7 @@ at_gvisor, at_microvm = (pytest.mark.levels(name) for name in OWN_KERNEL)
 at_own_kernel = pytest.mark.levels(*OWN_KERNEL)
 # The cross-section of the suite that runs everywhere by default; beyond `process`, as one user.
 at_every_level = pytest.mark.levels(*NAMES)
+needs_attributes = pytest.mark.not_at("gvisor", reason="Debian's runsc keeps no file attributes")
 
 
 def process_only(reason):
@@ -56,7 +57,7 @@ def gvisor():
 
 def microvm():
     kernel, qemu = os.environ.get("HUTCH_GUEST_KERNEL", ""), f"qemu-system-{os.uname().machine}"
-    level = Level("microvm", ("--isolation=microvm",), {"HUTCH_GUEST_KERNEL": kernel}, patience=2)
+    level = Level("microvm", ("--isolation=microvm",), patience=2)
     if not has_real_kvm():
         level.flags += ("--emulate",)
         level.patience = 5

@@ -8,7 +8,7 @@ import e2b
 import pytest
 import serving
 from e2b_code_interpreter import Sandbox
-from harness import wait_until
+from harness import patient, wait_until
 from serving import START, STREAM_TYPE, as_caller, attempt, named, output, unique_name
 
 sandbox = serving.sandbox
@@ -124,8 +124,8 @@ def test_a_background_child_does_not_hold_the_call_and_lives_as_long_as_the_sand
 @as_caller
 def test_the_timeout_of_a_finished_command_spares_its_child(sandbox):
     name = unique_name()
-    assert output(sandbox, f"(exec -a {name} sleep 60) & echo up", timeout=2) == "up"
-    time.sleep(2.5)
+    assert output(sandbox, f"(exec -a {name} sleep 60) & echo up", timeout=patient(2)) == "up"
+    time.sleep(patient(2) + 0.5)
     assert named(name)
 
 
@@ -150,7 +150,7 @@ def test_kill_ends_the_whole_tree_and_no_other(sandbox):
 
 def test_a_timeout_ends_the_whole_tree(sandbox):
     name = unique_name()
-    command = sandbox.commands.run(family(name), background=True, timeout=3)
+    command = sandbox.commands.run(family(name), background=True, timeout=patient(3))
     wait_until(lambda: len(named(name)) == 3, "all sleep")
     with pytest.raises(e2b.TimeoutException):
         command.wait()

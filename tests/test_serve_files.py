@@ -15,7 +15,7 @@ import pytest
 import serving
 from e2b import Sandbox
 from harness import wait_until
-from levels import process_only
+from levels import needs_attributes, process_only
 from serving import MIB, Wire, access, as_caller, encode_request, output
 
 sandbox = serving.sandbox
@@ -340,6 +340,7 @@ def test_a_gibibyte_moves_both_ways_with_flat_memory(caller, point_sdk):
             assert peak() - before < (900 if sanitized else 32) * MIB
 
 
+@needs_attributes
 def test_metadata_is_kept_as_attributes_and_replaced_by_each_upload(sandbox):
     written = sandbox.files.write("a", "x", metadata={"Author": "me: 100%", "empty": ""})
     assert written.metadata == {"author": "me: 100%", "empty": ""}
@@ -356,6 +357,7 @@ def test_metadata_is_kept_as_attributes_and_replaced_by_each_upload(sandbox):
 
 
 @as_caller
+@needs_attributes
 def test_metadata_has_limits(server, sandbox):
     for key, text, status in [
         ("k" * 246, "v", 200),

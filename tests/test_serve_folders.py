@@ -10,7 +10,7 @@ import pytest
 import serving
 from e2b import AsyncSandbox, FileType, Sandbox
 from harness import wait_until
-from levels import process_only
+from levels import needs_attributes, process_only
 from serving import STREAM_TYPE, Wire, access, as_caller, encode_request, frame, output
 
 sandbox = serving.sandbox
@@ -108,7 +108,8 @@ def test_a_move_makes_parents_and_crosses_mounts(sandbox):
     sandbox.files.write("t/sub/file", "contents")
     sandbox.commands.run("chmod 640 t/sub/file; ln -s sub/file t/link; mkfifo -m 666 t/fifo")
     sandbox.commands.run("ln t/sub/file t/twin")
-    survey = "cd {} && find . -printf '%p %y %u %m %n %T@ %l\\n' | sort"
+    # gVisor may count two links to a FIFO.
+    survey = "cd {} && find . -printf '\\n%p %y %u %m %T@ %l' ! -type p -printf ' %n' | sort"
     assert sandbox.files.rename("t", "new/parent/t").path == "/home/user/new/parent/t"
     before_crossing = output(sandbox, survey.format("new/parent/t"))
     assert len(before_crossing.splitlines()) == 6
@@ -117,6 +118,7 @@ def test_a_move_makes_parents_and_crosses_mounts(sandbox):
     assert output(sandbox, "cat /dev/shm/t/link; ls -A new/parent") == "contents"
 
 
+@needs_attributes
 def test_a_folder_of_the_template_can_be_moved(sandbox):
     sandbox.files.write("/code/file", "moved", metadata={"key": "value"})
     sandbox.files.rename("/code", "/tmp/code")
@@ -263,6 +265,7 @@ def test_a_streamed_watch_keeps_alive_and_ends_at_its_timeout(server, sandbox):
 
 
 @as_caller
+@needs_attributes
 def test_the_async_sdk_does_it_all(server):
     async def scenario():
         async with await AsyncSandbox.create() as box:

@@ -13,7 +13,7 @@ from pathlib import Path
 import e2b
 import pytest
 import serving
-from harness import wait_until
+from harness import patient, wait_until
 from levels import process_only
 from serving import MIB, STREAM_TYPE, as_caller, frame, named, output, unique_name
 
@@ -569,15 +569,15 @@ def finish_three(sandbox, piped, terminal, timed):
     screen.type("echo $kept\n")
     screen.expect("42\r\n")
     with pytest.raises(e2b.CommandExitException, match="-1"):
-        sandbox.commands.connect(timed, timeout=30).wait()
+        sandbox.commands.connect(timed, timeout=patient(30)).wait()
 
 
 @as_caller
 @pytest.mark.slow
 def test_input_terminals_and_what_is_left_of_a_timeout_outlast_a_pause(sandbox):
-    pids = start_three(sandbox, timeout=4)
+    pids = start_three(sandbox, timeout=patient(4))
     sandbox.pause()
-    time.sleep(4.2)
+    time.sleep(patient(4) + 0.2)
     sandbox.connect()
     assert pids[-1] in [listed.pid for listed in sandbox.commands.list()]
     finish_three(sandbox, *pids)

@@ -8,7 +8,7 @@ import e2b
 import pytest
 import serving
 from e2b_code_interpreter import AsyncSandbox, Sandbox
-from harness import wait_until
+from harness import patient, wait_until
 from serving import as_caller, named, output, unique_name, value
 
 sandbox = serving.sandbox
@@ -60,7 +60,7 @@ def test_kill_ends_processes_and_breaks_their_streams(sandbox):
 
 @as_caller
 def test_a_sandbox_ends_at_its_timeout_unless_that_is_moved(server):
-    with Sandbox.create(timeout=3) as extended:
+    with Sandbox.create(timeout=patient(3)) as extended:
         extended.set_timeout(300)
         expiring = Sandbox.create(timeout=3)
         wait_until(lambda: not expiring.is_running(), "the timeout comes")

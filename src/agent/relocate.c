@@ -1,7 +1,6 @@
 #include "agent/relocate.h"
 
 #include <stdio.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "agent/files.h"
@@ -37,11 +36,10 @@ static int copy_through(const struct place *from, const struct place *to, const 
 int relocate(const struct place *from, const struct place *to)
 {
 	char draft[sizeof(DRAFT_PREFIX) + 16] = DRAFT_PREFIX;
-	struct statvfs fs;
 
-	if (fstatvfs(from->dir_fd, &fs) < 0)
-		return last_errno();
-	if (fs.f_flag & ST_RDONLY || filesystem_is_virtual(from->dir_fd))
+	/* gVisor's statvfs() would not tell. */
+	if ((faccessat(from->dir_fd, ".", W_OK, 0) < 0 && errno == EROFS) ||
+	    filesystem_is_virtual(from->dir_fd))
 		return -EROFS;
 	text_random(draft + strlen(draft), sizeof(draft) - strlen(draft), ALPHABET_ID);
 	if (mkdirat(to->dir_fd, draft, 0700) < 0)
