@@ -51,8 +51,10 @@ class Level:
 
 
 def gvisor():
-    missing = "" if shutil.which("runsc", path=SYSTEM_PATH) else "runsc"
-    return Level("gvisor", ("--isolation=gvisor",), patience=2, missing=missing)
+    """HUTCH_TEST_RUNSC may name a folder with another runsc than the system's."""
+    path = ":".join(filter(None, [os.environ.get("HUTCH_TEST_RUNSC"), SYSTEM_PATH]))
+    missing = "" if shutil.which("runsc", path=path) else "runsc"
+    return Level("gvisor", ("--isolation=gvisor",), {"PATH": path}, patience=2, missing=missing)
 
 
 def microvm():

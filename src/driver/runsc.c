@@ -26,7 +26,8 @@
 
 static const char *const common_options[] = {
 	"--root=" STATE,   "--ignore-cgroups", /* we are in the sandbox's already */
-	"--network=none",  "--net-raw", /* for hutch-init's iptables; no guest has the capability */
+	"--network=none",
+	"--traceback=none", /* which would crowd its cause out of a report */  "--net-raw", /* for hutch-init's iptables; no guest has the capability */
 	"--overlay2=none",              /* files go to the sandbox's layer */
 };
 

@@ -12,7 +12,7 @@
 #include "base/path.h"
 #include "base/text.h"
 
-#define CONSOLE_KEPT (8 * KIB)
+#define CONSOLE_KEPT (64 * KIB)
 #define CONSOLE_SHOWN 700
 
 int vm_init(struct vm *vm, struct error *err)
@@ -43,8 +43,12 @@ void vm_forget_console(struct vm *vm)
 static struct span telling_part(struct span console)
 {
 	size_t panic = span_find(console, SPAN("Kernel panic"));
+	size_t go_stack = span_find(console, SPAN("\ngoroutine "));
 	struct span line;
 
+	/* So does runsc, on a line that may begin with the whole of an object. */
+	if (go_stack != SIZE_MAX)
+		return span_after(span_head(console, go_stack), go_stack - MIN(go_stack, CONSOLE_SHOWN / 2));
 	if (panic != SIZE_MAX) {
 		struct span rest = span_after(console, panic);
 
