@@ -1,5 +1,6 @@
 """What is peculiar to the `gvisor` level. The behaviour suite covers the rest."""
 
+import os
 import stat
 import subprocess
 from pathlib import Path
@@ -38,10 +39,12 @@ def part_of_runsc(ancestor, name):
 
 
 def test_a_run_has_another_kernel_and_the_callers_ids_and_files(hutch):
-    script = "cat /proc/version; id -u; echo a > made; ls -n made; ls /tmp >/dev/null; chmod u+s made"
+    script = (
+        "cat /proc/version; id -u; echo a > made; ls -n made; ls /tmp >/dev/null; chmod u+s made"
+    )
     done = hutch.sh(script, "--rw", hutch.project)
     kernel, uid, listing = done.stdout.splitlines()
-    assert "gVisor" in kernel
+    assert kernel.endswith("2016") and os.uname().release not in kernel
     assert int(uid) == int(listing.split()[2]) == hutch.identity.uid
     assert done.stderr.count("\n") == 1 and "not permitted" in done.stderr, done.stderr
     made = (hutch.project / "made").stat()
@@ -89,7 +92,8 @@ def test_a_hog_is_killed_and_forks_are_refused_and_the_sandbox_lives(caller, poi
         assert attempt(sandbox, hog.format(40)).exit_code == 0
         assert attempt(sandbox, hog.format(1000)).exit_code != 0
         started = output(
-            sandbox, "perl -e 'for (1..60) { $p = fork // last; $p or sleep(1), exit; $n++ } print $n'"
+            sandbox,
+            "perl -e 'for (1..60) { $p = fork // last; $p or sleep(1), exit; $n++ } print $n'",
         )
         assert 12 < int(started) < 24
         assert recall(sandbox) == number
@@ -127,17 +131,27 @@ def test_a_link_in_the_way_of_a_mount_shows_nothing_of_the_drivers(caller, point
         assert output(sandbox, "ls b/bundle") == "file"
 
 
+HOLDINGS = {
+    "file": "exec 4>gone; rm gone",
+    "folder": "mkdir gone; cd gone; { sleep 99 & }; cd; rmdir gone",
+    "socket": "exec 4<>/dev/udp/11.0.0.1/9",
+    "epoll": "read < <(python3 -Sc 'import select as e, socket as s; p, t = e.epoll(), s.socket();"
+    "p.register(t); print(flush=True); e.select([], [], [], 99)')",
+}
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "holding",
-    ["exec 4>gone; rm gone", "mkdir gone; (cd gone; sleep 99 &); rmdir gone", "exec 4<>/dev/udp/11.0.0.1/9"],
-    ids=["file", "folder", "socket"],
-)
-def test_what_runsc_cannot_save_does_not_cost_the_source_its_life(caller, point_sdk, holding):
+def test_what_runsc_cannot_save_is_refused_and_the_source_lives(caller, point_sdk):
+    """An older runsc would die of each but the socket, of which any would."""
     with caller.serve() as server:
         point_sdk(server)
-        source = Sandbox.create()
-        number = remember(source, holding)
-        status, body = server.request("POST", f"/sandboxes/{source.sandbox_id}/fork", {})[:2]
-        print(status, body, server.log)
-        assert recall(source) == number
+        for name, holding in HOLDINGS.items():
+            with Sandbox.create() as source:
+                number = remember(source, holding)
+                fork = source.fork()[0]
+                if isinstance(fork, Sandbox):
+                    assert name != "socket" and recall(fork) == number
+                    fork.kill()
+                else:
+                    assert "cannot save" in str(fork)
+                assert recall(source) == number, name

@@ -80,6 +80,8 @@ const struct syscall_group syscall_groups[] = {
  */
 const struct syscall_group runsc_syscall_groups[] = {
 	{ ALLOW, "clone unshare setns mount umount2 open_tree move_mount pivot_root chroot" },
+	/* A recent one needs it. It creates a guest's files with openat, whose mode is checked. */
+	{ ALLOW, "openat2" },
 	{ CHECK_UNIX_SOCKET, "socket socketpair" },
 	{ DENY, "shmget shmat shmdt shmctl semget semop semtimedop semctl msgget msgsnd msgrcv "
 	        "msgctl mq_open mq_unlink mq_timedsend mq_timedreceive mq_notify mq_getsetattr "

@@ -11,10 +11,11 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "base/alloc.h"
 #include "base/fd.h"
 #include "base/linux.h"
-#include "base/strv.h"
 #include "base/tree.h"
+#include "link/gvisor.h"
 
 #define NAME "guest"
 #define STATE "/tmp/state"
@@ -25,28 +26,31 @@
 #define EXIT_WITHIN_MS 30000
 
 static const char *const common_options[] = {
-	"--root=" STATE,   "--ignore-cgroups", /* we are in the sandbox's already */
+	"--root=" STATE,
+	"--ignore-cgroups", /* we are in the sandbox's already */
 	"--network=none",
-	"--traceback=none", /* which would crowd its cause out of a report */  "--net-raw", /* for hutch-init's iptables; no guest has the capability */
-	"--overlay2=none",              /* files go to the sandbox's layer */
+	"--panic-log=/proc/self/fd/2",
+	"--traceback=none",
+	/* which would crowd its cause out of a report */ "--net-raw", /* for hutch-init's iptables;
+	                                                                  no guest has the
+	                                                                  capability */
+	"--overlay2=none", /* files go to the sandbox's layer */
 };
 
-/* For a release that knows them. It refuses any that it does not. */
-enum {
-	OPTION_DIRECTFS,
-	OPTION_SUID,
-	LATER_OPTIONS
-};
+/* A release is known by its settings. It refuses an option that it does not have. */
 static const struct {
-	const char *mark, *option;
-} later_options[] = {
+	const char *setting;
+	const char *option, *variable; /* for runsc and for hutch-init; either may be NULL */
+} traits[] = {
 	/* Its kernel then opens no file of the host's, and has the narrowest filter. */
-	[OPTION_DIRECTFS] = { "flag:\"directfs\"", "--directfs=false" },
-	[OPTION_SUID] = { "flag:\"allow-suid\"", "--allow-suid" },
+	{ "directfs", "--directfs=false", NULL },
+	{ "net-disconnect-ok", NULL, GVISOR_SAVES_POLLED },
+	{ "allow-suid", "--allow-suid", GVISOR_SAVES_UNLINKED },
 };
 
 static struct runsc_site site;
-static bool is_prepared, knows[LATER_OPTIONS];
+static struct strv later_options, variables;
+static bool is_prepared;
 
 /* The first segment that is neither code nor writable, or else nothing. */
 static struct span constants_of(struct span program)
@@ -67,7 +71,7 @@ static struct span constants_of(struct span program)
 }
 
 /* From the tags of its settings. To ask it would cost a tenth of the whole start. */
-static int learn_options(struct error *err)
+static int learn_traits(struct error *err)
 {
 	AUTO_CLOSE int fd = fd_open(AT_FDCWD, DRIVER_PROGRAM, O_RDONLY, 0);
 	struct stat st;
@@ -82,8 +86,16 @@ static int learn_options(struct error *err)
 	size_t first = span_find(constants, SPAN("flag:\"ignore-cgroups\""));
 	/* They lie close together, near the start. */
 	struct span tags = span_head(span_after(constants, first - MIN(first, MIB)), 2 * MIB);
-	for (size_t i = 0; i < LATER_OPTIONS; i++)
-		knows[i] = span_find(tags, span_of(later_options[i].mark)) != SIZE_MAX;
+	ARRAY_EACH(trait, traits) {
+		AUTO_FREE char *tag = xformat("flag:\"%s\"", trait->setting);
+
+		if (span_find(tags, span_of(tag)) == SIZE_MAX)
+			continue;
+		if (trait->option)
+			strv_add(&later_options, trait->option);
+		if (trait->variable)
+			env_set(&variables, trait->variable, "1");
+	}
 	munmap(data, (size_t)st.st_size);
 	if (first == SIZE_MAX)
 		return error_set(
@@ -97,9 +109,9 @@ static int prepare(struct vm *vm, struct error *err)
 {
 	static struct error outcome;
 
-	if (!TAKE(is_prepared, true) && learn_options(&outcome) == 0 &&
+	if (!TAKE(is_prepared, true) && learn_traits(&outcome) == 0 &&
 	    runsc_site_prepare(&site, vm->order, &outcome) == 0)
-		runsc_bundle_write(&site, vm->order, knows[OPTION_SUID], &outcome);
+		runsc_bundle_write(&site, vm->order, &variables, &outcome);
 	*err = outcome;
 	return outcome.code;
 }
@@ -112,9 +124,8 @@ static int run(struct vm *vm, const char *const *words, int stdio_fd, struct err
 	strv_add(&argv, DRIVER_PROGRAM);
 	ARRAY_EACH(option, common_options)
 		strv_add(&argv, *option);
-	for (size_t i = 0; i < LATER_OPTIONS; i++)
-		if (knows[i])
-			strv_add(&argv, later_options[i].option);
+	for (size_t i = 0; i < later_options.count; i++)
+		strv_add(&argv, later_options.items[i]);
 	for (const char *const *word = words; *word; word++)
 		strv_add(&argv, *word);
 	strv_add(&argv, NAME);

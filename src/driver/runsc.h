@@ -1,6 +1,7 @@
 /* The parts of the driver that runs gVisor. */
 #pragma once
 
+#include "base/strv.h"
 #include "driver/vm.h"
 
 /* In the driver's own /tmp. */
@@ -26,5 +27,5 @@ struct runsc_site {
 
 /* Once: makes the mounts, and takes the ids that runsc is to have. */
 int runsc_site_prepare(struct runsc_site *site, struct span order, struct error *err);
-int runsc_bundle_write(const struct runsc_site *site, struct span order, bool is_recent,
-                       struct error *err);
+int runsc_bundle_write(const struct runsc_site *site, struct span order,
+                       const struct strv *variables, struct error *err);

@@ -28,7 +28,8 @@ static json_t *describe_capabilities(void)
 	return json_pack("{sO sO so}", "bounding", list, "effective", list, "permitted", list);
 }
 
-static json_t *describe_process(const struct runsc_site *site, struct span order, bool is_recent)
+static json_t *describe_process(const struct runsc_site *site, struct span order,
+                                const struct strv *variables)
 {
 	AUTO_FREE char *agent = field_text(order, FIELD_ARG);
 	AUTO_FREE char *folder = path_parent(agent ?: "/");
@@ -38,8 +39,8 @@ static json_t *describe_process(const struct runsc_site *site, struct span order
 	getrlimit(RLIMIT_NOFILE, &files);
 	if (site->has_one_id)
 		json_array_append_new(env, json_string(GVISOR_ONE_ID "=1"));
-	if (is_recent)
-		json_array_append_new(env, json_string(GVISOR_SAVES_UNLINKED "=1"));
+	for (size_t i = 0; i < variables->count; i++)
+		json_array_append_new(env, json_string(variables->items[i]));
 	return json_pack("{s[os] so ss s{si si} so s[{ss si si}]}", "args",
 	                 json_sprintf("%s/hutch-init", folder), "gvisor", "env", env, "cwd", "/",
 	                 "user", "uid", 0, "gid", 0, "capabilities", describe_capabilities(),
@@ -82,12 +83,12 @@ static json_t *describe_ids(const struct runsc_site *site)
 	                 "gidMappings", map);
 }
 
-int runsc_bundle_write(const struct runsc_site *site, struct span order, bool is_recent,
-                       struct error *err)
+int runsc_bundle_write(const struct runsc_site *site, struct span order,
+                       const struct strv *variables, struct error *err)
 {
 	AUTO_JSON json_t *spec = json_pack("{ss ss s{ss} so s[] so}", "ociVersion", "1.0.0",
 	                                   "hostname", "hutch", "root", "path", DRIVER_ROOT,
-	                                   "process", describe_process(site, order, is_recent),
+	                                   "process", describe_process(site, order, variables),
 	                                   "mounts", "linux", describe_ids(site));
 	AUTO_BUF struct buf text = { 0 };
 	int r = describe_mounts(site, order, json_object_get(spec, "mounts"), err);

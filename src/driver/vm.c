@@ -48,7 +48,8 @@ static struct span telling_part(struct span console)
 
 	/* So does runsc, on a line that may begin with the whole of an object. */
 	if (go_stack != SIZE_MAX)
-		return span_after(span_head(console, go_stack), go_stack - MIN(go_stack, CONSOLE_SHOWN / 2));
+		return span_after(span_head(console, go_stack),
+		                  go_stack - MIN(go_stack, CONSOLE_SHOWN / 2));
 	if (panic != SIZE_MAX) {
 		struct span rest = span_after(console, panic);
 

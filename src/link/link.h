@@ -81,6 +81,8 @@ void link_tell(struct link *link, uint8_t type, struct span fields);
 void link_carry_out(struct link *link, int dns_fd, int tcp_fd);
 /* Resets those connections at once, even the ones that wait to be accepted. */
 void link_reset_outgoing(struct link *link);
+/* While held, the loop watches no TCP socket: those to the guest's ports are reset too. */
+void link_hold_sockets(struct link *link, bool held);
 
 /* For the outside: has anything come since the last call? If not, asks for a sign of life. */
 bool link_probe(struct link *link);

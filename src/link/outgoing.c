@@ -150,6 +150,16 @@ void link_carry_out(struct link *link, int dns_fd, int tcp_fd)
 		watch_start(&outgoing->connections, tcp_fd, EPOLLIN, on_connection);
 }
 
+void link_hold_sockets(struct link *link, bool held)
+{
+	if (held)
+		tunnels_drop(link, TUNNEL_PORT);
+	if (!link->outgoing)
+		return;
+	timer_stop(&link->outgoing->accept_again);
+	watch_set(&link->outgoing->connections, held ? 0 : EPOLLIN);
+}
+
 void link_reset_outgoing(struct link *link)
 {
 	struct watch *listener = link->outgoing ? &link->outgoing->connections : NULL;

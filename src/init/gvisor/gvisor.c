@@ -5,10 +5,14 @@
 
 #include "base/fd.h"
 #include "base/linux.h"
+#include "base/loop.h"
 #include "confine/freezer.h"
 #include "confine/procs.h"
 #include "link/piloting.h"
 
+#define LISTEN_AGAIN_MS 10
+
+static struct timer listen_again;
 static int proc_fd = -1;
 static pid_t agent_pid;
 static struct ordered_plan ordered;
@@ -64,6 +68,14 @@ static int stop_all(struct freezer *freezer, struct error *err)
 	return r < 0 ? error_set(err, r, "the sandbox's processes keep waking one another") : 0;
 }
 
+/* Once restored, an older gVisor tells an epoll nothing of the host's descriptor until it is
+ * polled. */
+static void on_listen_again(struct timer *timer)
+{
+	poll(&(struct pollfd){ STDIN_FILENO, POLLIN }, 1, 1);
+	timer_start(timer, LISTEN_AGAIN_MS, on_listen_again);
+}
+
 static void rest(struct span fields)
 {
 	struct error err;
@@ -71,10 +83,12 @@ static void rest(struct span fields)
 
 	if (r == 0 && !field_number(fields, PILOT_RESTS_ONLY, false))
 		r = gvisor_make_saveable(proc_fd, &err);
-	if (r == 0)
+	if (r == 0) {
 		gvisor_limits_watch(false);
-	else
+		timer_start(&listen_again, LISTEN_AGAIN_MS, on_listen_again);
+	} else {
 		freezer_thaw(&for_rest, proc_fd);
+	}
 	init_order_done(r < 0 ? &err : NULL);
 }
 
@@ -85,6 +99,8 @@ static void wake(struct span fields)
 	int r = gvisor_divert_network(&ordered.plan.capture, &err);
 
 	if (r == 0) {
+		timer_stop(&listen_again);
+		link_hold_sockets(init_link(), false);
 		freezer_thaw(&for_rest, proc_fd);
 		gvisor_limits_watch(true);
 	}
