@@ -63,7 +63,7 @@ uint32_t share_identity(const struct fuse_attr *attr)
 
 int share_send(int fd, const struct span *parts, size_t count)
 {
-	struct iovec left[3];
+	struct iovec left[4];
 	struct msghdr message = { .msg_iov = left, .msg_iovlen = MIN(count, ARRAY_LEN(left)) };
 
 	for (size_t i = 0; i < message.msg_iovlen; i++)

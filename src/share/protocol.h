@@ -33,7 +33,7 @@ enum share_op {
 	SHARE_REMOVE, /* `flags` are AT_REMOVEDIR, or none */
 	SHARE_CLOSE,
 	/* Given no handle, these open the path with `open_flags`, and close it unless `keeps`. */
-	SHARE_OPEN,
+	SHARE_OPEN, /* the reply has the first `size` bytes, if they can be read */
 	SHARE_READ,
 	SHARE_WRITE,    /* `flags` are RWF_APPEND, or none */
 	SHARE_SYNC,     /* with `flags`, only the data */
@@ -70,6 +70,7 @@ enum share_place {
 	SHARE_ON_SAME_MOUNT,
 	SHARE_TOP_OF_READ_ONLY,
 	SHARE_TOP_OF_WRITABLE,
+	SHARE_TOP_OF_OWN, /* writable, and part of the same file system as the root */
 };
 
 struct share_attr {
@@ -110,5 +111,5 @@ uint32_t share_stamp(const struct fuse_attr *attr);
 /* Changes when the file is replaced, though not with the number of its device. */
 uint32_t share_identity(const struct fuse_attr *attr);
 
-/* Writes up to three parts to a socket that blocks, in one call if it can. */
+/* Writes up to four parts to a socket that blocks, in one call if it can. */
 int share_send(int fd, const struct span *parts, size_t count);

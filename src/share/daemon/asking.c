@@ -9,6 +9,7 @@
 
 /* These keep their memory, as a fresh page is slow to come by in a virtual machine. */
 static struct buf path, input;
+static struct buf unsent; /* requests that have no reply */
 
 /* Done twice, these would fail or do more. */
 #define ONCE_ONLY                                                                                  \
@@ -43,6 +44,7 @@ static int dial(void)
 static void hang_up(void)
 {
 	fd_close(&self.server_fd);
+	buf_done(&unsent);
 	self.epoch++;
 }
 
@@ -55,9 +57,22 @@ void open_file_drop_handle(struct open_file *file)
 {
 	const struct share_request head = { SHARE_VERSION, SHARE_CLOSE, .handle = file->handle };
 
-	if (open_file_has_handle(file) && share_send(self.server_fd, &SPAN_OF_OBJECT(head), 1) < 0)
-		hang_up();
+	if (open_file_has_handle(file))
+		buf_add(&unsent, SPAN_OF_OBJECT(head));
 	file->handle = 0;
+}
+
+bool ask_needs_flush(void)
+{
+	return buf_len(&unsent) > 0;
+}
+
+void ask_flush(void)
+{
+	if (ask_needs_flush() &&
+	    share_send(self.server_fd, (struct span[]){ buf_span(&unsent) }, 1) < 0)
+		hang_up();
+	buf_done(&unsent);
 }
 
 /* Names the subject: by its handle, or by its path and what should be there. */
@@ -74,7 +89,8 @@ static int address(const struct question *question, struct share_request *head)
 		head->open_flags |= question->file->flags;
 		head->keeps = true;
 	}
-	if (question->child.len == 0 && !S_ISDIR(node->mode) && !node->is_mounted && self.mode != SHARE_TEMPLATE)
+	if (question->child.len == 0 && !S_ISDIR(node->mode) && !node->is_mounted &&
+	    self.mode != SHARE_TEMPLATE)
 		head->identity = node->identity;
 	int r = node_add_path(node, question->child, &path);
 	head->path_len = (uint16_t)buf_len(&path);
@@ -107,8 +123,10 @@ static int ask_once(struct question *question)
 	if (r < 0 || (self.server_fd < 0 && (r = dial()) < 0))
 		return r;
 
-	const struct span parts[] = { SPAN_OF_OBJECT(head), buf_span(&path), question->data };
+	const struct span parts[] = { buf_span(&unsent), SPAN_OF_OBJECT(head), buf_span(&path),
+		                      question->data };
 	r = share_send(self.server_fd, parts, ARRAY_LEN(parts)) < 0 ? -EPIPE : receive(question);
+	buf_done(&unsent);
 	if (r < 0)
 		hang_up();
 	return r;

@@ -10,6 +10,7 @@
 #include "base/fd.h"
 
 #define REQUEST_MAX (SHARE_DATA_MAX + 4 * KIB)
+#define FLUSH_MS 100
 /* The first that has all that we use, from Linux 5.2. Later ones add nothing that we read. */
 #define PROTOCOL_MINOR 31
 
@@ -179,8 +180,10 @@ void daemon_run(enum share_mode mode, int fuse_fd, int control_fd)
 	nodes_init();
 	node_of(FUSE_ROOT_ID)->is_steady = mode != SHARE_LIVE;
 	for (;;) {
-		if (poll(polled, ARRAY_LEN(polled), -1) <= 0)
+		if (poll(polled, ARRAY_LEN(polled), ask_needs_flush() ? FLUSH_MS : -1) <= 0) {
+			ask_flush();
 			continue;
+		}
 		if (polled[1].revents)
 			control_receive(&said);
 		else

@@ -3,8 +3,8 @@
  * the guest's kernel does those by itself.
  *
  * A round trip is dear, so the kernel keeps what it learns: of a template until it is renewed, and
- * of the rest for a moment. Writes are never held back. To open a file that is not steady, or to
- * list a folder, always asks anew.
+ * of the rest for a moment. Writes are never held back. To open a known file that is not steady,
+ * or to list a folder, always asks anew.
  */
 #pragma once
 
@@ -31,6 +31,10 @@ struct open_file {
 	struct node *node;
 	uint32_t flags, handle; /* it is opened outside when that is first needed */
 	uint64_t epoch;
+	/* All of a small file comes as it is opened, and is good until something changes. */
+	struct buf contents;
+	uint64_t contents_changes;
+	uint32_t contents_stamp;
 };
 
 /* A request of the kernel's. */
@@ -70,7 +74,10 @@ int ask(struct question *question);
 /* Hands over the last answer. */
 struct buf ask_take_answer(void);
 bool open_file_has_handle(const struct open_file *file);
+/* The server hears of it with the next question, or at ask_flush(). */
 void open_file_drop_handle(struct open_file *file);
+bool ask_needs_flush(void);
+void ask_flush(void);
 /* Takes a message from the parent. Returns the socket that it carries, if any. Exits at the end. */
 int control_receive(char *said);
 

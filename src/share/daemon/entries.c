@@ -3,7 +3,10 @@
 #include <limits.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
+#include "base/path.h"
+#include "policy/policy.h"
 #include "share/daemon/daemon.h"
 
 #define FOREVER_S (1ULL << 30)
@@ -22,17 +25,35 @@ uint64_t node_lifetime_s(const struct node *node)
 	return self.mode == SHARE_TEMPLATE ? FOREVER_S : node->is_steady ? STEADY_S : LIVE_S;
 }
 
-/* In a run's view, that is its own root and the system's folders, but nothing mounted in those. */
+static bool is_in_etc(const struct node *folder)
+{
+	AUTO_BUF struct buf path = { 0 };
+
+	return node_add_path(folder, SPAN(""), &path) == 0 && path_within(buf_string(&path), "etc");
+}
+
+/*
+ * In a run's view, that is its own root and scratch space, and the system's folders; but not what
+ * else is mounted in those, nor the stand-ins for a project's files, which the host keeps up to
+ * date.
+ */
 static bool is_steady(const struct node *parent, struct span name, const struct share_attr *attr)
 {
-	if (self.mode != SHARE_VIEW || attr->place == SHARE_ON_SAME_MOUNT)
+	bool is_top = node_id(parent) == FUSE_ROOT_ID;
+
+	if (self.mode != SHARE_VIEW)
 		return parent->is_steady;
+	if (!parent->is_steady || (is_top && span_is(name, GUEST_STAND_INS + 1)))
+		return false;
+	if (attr->place == SHARE_ON_SAME_MOUNT)
+		return true;
+	if (attr->place != SHARE_TOP_OF_READ_ONLY)
+		return attr->place == SHARE_TOP_OF_OWN;
 	ARRAY_EACH(folder, system_folders) {
-		if (span_is(name, *folder))
-			return attr->place == SHARE_TOP_OF_READ_ONLY &&
-			       node_id(parent) == FUSE_ROOT_ID;
+		if (is_top && span_is(name, *folder))
+			return true;
 	}
-	return false;
+	return is_in_etc(parent);
 }
 
 static bool is_same_file(const struct node *node, const struct fuse_attr *attr)
@@ -71,7 +92,8 @@ static struct fuse_entry_out refer(struct node *node, const struct fuse_attr *at
 	node->lookups++;
 	return (struct fuse_entry_out){
 		.nodeid = node_id(node),
-		.entry_valid = node_lifetime_s(node),
+		/* What is done in a folder that has gone fails, and the kernel then looks again. */
+		.entry_valid = MAX(node_lifetime_s(node), S_ISDIR(attr->mode) ? STEADY_S : 0),
 		.attr_valid = node_lifetime_s(node),
 		.attr = as_shown(node, attr),
 	};
@@ -122,7 +144,8 @@ static int reply_absent(const struct fuse_call *call, struct span name)
 	} else {
 		name_remove(known);
 	}
-	if (!call->node->is_steady)
+	/* A volume is for sharing. A project is seldom changed outside, and git asks very often. */
+	if (self.mode == SHARE_LIVE)
 		return -ENOENT;
 	return reply_entry(call,
 	                   (struct fuse_entry_out){ .entry_valid = node_lifetime_s(call->node) });
@@ -226,6 +249,11 @@ int on_access(struct fuse_call *call)
 
 	if (!FUSE_TAKE(call, in))
 		return -EINVAL;
+	/* The mode cannot tell what may be written, as the mount may be read-only. */
+	uint32_t for_all = in.mask * (S_IXUSR | S_IXGRP | S_IXOTH);
+	if (!(in.mask & W_OK) && (call->node->is_steady || !S_ISDIR(call->node->mode)) &&
+	    (call->node->mode & for_all) == for_all)
+		return fuse_reply_result(call, 0);
 	return fuse_reply_result(
 		call,
 		ask(&(struct question){ { .op = SHARE_ACCESS, .mode = in.mask }, call->node }));

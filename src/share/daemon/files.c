@@ -6,6 +6,8 @@
 #include "base/alloc.h"
 #include "share/daemon/daemon.h"
 
+#define SMALL_BYTES (16 * KIB)
+
 static struct open_file *file_of(uint64_t fh)
 {
 	return (struct open_file *)(uintptr_t)fh;
@@ -28,6 +30,10 @@ static void file_attach(struct open_file *file, struct node *node)
 static void file_free(struct open_file *file)
 {
 	open_file_drop_handle(file);
+	/* The host cannot execute a file while it is open for writing. */
+	if (file->flags != O_RDONLY)
+		ask_flush();
+	buf_done(&file->contents);
 	list_remove(&file->in_node);
 	node_collect(file->node);
 	free(file);
@@ -52,11 +58,19 @@ static int open_outside(struct open_file *file, uint32_t flags)
 		                     node,
 		                     .file = file };
 	uint32_t known = node->stamp;
+
+	if (file->flags == O_RDONLY && node->cached_stamp != known)
+		question.head.size = SMALL_BYTES;
 	int r = ask(&question);
 
 	if (r < 0)
 		return r;
 	node_update(node, &question.reply.attr.fuse);
+	if (question.answer.len == question.reply.attr.fuse.size) {
+		buf_add(&file->contents, question.answer);
+		file->contents_changes = self.changes;
+		file->contents_stamp = node->stamp;
+	}
 	/* Or a read would end at the old size. */
 	if (node->stamp != known)
 		fuse_invalidate(node, false);
@@ -141,12 +155,26 @@ static int read_template(struct question *question)
 	return r;
 }
 
+static bool reply_with_contents(const struct fuse_call *call, const struct fuse_read_in *in)
+{
+	struct open_file *file = file_of(in->fh);
+	AUTO_BUF struct buf contents = TAKE(file->contents, (struct buf){ 0 });
+
+	if (buf_len(&contents) == 0 || in->offset != 0 || file->contents_changes != self.changes ||
+	    file->contents_stamp != file->node->stamp)
+		return false;
+	fuse_reply(call, span_head(buf_span(&contents), in->size), SPAN(""));
+	return true;
+}
+
 int on_read(struct fuse_call *call)
 {
 	struct fuse_read_in in;
 
 	if (!FUSE_TAKE(call, in))
 		return -EINVAL;
+	if (in.fh && reply_with_contents(call, &in))
+		return 0;
 
 	struct question question = { { .op = SHARE_READ, .offset = in.offset, .size = in.size },
 		                     call->node,

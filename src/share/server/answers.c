@@ -185,11 +185,6 @@ static int on_remove(struct task *task)
 	return SYS(unlinkat, task->spot.fd, task->spot.name, task->request->flags & AT_REMOVEDIR);
 }
 
-static int on_open(struct task *task)
-{
-	return 0;
-}
-
 static int on_read(struct task *task)
 {
 	struct buf *out = &task->answer.data;
@@ -201,6 +196,13 @@ static int on_read(struct task *task)
 	                           (off_t)task->request->offset));
 	buf_commit(out, (size_t)MAX(len, 0));
 	return len;
+}
+
+static int on_open(struct task *task)
+{
+	if (task->request->size > 0)
+		on_read(task);
+	return 0;
 }
 
 static int on_write(struct task *task)

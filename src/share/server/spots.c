@@ -53,12 +53,16 @@ uint64_t spot_ino(dev_t device, uint64_t ino)
 static enum share_place place_of(int dir_fd, const char *name, const struct statx *st)
 {
 	struct statfs fs;
+	struct stat root;
 
 	if (!(st->stx_attributes & STATX_ATTR_MOUNT_ROOT))
 		return SHARE_ON_SAME_MOUNT;
 	AUTO_CLOSE int fd = fd_open(dir_fd, name, O_PATH | O_NOFOLLOW, 0);
-	return fd >= 0 && fstatfs(fd, &fs) == 0 && fs.f_flags & ST_RDONLY ? SHARE_TOP_OF_READ_ONLY
-	                                                                  : SHARE_TOP_OF_WRITABLE;
+	if (fd >= 0 && fstatfs(fd, &fs) == 0 && fs.f_flags & ST_RDONLY)
+		return SHARE_TOP_OF_READ_ONLY;
+	return stat("/", &root) == 0 && root.st_dev == makedev(st->stx_dev_major, st->stx_dev_minor)
+	               ? SHARE_TOP_OF_OWN
+	               : SHARE_TOP_OF_WRITABLE;
 }
 
 int spot_stat(int dir_fd, const char *name, struct share_attr *out)
