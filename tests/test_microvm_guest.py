@@ -29,12 +29,13 @@ def test_root_in_the_guest_cannot_reach_its_init_or_its_devices(sandbox):
     assert not {"init", "kthreadd"} & set(names)
     # Opening is enough to tell, and changes nothing.
     openable = as_root(
-        """for f in /proc/self/comm /proc/sysrq-trigger /proc/irq/default_smp_affinity \\
+        """for f in /proc/self/comm /proc/irq/default_smp_affinity \\
             /proc/sys/kernel/core_pattern /proc/1/mem /.hutch/hutch-agent; do
             (: >> $f) 2>/dev/null && echo $f
         done; true"""
     )
     assert openable == "/proc/self/comm"
+    assert as_root("stat -c %t:%T /proc/sysrq-trigger") == as_root("stat -c %t:%T /dev/null")
     assert as_root("head -c 9 /proc/slabinfo; head -c 8 /proc/meminfo") == "MemTotal"
     assert attempt(sandbox, "mknod /tmp/disk b 254 0", user="root").exit_code != 0
     assert as_root("mknod /tmp/pipe p && echo made") == "made"

@@ -68,6 +68,8 @@ static int widen_limits(struct error *err)
 
 	file_write(AT_FDCWD, "/proc/sys/fs/inotify/max_user_watches", "%d", 4 * 65536);
 	file_write(AT_FDCWD, "/proc/sys/kernel/threads-max", "%d", 65536);
+	/* So that it is the memory limit that stops a program, and for what it uses. */
+	file_write(AT_FDCWD, "/proc/sys/vm/overcommit_memory", "1");
 	if (setrlimit(RLIMIT_NOFILE, &open_files) < 0 || setrlimit(RLIMIT_NPROC, &any) < 0)
 		return error_errno(err, "cannot set the guest's resource limits");
 	return 0;
