@@ -187,6 +187,10 @@ static void conclude_after_exit(struct process_machine *machine)
 {
 	if (machine->connected && !machine->stop_wanted)
 		measure_now(machine);
+	/* However the pilot saw it end, that is a sandbox lost to its memory limit. */
+	if (machine->pilot && machine->failure.code &&
+	    machine->monitor.usage.hits[LIMIT_MEMORY] > 0)
+		machine->failure.code = -EPIPE;
 	process_machine_conclude(machine);
 }
 
