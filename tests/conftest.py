@@ -32,6 +32,8 @@ for variable in list(os.environ):
 def pytest_addoption(parser):
     words = "of a test's runs as each kind of user, keep one; the kind differs from file to file"
     parser.addoption("--one-user", action="store_true", help=words)
+    words = "leave to a run with --one-user what it takes from a test's runs as several users"
+    parser.addoption("--other-users", action="store_true", help=words)
 
 
 def user_of(item):
@@ -39,15 +41,28 @@ def user_of(item):
     return next((params[name] for name in USER_FIXTURES if name in params), None)
 
 
-def with_one_user(items):
-    def chosen(item):
-        return USERS[zlib.crc32(item.path.name.encode()) % len(USERS)]
+def has_chosen_user(item):
+    return user_of(item) == USERS[zlib.crc32(item.path.name.encode()) % len(USERS)]
 
-    able = {(item.path, item.originalname) for item in items if user_of(item) == chosen(item)}
+
+def with_one_user(items):
+    able = {(item.path, item.originalname) for item in items if has_chosen_user(item)}
     return [
         item
         for item in items
-        if user_of(item) == chosen(item) or (item.path, item.originalname) not in able
+        if has_chosen_user(item) or (item.path, item.originalname) not in able
+    ]
+
+
+def with_other_users(items):
+    """Every test still runs, and one that is marked `plain` as every user."""
+    able = {(item.path, item.originalname) for item in items if not has_chosen_user(item)}
+    return [
+        item
+        for item in items
+        if not has_chosen_user(item)
+        or item.get_closest_marker("plain")
+        or (item.path, item.originalname) not in able
     ]
 
 
@@ -87,6 +102,8 @@ def pytest_collection_modifyitems(config, items):
                 item.add_marker(pytest.mark.skip(reason=mark.kwargs["reason"]))
     if config.getoption("--one-user"):
         items[:] = with_one_user(items)
+    if config.getoption("--other-users"):
+        items[:] = with_other_users(items)
     slow = {item.path for item in items if item.get_closest_marker("slow")}
     items.sort(key=lambda item: item.path not in slow)
 
