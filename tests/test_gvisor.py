@@ -105,36 +105,28 @@ def test_a_hog_is_killed_and_forks_are_refused_and_the_sandbox_lives(caller, poi
 
 @pytest.mark.slow
 def test_a_fork_and_its_source_go_on_with_their_memory_files_and_network(hutch, point_sdk):
-    with http_mock(lambda handler, _: handler.reply(body="ok")) as mock:
-        with hutch.serve(*NETWORK) as server:
-            point_sdk(server)
-            source = Sandbox.create()
-            # It holds a file, and a connection that no restore could bring back.
-            number = remember(source, f"exec 4>/tmp/held 5<>/dev/tcp/{HOST}/{mock.port}")
-            fork = source.fork()[0]
-            for sandbox in source, fork:
-                assert recall(sandbox) == number
-                assert output(sandbox, f"curl -sS {HOST}:{mock.port}") == "ok"
-                assert output(sandbox, "stat -c %U /tmp/held; whoami") == "user\nuser"
-            output(fork, "echo mine > /tmp/held")
-            assert output(source, "cat /tmp/held") == ""
-
-
-@pytest.mark.slow
-def test_a_link_in_the_way_of_a_mount_shows_nothing_of_the_drivers(caller, point_sdk):
-    caller.write(caller.project / "file", "shown")
-    with caller.serve(f"--ro={caller.project}:/home/user/a/bundle") as server:
+    with (
+        http_mock(lambda handler, _: handler.reply(body="ok")) as mock,
+        hutch.serve(*NETWORK) as server,
+    ):
         point_sdk(server)
-        sandbox = Sandbox.create()
-        output(sandbox, "mv /home/user/a /home/user/b && ln -s /tmp /home/user/a", user="root")
-        sandbox.create_snapshot()
-        assert output(sandbox, "ls b/bundle") == "file"
+        source = Sandbox.create()
+        # It holds a file, and a connection that no restore could bring back.
+        number = remember(source, f"exec 4>/tmp/held 5<>/dev/tcp/{HOST}/{mock.port}")
+        fork = source.fork()[0]
+        for sandbox in source, fork:
+            assert recall(sandbox) == number
+            assert output(sandbox, f"curl -sS {HOST}:{mock.port}") == "ok"
+            assert output(sandbox, "stat -c %U /tmp/held; whoami") == "user\nuser"
+        output(fork, "echo mine > /tmp/held")
+        assert output(source, "cat /tmp/held") == ""
 
 
 HOLDINGS = {
     "file": "exec 4>gone; rm gone",
     "folder": "mkdir gone; cd gone; { sleep 99 & }; cd; rmdir gone",
     "socket": "exec 4<>/dev/udp/11.0.0.1/9",
+    "mount": "mv a b; ln -s /tmp a",
     "epoll": "read < <(python3 -Sc 'import select as e, socket as s; p, t = e.epoll(), s.socket();"
     "p.register(t); print(flush=True); e.select([], [], [], 99)')",
 }
@@ -142,15 +134,15 @@ HOLDINGS = {
 
 @pytest.mark.slow
 def test_what_runsc_cannot_save_is_refused_and_the_source_lives(caller, point_sdk):
-    """An older runsc would die of each but the socket, of which any would."""
-    with caller.serve() as server:
+    """An older runsc would die of each, and any would of the socket and the mount."""
+    with caller.serve(f"--ro={caller.project}:/home/user/a/bundle") as server:
         point_sdk(server)
         for name, holding in HOLDINGS.items():
             with Sandbox.create() as source:
                 number = remember(source, holding)
                 fork = source.fork()[0]
                 if isinstance(fork, Sandbox):
-                    assert name != "socket" and recall(fork) == number
+                    assert name not in ("socket", "mount") and recall(fork) == number
                     fork.kill()
                 else:
                     assert "cannot save" in str(fork)

@@ -52,6 +52,7 @@ static void furnish(struct span fields)
 		return;
 	}
 	init_watch_agent(agent_pid);
+	gvisor_note_mounts(proc_fd);
 	gvisor_limits_init(proc_fd, agent_pid, &limits,
 	                   field_number(fields, ORDER_FLAGS, 0) & ORDER_REPORTS_STUCK);
 	gvisor_limits_watch(true);

@@ -23,6 +23,8 @@ void gvisor_limits_init(int proc_fd, pid_t agent, const struct limits *limits, b
 void gvisor_limits_watch(bool on);
 void gvisor_limits_measure(struct measures *out);
 
+/* Once, before any guest runs. */
+void gvisor_note_mounts(int proc_fd);
 /*
  * With the guests stopped: resets their connections to the outside. Fails if they hold anything
  * else that a restore could not bring back.

@@ -19,6 +19,9 @@
 #define LISTING_MAX (16 * MIB)
 #define RESET_WITHIN_MS 1000
 #define RESET_LOOK_MS 5
+#define HOST_FILES " 9p " /* in a list of mounts */
+
+static struct buf first_mount_points;
 
 /* Is this link of /proc to a file of the host's, which a restore would not find by its name? */
 static bool is_lost(int dir_fd, const char *name, char path[PATH_MAX])
@@ -191,6 +194,31 @@ static bool keeps_foreign_connection(int proc_fd)
 	return true;
 }
 
+static void list_mount_points(int proc_fd, struct buf *out)
+{
+	AUTO_BUF struct buf text = { 0 };
+	struct span line;
+
+	file_read(proc_fd, "1/mounts", &text, LISTING_MAX);
+	for (struct span rest = buf_span(&text); span_take_item(&rest, '\n', &line);)
+		if (span_find(line, SPAN(HOST_FILES)) != SIZE_MAX)
+			buf_add(out, span_head(line, span_find(line, SPAN(HOST_FILES))));
+}
+
+void gvisor_note_mounts(int proc_fd)
+{
+	list_mount_points(proc_fd, &first_mount_points);
+}
+
+/* runsc finds them again by the paths that they had at first. */
+static bool has_moved_mount(int proc_fd)
+{
+	AUTO_BUF struct buf now = { 0 };
+
+	list_mount_points(proc_fd, &now);
+	return !span_equal(buf_span(&now), buf_span(&first_mount_points));
+}
+
 int gvisor_make_saveable(int proc_fd, struct error *err)
 {
 	static const char foreign[] =
@@ -199,6 +227,10 @@ int gvisor_make_saveable(int proc_fd, struct error *err)
 
 	if (r < 0)
 		return r;
+	if (has_moved_mount(proc_fd))
+		return error_set(err, -ENOTSUP,
+		                 "gVisor cannot save a sandbox in which a volume or a shown path has "
+		                 "moved with its folder; move that back");
 	if (has_foreign_socket(proc_fd, "1/net/udp", ""))
 		return error_set(err, -ENOTSUP, foreign);
 	link_reset_outgoing(init_link());
