@@ -91,11 +91,11 @@ def test_a_hog_is_killed_and_forks_are_refused_and_the_sandbox_lives(caller, poi
         hog = "python3 -S -c 'held = [b\"x\" * (1 << 20) for _ in range({})]'"
         assert attempt(sandbox, hog.format(40)).exit_code == 0
         assert attempt(sandbox, hog.format(1000)).exit_code != 0
-        started = output(
-            sandbox,
-            "perl -e 'for (1..60) { $p = fork // last; $p or sleep(1), exit; $n++ } print $n'",
-        )
-        assert 12 < int(started) < 24
+        # Each child is busy for as long as its parent lives, which costs an older runsc the most.
+        child = "select(undef, undef, undef, 0.02) while kill(0, $top); exit"
+        forks = f"$top = $$; for (1..60) {{ if (fork // last) {{ $n++ }} else {{ {child} }} }}"
+        # gVisor counts by user, and the agent's place is free where that is not the agent's user.
+        assert 12 < int(output(sandbox, f"perl -e '{forks} print $n'")) <= 24 + 1
         assert recall(sandbox) == number
 
         # A guest's user could have the agent start anything as root.

@@ -5,6 +5,12 @@
 #define PIDS_MOST (4 * MIB) /* that the kernel takes for a limit */
 /* To runsc, each of a guest's tasks is a process and a thread, and some are two threads. */
 #define TASKS_PER_GUEST_TASK 3
+/*
+ * An older one has a thread for each pair of a guest's process and a thread of its own that has run
+ * it. A small limit gets room for all of those; a large one would use up the host's numbers.
+ */
+#define RUNSC_OWN_THREADS 32
+#define PAIRS_MOST 3072
 /* Of an image, the state of the devices; of a driver's folder, its logs and the like. */
 #define SPARE_BYTES (128 * MIB)
 
@@ -40,12 +46,19 @@ void piloted_amend_protections(struct protections *protections, enum level level
 		protections->limits[LIMIT_DISK] = (struct enforcement){ true, "the disk's size" };
 }
 
+static uint64_t runsc_tasks(uint64_t guests)
+{
+	uint64_t pairs = MIN(guests, PAIRS_MOST) * (guests + RUNSC_OWN_THREADS);
+
+	return MAX(guests * TASKS_PER_GUEST_TASK, MIN(pairs, PAIRS_MOST));
+}
+
 static uint64_t outer_tasks(const struct host_runner *runner, const struct vm_size *size,
                             uint64_t tasks)
 {
 	if (tasks > UINT32_MAX)
 		return tasks;
-	tasks = runner->kind == RUNNER_RUNSC ? tasks * TASKS_PER_GUEST_TASK : size->cpus;
+	tasks = runner->kind == RUNNER_RUNSC ? runsc_tasks(tasks) : size->cpus;
 	return MIN(tasks + RUNNER_TASKS + OUR_TASKS, PIDS_MOST);
 }
 
