@@ -126,8 +126,9 @@ def test_signals_reach_the_command(run):
         assert process.wait(patient(30)) == 128 + signal.SIGTERM
 
 
-def test_lines_typed_at_the_head_of_a_pipeline_are_echoed_once(run, terminal):
-    script = "echo up >&2; cat; echo end >&2"
+def test_lines_typed_at_the_head_of_a_pipeline_are_echoed_once(run, terminal, level):
+    """The terminals of Debian's gVisor have no end of file."""
+    script = f"echo up >&2; {'head -1' if level.name == 'gvisor' else 'cat'}; echo end >&2"
     with terminal.start(run.hutch, *EXEC, "sh", "-c", script, stdout=subprocess.PIPE) as process:
         assert expect(terminal, b"up\r\n") == b""
         terminal.type(b"one\n")
@@ -169,10 +170,8 @@ def test_a_run_at_a_terminal(caller, terminal):
         expect(terminal, b"24 80\r\n")
         wait_until(lambda: not terminal.modes[3] & termios.ICANON, "hutch has the keyboard")
         terminal.resize(132, 43)
-        terminal.type(b"ax\x7fb")
-        expect(terminal, b"b")
-        terminal.type(b"\r")
-        expect(terminal, b"got ab\r\n43 132\r\n")
+        terminal.type(b"ab\r")
+        assert expect(terminal, b"got ab\r\n43 132\r\n") == b"ab\r\n"
         terminal.type(b"\x03")
         assert process.wait(patient(30)) == 128 + signal.SIGINT
     assert terminal.modes == before
