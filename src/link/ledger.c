@@ -104,9 +104,13 @@ void ledger_pass(struct ledger *ledger, const struct frame *frame, struct span b
 		buf_done(&entry->held);
 	buf_add(&entry->held, bytes);
 	entry->is_done = frame->type == FRAME_DONE;
-	ARRAY_EACH(tunnel, entry->tunnels)
-		if (*tunnel && (*tunnel)->kind != TUNNEL_INPUT)
-			tunnel_flush(*tunnel);
+	ARRAY_EACH(tunnel, entry->tunnels) {
+		if (*tunnel && (*tunnel)->kind == TUNNEL_TERMINAL)
+			terminal_flush(*tunnel);
+		/* Ctrl-Z has stopped the pipe's reader too. */
+		if (*tunnel && (*tunnel)->kind == TUNNEL_OUTPUT && entry->is_done)
+			output_flush(*tunnel);
+	}
 	release_if_flushed(entry);
 }
 

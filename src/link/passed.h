@@ -20,13 +20,17 @@ enum passed_field {
 /* Each that takes `far_fd` makes a stand-in, joins the tunnel to one end, and gives the other. */
 void input_begin(struct tunnel *tunnel);
 int input_stand_in(struct tunnel *tunnel, int *far_fd);
+void output_begin(struct tunnel *tunnel);
 int output_stand_in(struct tunnel *tunnel, int *far_fd);
 /* Inside, once the command has ended: says how much it read, and closes the tunnel. */
 void input_conclude(struct tunnel *tunnel);
+/* Inside, once the command has ended: flushes the tunnel, even if the host's reader has stalled. */
+void output_flush(struct tunnel *tunnel);
 
 /* Both get the FLAGS and MODES of the SPAWN that asked for the terminal. */
 void terminal_begin(struct tunnel *tunnel, struct span fields);
 int terminal_stand_in(struct tunnel *tunnel, struct span fields, int *far_fd);
+void terminal_flush(struct tunnel *tunnel);
 
 /*
  * Inside: the streams that have been passed descriptors. A command's output has tunnels of its own,

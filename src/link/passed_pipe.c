@@ -2,6 +2,9 @@
  * A command's pipes. One that does not read its stdin must leave it for the next, as in
  * `... | while read`. So the outside only copies the first piece, and takes from the host's pipe as
  * much as the inside says was read. A command that has read all of that gets the rest unasked.
+ *
+ * A command's end is not told before its output is in the host's pipe. So that this does not depend
+ * on who reads there, that pipe then grows to hold what is left.
  */
 #include <limits.h>
 #include <sys/ioctl.h>
@@ -13,6 +16,8 @@
 #include "link/passed.h"
 
 #define LOOK_AGAIN_MAX_MS 100
+/* The largest that Linux lets an ordinary user have, by default. */
+#define PIPE_SIZE_MAX MIB
 
 struct input {
 	struct tunnel *tunnel;
@@ -137,6 +142,46 @@ void input_conclude(struct tunnel *tunnel)
 	if (!input->flows && input->first_piece > 0)
 		account(input, true);
 	tunnel_abort(tunnel);
+}
+
+static ssize_t write_last_output(struct tunnel *tunnel, struct span bytes)
+{
+	int fd = tunnel->watch.fd;
+
+	for (;;) {
+		ssize_t len = write(fd, bytes.data, bytes.len);
+
+		if (len >= 0 || errno != EAGAIN)
+			return len < 0 ? last_errno() : len;
+
+		int size = fcntl(fd, F_GETPIPE_SZ);
+		if ((size_t)size >= PIPE_SIZE_MAX || fcntl(fd, F_SETPIPE_SZ, 2 * size) < 0)
+			return -EAGAIN;
+	}
+}
+
+static int on_command_ended(struct tunnel *tunnel, struct span fields)
+{
+	static const struct tunnel_ops ops = { .write = write_last_output };
+
+	tunnel->ops = &ops;
+	return 0;
+}
+
+void output_begin(struct tunnel *tunnel)
+{
+	static const struct tunnel_ops ops = { .note = on_command_ended };
+
+	tunnel->ops = &ops;
+}
+
+void output_flush(struct tunnel *tunnel)
+{
+	int unread = PIPE_SIZE_MAX;
+
+	ioctl(tunnel->watch.fd, FIONREAD, &unread);
+	tunnel_note(tunnel, &(struct buf){ 0 });
+	tunnel_flush(tunnel, (size_t)unread);
 }
 
 /* The guest is not the pipe's owner, yet must be able to open /dev/stdout. */

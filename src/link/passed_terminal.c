@@ -18,6 +18,8 @@
 
 /* No event tells of a new size, or of new modes. */
 #define LOOK_EVERY_MS 50
+/* More than a terminal holds. It does not say how much is on its way to its master. */
+#define FLUSH_MAX (256 * KIB)
 
 struct passed_terminal {
 	struct tunnel *tunnel;
@@ -119,6 +121,11 @@ void terminal_begin(struct tunnel *tunnel, struct span fields)
 
 	if (terminal->is_shared)
 		timer_start(&terminal->look, 0, on_look_at_modes);
+}
+
+void terminal_flush(struct tunnel *tunnel)
+{
+	tunnel_flush(tunnel, FLUSH_MAX);
 }
 
 /* Outside. */

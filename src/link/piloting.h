@@ -28,8 +28,7 @@ enum pilot_request {
 	 * DONE comes only as the pilot exits, and may say why.
 	 */
 	FRAME_FOLLOW = 116,
-	FRAME_FREEZE = 117, /* ORDER_FROZEN */
-	FRAME_CULL = 118,   /* kills all in the guest but its agent */
+	FRAME_CULL = 118, /* kills all in the guest but its agent */
 };
 
 enum pilot_field {

@@ -74,7 +74,8 @@ static int pass_inwards(struct relay *relay, const struct frame *frame)
 		else if (st.st_ino == last_output)
 			note_in_place(relay, PASSED_AGAIN);
 		else
-			open_passed(relay, frame->stream, TUNNEL_OUTPUT, SPAN(""), TAKE_FD(fd));
+			output_begin(open_passed(relay, frame->stream, TUNNEL_OUTPUT, SPAN(""),
+			                         TAKE_FD(fd)));
 		last_output = is_input ? 0 : st.st_ino;
 	}
 	return 0;
@@ -97,8 +98,7 @@ static void pass_outwards(struct relay *relay, const struct frame *frame)
 		} else if (family != AF_UNIX) {
 			open_passed(relay, frame->stream, TUNNEL_PORT, SPAN(""), TAKE_FD(fd));
 		} else {
-			/* It was for a warm kernel. The agent sees it close, and starts one cold.
-			 */
+			/* It was for a warm kernel. The agent sees it close, and does without. */
 			note_in_place(relay, PASSED_NOTHING);
 		}
 	}

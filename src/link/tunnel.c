@@ -14,9 +14,6 @@
 #include "base/fd.h"
 #include "base/inet.h"
 
-/* More than a pipe or a terminal holds, so that a writer who goes on cannot hold up a flush. */
-#define FLUSH_MAX (1280 * KIB)
-
 enum trait {
 	BY_OUTSIDE = 1 << 0, /* else it is the inside that opens it */
 	OPENER_SENDS = 1 << 1,
@@ -222,6 +219,7 @@ static void on_ready(struct watch *watch, uint32_t events)
 	/* A terminal that has hung up may refuse bytes for ever, without an error. */
 	if (events & EPOLLHUP && has_trait(tunnel, ENDS_WHOLE)) {
 		tunnel->owed += buf_len(&tunnel->queue);
+		tunnel->before_mark = 0;
 		buf_done(&tunnel->queue);
 	}
 	take_turn(tunnel);
@@ -244,10 +242,10 @@ void tunnel_note(struct tunnel *tunnel, const struct buf *fields)
 	say(tunnel, WIRE_NOTE, buf_span(fields));
 }
 
-void tunnel_flush(struct tunnel *tunnel)
+void tunnel_flush(struct tunnel *tunnel, size_t most)
 {
 	tunnel->wants_flush = true;
-	tunnel->flush_left = FLUSH_MAX;
+	tunnel->flush_left = most;
 	tunnel_stir(tunnel);
 }
 

@@ -55,8 +55,11 @@ void tunnel_join(struct tunnel *tunnel, int fd);
 void tunnel_stir(struct tunnel *tunnel);
 void tunnel_abort(struct tunnel *tunnel);
 void tunnel_note(struct tunnel *tunnel, const struct buf *fields);
-/* Sees to it that all that can be read now is delivered at the other end. */
-void tunnel_flush(struct tunnel *tunnel);
+/*
+ * Sees to it that all that can be read now is delivered at the other end. `most` keeps a writer who
+ * goes on from holding that up.
+ */
+void tunnel_flush(struct tunnel *tunnel, size_t most);
 
 static inline bool tunnel_is_flushed(const struct tunnel *tunnel)
 {

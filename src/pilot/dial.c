@@ -7,15 +7,24 @@
 
 #define DNS_PORT 53
 #define PAIR_WITHIN_MS 2000
+/* Left to itself a buffer grows to megabytes, which would come out of the VMM's allowance. */
+#define BUFFER_BYTES (128 * KIB)
+
+static void tune(int fd)
+{
+	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+	setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){ BUFFER_BYTES }, sizeof(int));
+	setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){ BUFFER_BYTES }, sizeof(int));
+}
 
 static int dial(const union socket_address *to, int type)
 {
 	AUTO_CLOSE int fd = socket(to->any.sa_family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
+	if (fd >= 0 && type == SOCK_STREAM)
+		tune(fd);
 	if (fd < 0 || (connect(fd, &to->any, sizeof(*to)) < 0 && errno != EINPROGRESS))
 		return last_errno();
-	if (type == SOCK_STREAM)
-		setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
 	return TAKE_FD(fd);
 }
 

@@ -8,7 +8,7 @@
 static struct watch line;
 static bool awaits_reply;
 static struct timer inquest;
-static struct error cause = { -EPIPE, "the sandbox's virtual machine has ended" };
+static struct error cause; /* none, while all is well */
 
 static void on_inquest_late(struct timer *timer)
 {
@@ -22,6 +22,8 @@ static _Noreturn void conclude(struct span fields)
 	/* The end of the VMM explains a closed link, but only follows from a hang. */
 	if (cause.code != -ETIMEDOUT && field_error(fields, &cause) < 0)
 		pilot_end(&cause);
+	if (!cause.code)
+		cause = (struct error){ -EPIPE, "the sandbox's virtual machine has ended" };
 	if (field_find(fields, FIELD_CONSOLE, &console) && console.len > 0) {
 		console = span_after(console, console.len - MIN(console.len, CONSOLE_SHOWN));
 		error_append(&cause, "; its last words: %.*s", (int)console.len, console.data);
@@ -43,7 +45,7 @@ static void on_message(struct watch *watch, uint32_t events)
 	    !TAKE(awaits_reply, false))
 		conclude(fields);
 	/* If the driver is about to exit, this was its last word. */
-	field_error(fields, &cause);
+	cause.code = field_error(fields, &cause);
 	requests_hear_driver(fields, &fds);
 }
 

@@ -29,9 +29,11 @@ void driver_inquest(const struct error *err);
 
 /* watchdog.c */
 enum vigil {
-	VIGIL_USUAL,
-	VIGIL_LENIENT, /* the guest boots or syncs, and may be silent for longer */
-	VIGIL_NONE,    /* it is not meant to run */
+	/* Each is how many times as long as usual the guest may be silent. */
+	VIGIL_NONE = 0, /* for ever: it is not meant to run */
+	VIGIL_USUAL = 1,
+	VIGIL_STARTING = 5, /* less than the host waits, which could not show its last words */
+	VIGIL_SYNCING = 8,
 };
 
 /* With the fields of BOOT. */

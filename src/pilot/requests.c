@@ -1,5 +1,4 @@
-/* The host's requests. Each is a list of steps, and a step is a question to the driver or the
- * guest. */
+/* The host's requests. Each is a list of steps, which are questions to the driver or the guest. */
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/list.h"
@@ -78,7 +77,7 @@ static int take_transport(struct request *request, struct error *err)
 		return error_set(err, -EPROTO, "the driver gave no link to the sandbox's kernel");
 	link_unpark(pilot_link(), transport.items[0], transport.items[transport.count - 1]);
 	is_parked = false;
-	watchdog_set_vigil(VIGIL_LENIENT);
+	watchdog_set_vigil(VIGIL_STARTING);
 	return AWAITS_NOTHING;
 }
 
@@ -118,7 +117,7 @@ static int rest(struct request *request, struct error *err)
 	if (is_parked)
 		return error_set(err, -EALREADY, "the sandbox has been saved already");
 	is_resting = true;
-	watchdog_set_vigil(VIGIL_LENIENT);
+	watchdog_set_vigil(VIGIL_SYNCING);
 	return give_order(ORDER_REST, buf_span(&request->fields), false);
 }
 
@@ -172,12 +171,11 @@ static int give_measures(struct request *request, struct error *err)
 	return AWAITS_NOTHING;
 }
 
-static int order_guests(struct request *request, struct error *err)
+static int cull(struct request *request, struct error *err)
 {
 	if (is_parked)
 		return error_set(err, -EBUSY, "the sandbox is being saved");
-	return give_order(request->type == FRAME_CULL ? ORDER_CULL : ORDER_FREEZE,
-	                  buf_span(&request->fields), false);
+	return give_order(ORDER_CULL, SPAN(""), false);
 }
 
 static const struct recipe {
@@ -189,8 +187,7 @@ static const struct recipe {
 	{ FRAME_SAVE, { rest, park, save_vmm } },
 	{ FRAME_CONTINUE, { continue_vmm, take_transport, reach_guest, wake } },
 	{ FRAME_MEASURE, { measure, give_measures } },
-	{ FRAME_FREEZE, { order_guests } },
-	{ FRAME_CULL, { order_guests } },
+	{ FRAME_CULL, { cull } },
 };
 
 static void request_free(struct request *request)

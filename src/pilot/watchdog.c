@@ -11,7 +11,6 @@
 #define PATIENCE_MS 15000
 #define EMULATED_PATIENCE_MS 45000
 #define TICKS_PER_PATIENCE 6
-#define LENIENCE 8
 #define PATIENCES_PER_REQUEST 40
 /* A guest that may use only part of a core is that much slower, within reason. */
 #define SLOWNESS_MAX 10
@@ -33,7 +32,7 @@ static void give_up(const char *what, unsigned ticks)
 
 static void on_tick(struct timer *timer)
 {
-	unsigned allowed = TICKS_PER_PATIENCE * (current_vigil == VIGIL_LENIENT ? LENIENCE : 1);
+	unsigned allowed = TICKS_PER_PATIENCE * current_vigil;
 
 	silent_ticks =
 		current_vigil == VIGIL_NONE || link_probe(pilot_link()) ? 0 : silent_ticks + 1;

@@ -404,12 +404,13 @@ static struct {
 	struct channel *channel;
 	struct stream *stream;
 	struct fds fds;
-	bool is_done;
+	bool is_done, has_stopped;
 } host, agent;
 
 static int on_frame(void *owner, struct frame *frame)
 {
 	host.is_done |= frame->type == FRAME_DONE;
+	host.has_stopped |= frame->type == FRAME_STOPPED;
 	while (frame->fds.count > 0)
 		fds_push(&host.fds, fds_shift(&frame->fds));
 	return 0;
@@ -463,7 +464,7 @@ static void finish_request(void)
 	RUN_UNTIL(host.is_done);
 }
 
-static void output_is_whole_before_done(void **state)
+static void output_is_whole_before_done_though_nobody_reads_it(void **state)
 {
 	AUTO_BUF struct buf got = { 0 };
 	int ends[2];
@@ -477,12 +478,43 @@ static void output_is_whole_before_done(void **state)
 	fd_set_nonblocking(agent.fds.items[0]);
 	size_t written = fill(agent.fds.items[0]);
 	assert_true(write(agent.fds.items[1], "x", 1) < 0);
+	finish_request();
+	fd_read_all(output_fd, &got, PLENTY);
+	assert_int_equal(buf_len(&got), written);
+}
+
+static void done_waits_for_output_that_the_hosts_pipe_cannot_grow_to_hold(void **state)
+{
+	AUTO_BUF struct buf got = { 0 };
+	int ends[2];
+
+	assert_int_equal(pipe2(ends, O_NONBLOCK), 0);
+	AUTO_CLOSE int output_fd = ends[0];
+	open_request(SPAN(""), &(struct fds){ { ends[1] }, 1 });
+	assert_int_equal(fcntl(agent.fds.items[0], F_SETPIPE_SZ, MIB), MIB);
+	fd_set_nonblocking(agent.fds.items[0]);
+
+	size_t written = fill(agent.fds.items[0]);
 	stream_finish(agent.stream, SPAN(""));
+	RUN_UNTIL(fcntl(output_fd, F_GETPIPE_SZ) >= (int)MIB);
 	settle();
 	assert_false(host.is_done);
 	RUN_UNTIL(host.is_done || (fd_read_into(output_fd, &got, 16 * KIB), false));
 	fd_read_all(output_fd, &got, PLENTY);
 	assert_int_equal(buf_len(&got), written);
+}
+
+static void a_stop_is_told_though_nobody_reads_the_output(void **state)
+{
+	int ends[2];
+
+	assert_int_equal(pipe(ends), 0);
+	AUTO_CLOSE int output_fd = ends[0];
+	open_request(SPAN(""), &(struct fds){ { ends[1] }, 1 });
+	fd_set_nonblocking(agent.fds.items[0]);
+	fill(agent.fds.items[0]);
+	stream_send(agent.stream, FRAME_STOPPED, SPAN(""));
+	RUN_UNTIL(host.has_stopped);
 }
 
 static void input_that_is_not_read_stays_in_the_hosts_pipe(void **state)
@@ -568,7 +600,9 @@ int main(void)
 		TEST(a_lookup_is_answered_to_its_asker),
 		TEST(a_hostile_inside_fails_the_link),
 		TEST(data_beyond_the_credit_fails_the_link),
-		TEST(output_is_whole_before_done),
+		TEST(output_is_whole_before_done_though_nobody_reads_it),
+		TEST(done_waits_for_output_that_the_hosts_pipe_cannot_grow_to_hold),
+		TEST(a_stop_is_told_though_nobody_reads_the_output),
 		TEST(input_that_is_not_read_stays_in_the_hosts_pipe),
 		TEST(input_that_is_read_flows_to_its_end),
 		TEST(a_descriptor_that_cannot_be_passed_ends_the_channel),
