@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import json
+import shutil
 
 import building
 import e2b
@@ -10,7 +11,7 @@ import pytest
 import tiny_images as images
 from e2b_code_interpreter import Sandbox
 from harness import patient, wait_until
-from levels import at_gvisor, at_microvm
+from levels import SYSTEM_PATH, at_gvisor, at_microvm, at_own_kernel
 from serving import output, protections
 from tenancy import Tenant
 
@@ -68,13 +69,15 @@ def test_a_client_or_a_template_can_raise_the_level_and_nothing_lowers_it(caller
     building.import_tiny(caller)
     imported = caller("template", "import", "--isolation=gvisor", "strong", caller.folder / "tiny")
     assert imported.returncode == 0, imported.stderr
+    built = building.build(caller, "FROM strong\nRUN dmesg | head -1", name="derived")
+    assert "gVisor" in building.printed(built)[0]
     building.build(caller, "FROM tiny\nLABEL hutch.isolation=gvisor", name="labelled")
     lowered = building.attempt(caller, "FROM strong\nLABEL hutch.isolation=process")
     assert "weaker than the base's" in lowered.stderr
     assert "level 'gvisor'" in caller("run", PROCESS, "--template=strong", "--", "true").stderr
 
     with serve(caller, PROCESS) as server:
-        made = [create("tiny"), create("tiny", at="gvisor"), create("strong"), create("labelled")]
+        made = [create("tiny"), create("tiny", at="gvisor"), create("derived"), create("labelled")]
         made += made[1].fork()
         for sandbox, level in zip(made, ["process"] + ["gvisor"] * 4, strict=True):
             assert protections(server, sandbox)["isolation"] == level
@@ -107,8 +110,29 @@ def test_a_stronger_server_neither_runs_nor_loses_a_weaker_sandbox(caller, serve
         assert output(Sandbox.connect(weak.sandbox_id), "cat ~/note") == "kept"
 
 
+@pytest.mark.slow
+@at_own_kernel
+def test_a_path_that_is_shown_no_more_is_gone_from_every_sandbox_and_no_file_is(
+    caller, level, serve
+):
+    caller.shelf = None
+    shown = caller.write(caller.folder / "shown/word", "shown").parent
+    flags = PROCESS, *level.flags[1:], *SMALL
+    script = "cat /dev/shm/note ~/note /shown/word || true"
+    with serve(caller, *flags, f"--ro={shown}:/shown") as server:
+        paused, running = create(at=level.name), create(at=level.name)
+        note = "echo memory > /dev/shm/note; echo file > ~/note; "
+        assert output(paused, note + script).split() == ["memory", "file", "shown"]
+        paused.pause()
+        output(running, note)
+        server.end()
+    with serve(caller, *flags):
+        assert output(running.connect(), script) == "file"
+        assert output(paused.connect(), script).split()[-1] == "file"
+
+
 @at_gvisor
-def test_saved_memory_is_off_the_quota_and_outlasts_the_server(caller, serve):
+def test_saved_memory_is_off_the_quota_and_outlasts_the_server_but_not_its_runner(caller, serve):
     flags = "--allow=none", "--template=host", "--memory=256M"
     with serve(caller, *flags):
         tenant = Tenant(caller, "acme", "--max-memory=256M")
@@ -117,10 +141,15 @@ def test_saved_memory_is_off_the_quota_and_outlasts_the_server(caller, serve):
             tenant.create()
         first.pause()
         assert tenant.create().kill()
-        output(first.connect(), "touch /dev/shm/memory")
+        output(first.connect(), "touch /dev/shm/memory ~/file")
     with serve(caller, *flags):
         first = Sandbox.connect(first.sandbox_id, api_key=tenant.key)
         assert output(first, "ls /dev/shm") == "memory"
+
+    upgraded = caller.mkdir(caller.folder / "upgraded")
+    shutil.copy(shutil.which("runsc", path=SYSTEM_PATH), upgraded)
+    with serve(caller, *flags, env={"PATH": f"{upgraded}:{SYSTEM_PATH}"}):
+        assert output(first.connect(), "ls /dev/shm; ls ~/file") == "/home/user/file"
 
 
 @pytest.mark.slow

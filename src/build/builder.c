@@ -25,6 +25,8 @@ struct progress {
 
 struct builder {
 	const struct build_request *request;
+	struct build_request raised_request;
+	struct policy raised_policy;
 	struct template_store store;
 	struct plan plan;
 	struct progress *stages; /* one for each of the plan's */
@@ -300,6 +302,20 @@ static int save(struct builder *builder, struct error *err)
 	return name_record(builder, record, err);
 }
 
+/* A template's programs never run below its level, even as the base of a build. */
+static void raise_level(struct builder *builder)
+{
+	struct policy *policy = &builder->raised_policy;
+
+	*policy = *builder->request->policy;
+	for (size_t i = 0; i < builder->image_count; i++)
+		policy->level =
+			MAX(policy->level, (enum level)builder->images[i].handle.record.level);
+	builder->raised_request = *builder->request;
+	builder->raised_request.policy = policy;
+	builder->request = &builder->raised_request;
+}
+
 static int build(struct builder *builder, struct error *err)
 {
 	const struct build_request *request = builder->request;
@@ -310,6 +326,7 @@ static int build(struct builder *builder, struct error *err)
 
 	if (r < 0)
 		return r;
+	raise_level(builder);
 	builder->stages = xalloc(plan->count * sizeof(*builder->stages));
 	for (size_t i = 0; r == 0 && i < plan->count; i++)
 		r = prepare_stage(builder, i, err);

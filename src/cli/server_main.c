@@ -98,6 +98,10 @@ static void say_what_differs(const struct server *server)
 
 	if (protections->is_emulated)
 		log_line("microVMs are emulated here: slow, and not a security boundary");
+	else if (server->invocation.policy.emulate &&
+	         server->invocation.policy.level < LEVEL_MICROVM)
+		log_line("with --emulate and no KVM, a microVM that a client or a template asks "
+		         "for is no stronger than the level 'process'");
 	if (!protections->multiuser)
 		log_line("with one user id, every command runs as `user`, even one meant for root; "
 		         "for more, install uidmap and add this user to /etc/subuid and "

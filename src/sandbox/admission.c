@@ -154,11 +154,17 @@ int admit_pause(struct sandbox *sandbox, struct error *err)
 	return admit_one_more(sandbox->fleet, QUOTA_PAUSED, held.paused, err);
 }
 
-int admit_saving(const struct fleet *fleet, struct error *err)
+int admit_saving(const struct sandbox *sandbox, struct error *err)
 {
-	return host.is_on ? host_room_check_disk(fleet_tenant(fleet)->state->store_fd,
-	                                         &host.reserves, err)
-	                  : 0;
+	struct gauges held = { 0 };
+
+	if (!host.is_on)
+		return 0;
+	sandbox->fleet->isolation->ops->gauge(sandbox->machine, &held);
+	/* An image is written, and then copied out of its writer's reach. */
+	return host_room_check_disk(fleet_tenant(sandbox->fleet)->state->store_fd,
+	                            2 * (held.memory_bytes + held.cache_bytes), &host.reserves,
+	                            err);
 }
 
 int admit_build_steps(struct fleet *fleet, const struct limits *limits, struct error *err)

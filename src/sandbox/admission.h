@@ -18,7 +18,7 @@ int admit_resume(struct sandbox *sandbox, struct error *err);
 /* While it is still running. */
 int admit_pause(struct sandbox *sandbox, struct error *err);
 /* Before a machine's memory is written to the disk. -ENOSPC. */
-int admit_saving(const struct fleet *fleet, struct error *err);
+int admit_saving(const struct sandbox *sandbox, struct error *err);
 /* Before a build runs. It counts as one sandbox, but only for memory and CPUs. */
 int admit_build_steps(struct fleet *fleet, const struct limits *limits, struct error *err);
 /* Only whether the host is full. */

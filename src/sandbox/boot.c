@@ -303,6 +303,8 @@ int step_run_startup(struct sandbox *sandbox, struct task *task, struct error *e
 		return go_on_restored(sandbox, err);
 	if (task->restores && accept_boot(sandbox, task, err) < 0)
 		return err->code;
+	if (sandbox_can_save(sandbox))
+		sandbox->booted_with = sandbox_outfit(sandbox);
 	if (!sandbox->startup)
 		return 0;
 	startup_run(sandbox->startup, sandbox, on_started_up);
@@ -359,7 +361,7 @@ int step_save_memory(struct sandbox *sandbox, struct task *task, struct error *e
 {
 	if (sandbox->machine_state != MACHINE_UP)
 		return step_await_stop(sandbox, task, err);
-	if (admit_saving(sandbox->fleet, err) < 0)
+	if (admit_saving(sandbox, err) < 0)
 		return err->code;
 	task->has_saved = true;
 	sandbox->excused_until_ms = UNLIMITED;

@@ -1,5 +1,4 @@
-/* Forks and snapshots: copies of a sandbox's files, and perhaps its memory, made while it is
- * frozen. */
+/* Forks and snapshots: copies of a frozen sandbox's files, and perhaps of its memory. */
 #include "base/alloc.h"
 #include "sandbox/record.h"
 #include "sandbox/snapshot_parts.h"
@@ -13,20 +12,19 @@ uint64_t sandbox_copy_budget(const struct sandbox *sandbox)
 	return limit > UNLIMITED / 2 ? UNLIMITED : limit + limit / 2;
 }
 
-static int check_mode(const struct sandbox *sandbox, enum copy_mode mode, struct error *err)
+static int check_mode(struct sandbox *sandbox, enum copy_mode mode, struct error *err)
 {
 	if (mode != COPY_MEMORY)
 		return 0;
+	if (sandbox_check_level(sandbox, err) < 0)
+		return err->code;
 	if (!sandbox_can_save(sandbox))
 		return error_set(
 			err, -EINVAL,
-			"at the level '%s'%s, snapshots and forks copy files only; leave `memory` "
-		        "(the "
-			"SDKs' `mode`) out, or use a sandbox at the level 'microvm' or 'gvisor', "
-			"which can copy memory",
-			level_name(sandbox->info.level),
-			level_has_own_kernel(sandbox->info.level) ? " with this host's runner"
-								  : "");
+			"at the level '%s', snapshots and forks copy files only; leave `memory` "
+			"(the SDKs' `mode`) out, or use a sandbox at the level 'microvm' or "
+			"'gvisor', which can copy memory",
+			level_name(sandbox->info.level));
 	if (sandbox->state == SANDBOX_PAUSED && !sandbox->has_image)
 		return error_set(err, -EEXIST,
 		                 "the sandbox is paused with only its files; resume it, or leave "
@@ -90,6 +88,7 @@ static int fill_clones(struct sandbox *sandbox, struct task *task, struct error 
 	struct sandbox *clone = task->clones[task->clones_done];
 	task->next--;
 	clone->restores = takes_memory(sandbox, task);
+	clone->booted_with = sandbox->booted_with;
 	note_copy(sandbox, sandbox, task, "forked as", clone->info.id);
 	note_copy(clone, sandbox, task, "forked from", sandbox->info.id);
 	return task_tend_files(sandbox,
@@ -149,6 +148,7 @@ static int fill_snapshot(struct sandbox *sandbox, struct task *task, struct erro
 	info->cpus = sandbox->info.limits.of[LIMIT_CPUS];
 	info->memory = sandbox->info.limits.of[LIMIT_MEMORY];
 	info->has_memory = takes_memory(sandbox, task);
+	task->snapshot->booted_with = sandbox->booted_with;
 	return task_tend_files(sandbox,
 	                       (struct files_job){ FILES_COPY, task->snapshot->files_id,
 	                                           sandbox->info.id, sandbox_copy_budget(sandbox),

@@ -87,12 +87,13 @@ static void take_origin(struct sandbox *sandbox, struct task *task,
 	task->snapshot = snapshot_hold(snapshot);
 	sandbox->files = FILES_COPIED;
 	env_merge(&sandbox->own_env, &snapshot->env);
+	sandbox->booted_with = sandbox_outfit(sandbox);
 	sandbox->restores = snapshot->info.has_memory &&
-	                    snapshot->info.cpus == request->limits.of[LIMIT_CPUS] &&
-	                    snapshot->info.memory == request->limits.of[LIMIT_MEMORY];
+	                    strcmp(snapshot->booted_with.text, sandbox->booted_with.text) == 0;
 	sandbox_note(sandbox, "made from the snapshot %s, %s", snapshot->info.id,
 	             sandbox->restores           ? "with its processes"
-	             : snapshot->info.has_memory ? "but only from its files, as its size differs"
+	             : snapshot->info.has_memory ? "but only from its files, as its size differs, "
+	                                           "or the server's limits, mounts or host ports"
 	                                         : "which has files only, and no processes");
 }
 

@@ -36,13 +36,14 @@ static const char *check_memory(int root_fd, uint64_t asked)
 	return NULL;
 }
 
-static const char *check_disk(int disk_fd, uint64_t asked)
+static const char *check_disk(int disk_fd, uint64_t wanted, uint64_t asked)
 {
 	struct statvfs fs;
 
 	if (fstatvfs(disk_fd, &fs) < 0)
 		return NULL;
-	if (fs.f_bavail * fs.f_frsize < reserve_of(asked, DISK_RESERVE, fs.f_blocks * fs.f_frsize))
+	if (is_short(wanted, fs.f_bavail * fs.f_frsize,
+	             reserve_of(asked, DISK_RESERVE, fs.f_blocks * fs.f_frsize)))
 		return "disk space";
 	return fs.f_favail < reserve_of(UNLIMITED, INODE_RESERVE, fs.f_files) ? "inodes" : NULL;
 }
@@ -154,7 +155,7 @@ int host_room_check(int root_fd, int disk_fd, const struct reserves *reserves, s
 {
 	const char *lack = check_descriptors()
 	                           ?: check_memory(root_fd, reserves->memory)
-	                           ?: check_disk(disk_fd, reserves->disk)
+	                           ?: check_disk(disk_fd, 0, reserves->disk)
 	                           ?: check_cgroups(root_fd, reserves->memory)
 	                           ?: check_pids(root_fd);
 
@@ -164,9 +165,10 @@ int host_room_check(int root_fd, int disk_fd, const struct reserves *reserves, s
 	                 "the host is short of %s; try again once some sandboxes have ended", lack);
 }
 
-int host_room_check_disk(int disk_fd, const struct reserves *reserves, struct error *err)
+int host_room_check_disk(int disk_fd, uint64_t bytes, const struct reserves *reserves,
+                         struct error *err)
 {
-	const char *lack = check_disk(disk_fd, reserves->disk);
+	const char *lack = check_disk(disk_fd, bytes, reserves->disk);
 
 	return lack ? error_set(
 			      err, -ENOSPC,

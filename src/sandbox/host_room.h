@@ -16,5 +16,6 @@ struct reserves {
  * proc/ and sys/, and `disk_fd` is any on the state folder's file system.
  */
 int host_room_check(int root_fd, int disk_fd, const struct reserves *reserves, struct error *err);
-/* The same for the disk alone, and with -ENOSPC. */
-int host_room_check_disk(int disk_fd, const struct reserves *reserves, struct error *err);
+/* The same for the disk alone, which is to take `bytes` more, and with -ENOSPC. */
+int host_room_check_disk(int disk_fd, uint64_t bytes, const struct reserves *reserves,
+                         struct error *err);

@@ -80,6 +80,7 @@ struct sandbox {
 	struct sandbox_mount *mounts;    /* one for each in `info` */
 	uint64_t run_began_ms;           /* Unix time; at its start, or its last resume */
 	const struct protections *protections;
+	struct sha256_text booted_with; /* see sandbox_outfit(); it goes wherever its memory goes */
 	bool is_seed; /* it is the fleet's own, and never leaves SANDBOX_STARTING */
 
 	/* What the store is told of it. */
@@ -150,6 +151,12 @@ int sandbox_check_level(struct sandbox *sandbox, struct error *err);
 bool sandbox_can_save(const struct sandbox *sandbox);
 /* How long it may take over what a sandbox usually does in that time. */
 uint64_t sandbox_allow_ms(const struct sandbox *sandbox, uint64_t usual_ms);
+
+/*
+ * In outfit.c: a hash of what a kernel of its own would be set up with if it booted now. Restored
+ * memory keeps what it had, so a new sandbox may start only from memory that had the same.
+ */
+struct sha256_text sandbox_outfit(const struct sandbox *sandbox);
 
 /* In boot.c. */
 /* What starts a kernel in its machine; empty if the template has no Python. */

@@ -39,9 +39,8 @@ int sandbox_check_level(struct sandbox *sandbox, struct error *err)
 {
 	struct fleet *fleet = sandbox->fleet;
 
-	/* Even a level that is now too weak is described. */
-	return offer_to_client(fleet, sandbox->info.level, &sandbox->protections, err)
-	               ?: check_floor(fleet, sandbox->info.level, "the sandbox's", err);
+	return check_floor(fleet, sandbox->info.level, "the sandbox's", err)
+	               ?: offer_to_client(fleet, sandbox->info.level, &sandbox->protections, err);
 }
 
 static int choose(const struct fleet *fleet, const struct sandbox_request *request, enum level *out,

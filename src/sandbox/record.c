@@ -49,6 +49,7 @@ static const struct field {
 	{ "has_rested", FLAG, AT(has_rested) },
 	{ "is_dirty", FLAG, AT(is_dirty) },
 	{ "is_intact", FLAG, AT(is_intact) },
+	{ "booted_with", CHARS_AT(booted_with.text) },
 	{ "has_image", FLAG, AT(has_image) },
 	{ "files_only", FLAG, AT(files_only) },
 };

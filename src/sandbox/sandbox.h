@@ -150,7 +150,7 @@ void sandbox_set_lifecycle(struct sandbox *sandbox, const struct sandbox_lifecyc
 int sandbox_set_rules(struct sandbox *sandbox, json_t *rules, struct error *err);
 
 const struct sandbox_info *sandbox_info(const struct sandbox *sandbox);
-/* NULL for a paused one whose level the host no longer has. */
+/* NULL for a paused one whose level this server does not offer. */
 const struct protections *sandbox_protections(const struct sandbox *sandbox);
 struct fleet *sandbox_fleet(const struct sandbox *sandbox);
 /* When a paused sandbox will be deleted, as Unix time, or 0. */

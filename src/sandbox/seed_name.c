@@ -32,21 +32,6 @@ static json_t *describe_host(void)
 	return times;
 }
 
-static json_t *describe_mounts(const struct policy *policy)
-{
-	json_t *mounts = json_array();
-
-	for (size_t i = 0; i < policy->mount_count; i++) {
-		const struct policy_mount *mount = &policy->mounts[i];
-
-		json_array_append_new(
-			mounts, json_pack("[o, o, b]",
-		                          json_text(span_of(mount->real_source ?: mount->source)),
-		                          json_text(span_of(mount->dest)), mount->writable));
-	}
-	return mounts;
-}
-
 static void add(struct buf *out, json_t *given)
 {
 	AUTO_JSON json_t *array = json_pack("[o?]", given);
@@ -58,23 +43,15 @@ struct seed_name seed_name_for(const struct sandbox *sandbox)
 {
 	const struct fleet *fleet = sandbox->fleet;
 	const struct policy *policy = fleet->policy;
-	const struct protections *protections = sandbox->protections;
 	const struct template_record *record = &sandbox->template.record;
 	bool runs_commands = record->start_command || record->ready_command;
 	AUTO_BUF struct buf text = { 0 };
 
-	add(&text, json_pack("[i, s, s, s, s?, b, b]", SEED_FORMAT, fleet_tenant(fleet)->name,
-	                     protections->level, protections->seed_key, protections->ids,
-	                     protections->multiuser, protections->has_network));
+	add(&text, json_pack("[i, s, s, s]", SEED_FORMAT, fleet_tenant(fleet)->name,
+	                     sandbox->protections->seed_key, sandbox_outfit(sandbox).text));
 	add(&text, *sandbox->record_id ? json_string(sandbox->record_id) : describe_host());
-	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
-		if (limit != LIMIT_TIMEOUT)
-			add(&text, json_integer((json_int_t)sandbox->info.limits.of[limit]));
-	add(&text, describe_mounts(policy));
 	add(&text, record_from_list(&fleet->isolation->env));
 	add(&text, record_from_list(&policy->env));
-	for (size_t i = 0; i < policy->network.host_port_count; i++)
-		add(&text, json_integer(policy->network.host_ports[i]));
 	/* They may have kept what they were allowed to fetch, and the gateway's certificate. */
 	if (runs_commands) {
 		add(&text, network_to_json(&policy->network));

@@ -18,6 +18,7 @@
 #define WAIT_FOR_OTHER_MS 120000
 #define IDLE_FOR_MS 3600000
 #define BARREN_FOR_MS 600000
+#define COLLECT_EVERY_MS 3600000
 
 struct seeds {
 	struct list all; /* the one that was asked for last is last */
@@ -26,6 +27,7 @@ struct seeds {
 	int files_fd, shelf_fd; /* -1 until they are needed */
 	struct worker *worker;
 	struct job collection;
+	struct timer collection_due;
 	bool is_collecting, collects_again;
 	size_t distrusted;
 };
@@ -75,6 +77,12 @@ static void collect_soon(struct seeds *seeds)
 	seeds->is_collecting = true;
 	seeds->collection = (struct job){ .run = collect, .done = on_collected };
 	worker_submit(seeds->worker, &seeds->collection);
+}
+
+static void on_collection_due(struct timer *timer)
+{
+	collect_soon(CONTAINER_OF(timer, struct seeds, collection_due));
+	timer_start(timer, COLLECT_EVERY_MS, on_collection_due);
 }
 
 static void on_removed(struct files_job *job, const struct error *err)
@@ -231,8 +239,7 @@ static void grow(struct seed *seed, const struct sandbox *model)
 	info->limits.of[LIMIT_TIMEOUT] = fleet_ceiling(seed->fleet)->of[LIMIT_TIMEOUT];
 	if (model->protections->is_emulated)
 		log_line("booting the template %s once, for its microVMs to start from; that may "
-		         "take "
-		         "minutes",
+		         "take minutes",
 		         info->template_name);
 	seed->grown.done = on_grown;
 	task_add(sandbox, &growing, &seed->grown)->seed = seed;
@@ -361,6 +368,7 @@ int step_copy_seed(struct sandbox *sandbox, struct task *task, struct error *err
 		return 0;
 	sandbox->files = FILES_COPIED;
 	sandbox->restores = true;
+	sandbox->booted_with = sandbox_outfit(sandbox);
 	return task_tend_files(
 		sandbox, (struct files_job){ FILES_COPY, sandbox->info.id, task->seed->files_id,
 	                                     sandbox_copy_budget(sandbox), .with_memory = true });
@@ -383,8 +391,7 @@ void seed_distrust(struct task *task)
 	if (seeds->shelf_fd >= 0)
 		seeds_withdraw(seeds->shelf_fd, seed->name.hash.text);
 	collect_soon(seeds);
-	/* If a new one fails as well, then growing one for each create would only double its time.
-	 */
+	/* If the next fails too, growing one for each create would only double its time. */
 	if (seeds->distrusted++ % 2 == 0) {
 		retire(seed);
 		return;
@@ -401,7 +408,7 @@ void fleet_open_seeds(struct fleet *fleet, const struct state *state)
 	seeds->state = state;
 	seeds->files_fd = seeds->shelf_fd = -1;
 	if (fleet_tenant(fleet)->is_operator)
-		collect_soon(seeds);
+		on_collection_due(&seeds->collection_due);
 }
 
 void fleet_close_seeds(struct fleet *fleet)
@@ -410,6 +417,7 @@ void fleet_close_seeds(struct fleet *fleet)
 
 	if (!seeds)
 		return;
+	timer_stop(&seeds->collection_due);
 	LIST_EACH(link, &seeds->all)
 		retire(CONTAINER_OF(link, struct seed, link));
 	while (seeds->chores > 0 || seeds->is_collecting)

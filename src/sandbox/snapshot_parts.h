@@ -11,6 +11,7 @@ struct snapshot {
 	char files_id[sizeof("snapshot-") + SANDBOX_ID_SIZE];
 	char record_id[RECORD_ID_SIZE];
 	struct strv env;
+	struct sha256_text booted_with; /* its source's */
 	size_t holds; /* its files are removed after the last; being in the fleet is one */
 	struct list waiters;
 	bool keeps_files;

@@ -141,12 +141,12 @@ json_t *snapshot_to_record(const struct snapshot *snapshot)
 {
 	const struct snapshot_info *info = &snapshot->info;
 
-	return json_pack("{s:s, s:s?, s:s, s:o, s:I, s:I, s:I, s:b, s:o*}", "sandbox",
+	return json_pack("{s:s, s:s?, s:s, s:o, s:I, s:I, s:I, s:b, s:s, s:o*}", "sandbox",
 	                 info->sandbox_id, "name", info->name, "template_record",
 	                 snapshot->record_id, "env", record_from_list(&snapshot->env), "cpus",
 	                 (json_int_t)info->cpus, "memory", (json_int_t)info->memory, "serial",
-	                 (json_int_t)info->serial, "has_memory", info->has_memory, RECORD_LEVEL,
-	                 record_from_level(info->level));
+	                 (json_int_t)info->serial, "has_memory", info->has_memory, "booted_with",
+	                 snapshot->booted_with.text, RECORD_LEVEL, record_from_level(info->level));
 }
 
 void snapshot_enlist(struct snapshot *snapshot)
@@ -174,6 +174,8 @@ void fleet_load_snapshots(struct fleet *fleet, json_t *records)
 		         json_get_string(record, "sandbox") ?: "");
 		snprintf(snapshot->record_id, sizeof(snapshot->record_id), "%s",
 		         json_get_string(record, "template_record") ?: "");
+		snprintf(snapshot->booted_with.text, sizeof(snapshot->booted_with.text), "%s",
+		         json_get_string(record, "booted_with") ?: "");
 		info->name = name ? xstrdup(name) : NULL;
 		info->is_of_host = !*snapshot->record_id;
 		info->has_memory = json_is_true(json_object_get(record, "has_memory"));

@@ -80,9 +80,22 @@ static void each_shortage_is_named(void **state)
 	}
 }
 
+static void what_is_to_be_written_must_fit_above_the_reserve(void **state)
+{
+	const struct reserves reserves = { .disk = 1 };
+	AUTO_CLOSE int fd = fd_open(AT_FDCWD, ".", O_RDONLY | O_DIRECTORY, 0);
+	struct error err;
+
+	assert_int_equal(host_room_check_disk(fd, KIB, &reserves, &err), 0);
+	assert_int_equal(host_room_check_disk(fd, UNLIMITED, &reserves, &err), -ENOSPC);
+}
+
 int main(void)
 {
-	const struct CMUnitTest tests[] = { FIXTURE_TEST(each_shortage_is_named) };
+	const struct CMUnitTest tests[] = {
+		FIXTURE_TEST(each_shortage_is_named),
+		FIXTURE_TEST(what_is_to_be_written_must_fit_above_the_reserve),
+	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

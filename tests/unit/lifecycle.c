@@ -1,5 +1,4 @@
-/* Levels, seeds and images in the real fleet and store, where a real level could not be made to
- * fail. */
+/* Levels, seeds and images in the real fleet and store, on a level that can be made to fail. */
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -400,6 +399,40 @@ static void test_a_snapshot_keeps_its_level_and_its_memory_at_its_size(void **st
 	assert_int_equal(try_create(request).err.code, -EPERM);
 }
 
+static struct sandbox_request from_snapshot_of(const struct answer *source)
+{
+	struct answer made;
+	char id[SANDBOX_ID_SIZE];
+
+	succeed(await(&made, sandbox_snapshot(found(source), COPY_MEMORY, NULL, waiter_of(&made),
+	                                      id, &made.err)));
+	return (struct sandbox_request){ .snapshot = fleet_find_snapshot(fleet, id) };
+}
+
+static void test_no_new_sandbox_gets_memory_that_was_set_up_under_another_policy(void **state)
+{
+	struct answer source = create(LEVEL_GVISOR), made;
+	struct sandbox_request request = from_snapshot_of(&source);
+
+	request.limits.of[LIMIT_PIDS] = 10;
+	made = succeed(try_create(request));
+	assert_true(has_processes_of(&made, &made));
+
+	/* Memory keeps its old setup through a pause and a fork. */
+	succeed(try_pause(&source, true));
+	policy.network.host_ports[policy.network.host_port_count++] = 8080;
+	serve(LEVEL_PROCESS);
+	succeed(try_resume(&source));
+	struct answer clone = succeed(try_fork(&source, COPY_MEMORY));
+	made = succeed(try_create(from_snapshot_of(&clone)));
+	assert_true(has_processes_of(&made, &made));
+
+	source = create(LEVEL_MICROVM);
+	clone = succeed(try_fork(&source, COPY_MEMORY));
+	made = succeed(try_create(from_snapshot_of(&clone)));
+	assert_true(fake_level_find(made.id)->base.is_restored);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -416,6 +449,7 @@ int main(void)
 		FLEET_TEST(test_files_are_flushed_when_memory_is_not_kept),
 		FLEET_TEST(test_a_fork_has_the_memory_that_was_asked_for),
 		FLEET_TEST(test_a_snapshot_keeps_its_level_and_its_memory_at_its_size),
+		FLEET_TEST(test_no_new_sandbox_gets_memory_that_was_set_up_under_another_policy),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
