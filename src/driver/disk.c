@@ -8,6 +8,7 @@
 
 #include "base/alloc.h"
 #include "base/fd.h"
+#include "driver/sparse.h"
 
 #define DRAFT_PATH DISK_PATH ".new"
 /* Every copy of the disk has as much of the journal as was ever used. */
@@ -37,6 +38,31 @@ static int run_tool(struct vm *vm, char **argv, struct error *err)
 	                 argv[0]);
 }
 
+/* All is done to a draft, so that being killed meanwhile loses nothing. */
+static int begin_draft(uint64_t bytes, bool as_copy, struct error *err)
+{
+	AUTO_CLOSE int fd = fd_open(AT_FDCWD, DRAFT_PATH, O_WRONLY | O_CREAT | O_EXCL, 0644);
+	int r = fd < 0 ? fd : ftruncate(fd, (off_t)bytes) < 0 ? last_errno() : 0;
+
+	if (r == 0 && as_copy) {
+		AUTO_CLOSE int old_fd = fd_open(AT_FDCWD, DISK_PATH, O_RDONLY, 0);
+
+		r = old_fd < 0 ? old_fd : sparse_copy(old_fd, fd);
+	}
+	return r < 0 ? error_sys(err, r, "cannot make the microVM's disk") : 0;
+}
+
+/* What takes the place of an older disk must outlast a power cut, as that one may have. */
+static int adopt_draft(uint64_t bytes, bool replaces, struct error *err)
+{
+	AUTO_CLOSE int fd = open(DRAFT_PATH, O_WRONLY | O_CLOEXEC);
+
+	if (fd < 0 || ftruncate(fd, (off_t)bytes) < 0 || (replaces && fsync(fd) < 0) ||
+	    rename(DRAFT_PATH, DISK_PATH) < 0)
+		return error_errno(err, "cannot finish the microVM's disk");
+	return 0;
+}
+
 static int format(struct vm *vm, struct error *err)
 {
 	/* Nothing is reserved for growth or for root, and there are just two spare superblocks. */
@@ -59,16 +85,11 @@ static int format(struct vm *vm, struct error *err)
 		         "lazy_itable_init,lazy_journal_init,root_owner=0:0",
 		         DRAFT_PATH,
 		         NULL };
-	AUTO_CLOSE int fd = fd_open(AT_FDCWD, DRAFT_PATH, O_WRONLY | O_CREAT | O_TRUNC, 0644);
+	int r = begin_draft(vm->disk_bytes, false, err) ?: run_tool(vm, argv, err);
 
-	if (fd < 0 || ftruncate(fd, (off_t)vm->disk_bytes) < 0)
-		return error_sys(err, fd < 0 ? fd : last_errno(), "cannot make the microVM's disk");
-	int r = run_tool(vm, argv, err);
 	if (r > 0)
 		return error_set(err, -EIO, "cannot format a disk of %" PRIu64 " MiB",
 		                 (uint64_t)(vm->disk_bytes / MIB));
-	if (r == 0 && rename(DRAFT_PATH, DISK_PATH) < 0)
-		return error_errno(err, "cannot name the microVM's disk");
 	return r;
 }
 
@@ -76,37 +97,42 @@ static int format(struct vm *vm, struct error *err)
 static int resize(struct vm *vm, uint64_t old_bytes, struct error *err)
 {
 	AUTO_FREE char *size = xformat("%" PRIu64 "K", (uint64_t)(vm->disk_bytes / KIB));
-	int r = run_tool(vm, (char *[]){ "e2fsck", "-fy", DISK_PATH, NULL }, err);
+	int r = begin_draft(old_bytes, true, err)
+	                ?: run_tool(vm, (char *[]){ "e2fsck", "-fy", DRAFT_PATH, NULL }, err);
 
 	if (r > FSCK_REPAIRED)
 		return error_set(err, -EIO, "the microVM's disk is damaged, and cannot be resized");
 	if (r < 0)
 		return r;
 	vm_forget_console(vm);
-	r = run_tool(vm, (char *[]){ "resize2fs", DISK_PATH, size, NULL }, err);
+	r = run_tool(vm, (char *[]){ "resize2fs", DRAFT_PATH, size, NULL }, err);
 	if (r > 0)
 		return error_set(err, -ENOSPC,
 		                 "the sandbox's files cannot be moved to a disk of %" PRIu64
 		                 " MiB; give --disk %" PRIu64 "M, as before",
 		                 (uint64_t)(vm->disk_bytes / MIB), (uint64_t)(old_bytes / MIB));
-	if (r == 0 && truncate(DISK_PATH, (off_t)vm->disk_bytes) < 0)
-		return error_errno(err, "cannot resize the microVM's disk");
 	return r;
 }
 
 int disk_prepare(struct vm *vm, struct error *err)
 {
 	struct stat st;
-	int r = 0;
 
 	if (vm->disk_bytes == 0)
 		return 0;
-	if (stat(DISK_PATH, &st) < 0)
-		r = errno == ENOENT ? format(vm, err)
-		                    : error_errno(err, "cannot find the microVM's disk");
-	else if ((uint64_t)st.st_size != vm->disk_bytes)
-		r = resize(vm, (uint64_t)st.st_size, err);
+	unlink(DRAFT_PATH); /* of a driver that was killed */
+
+	bool exists = stat(DISK_PATH, &st) == 0;
+	if (!exists && errno != ENOENT)
+		return error_errno(err, "cannot find the microVM's disk");
+	if (exists && (uint64_t)st.st_size == vm->disk_bytes)
+		return 0;
+	int r = exists ? resize(vm, (uint64_t)st.st_size, err) : format(vm, err);
 	if (r == 0)
+		r = adopt_draft(vm->disk_bytes, exists, err);
+	if (r < 0)
+		unlink(DRAFT_PATH);
+	else
 		vm_forget_console(vm);
 	return r;
 }

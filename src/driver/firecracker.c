@@ -18,10 +18,13 @@
 #define API_SOCKET "api"
 #define VSOCK_SOCKET "vsock"
 #define NEXT DRIVER_OWN "/" DRIVER_NEXT
+#define VMX_BIT 5
+#define SVM_BIT 2
 
 static int api_fd = -1, listener_fd = -1;
 static int base_fd = -1; /* the memory that it counts changes from; -1 for blank */
 static bool link_is_reset;
+static bool count_is_lost; /* a save that fails may forget which pages had changed */
 
 /* Takes over `arguments`. */
 static int call(struct vm *vm, const char *route, json_t *arguments, struct error *err)
@@ -48,13 +51,10 @@ static int call(struct vm *vm, const char *route, json_t *arguments, struct erro
 static int connect_api(struct vm *vm, int sockets_fd, struct error *err)
 {
 	uint64_t deadline_ms = clock_monotonic_ms() + VM_PATIENCE_MS;
-	int r = -ETIMEDOUT;
+	int r = 0;
 
-	while (r == -ETIMEDOUT && clock_monotonic_ms() < deadline_ms) {
-		if ((api_fd = socket_connect_at(sockets_fd, API_SOCKET)) >= 0)
-			return 0;
-		r = vm_await(vm, -1, 1, err);
-	}
+	while (r == 0 && (api_fd = socket_connect_at(sockets_fd, API_SOCKET)) < 0)
+		r = vm_nap(vm, deadline_ms, err);
 	return r;
 }
 
@@ -95,6 +95,16 @@ static int await_link(struct vm *vm, struct error *err)
 	return 0;
 }
 
+/* Clears a bit of what CPUID says in ecx. */
+static json_t *without_feature(const char *leaf, int bit)
+{
+	char bitmap[] = "0bxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx";
+
+	bitmap[strlen(bitmap) - 1 - bit] = '0';
+	return json_pack("{s:s, s:s, s:i, s:[{s:s, s:s}]}", "leaf", leaf, "subleaf", "0", "flags",
+	                 0, "modifiers", "register", "ecx", "bitmap", bitmap);
+}
+
 static int describe_machine(struct vm *vm, struct error *err)
 {
 	AUTO_FREE char *arguments = guest_kernel_arguments(vm);
@@ -104,6 +114,12 @@ static int describe_machine(struct vm *vm, struct error *err)
 	                       "track_dirty_pages", true),
 	             err);
 
+	/* No guest gets to run guests of its own. */
+	if (r == 0)
+		r = call(vm, "PUT /cpu-config",
+		         json_pack("{s:[o, o]}", "cpuid_modifiers", without_feature("0x1", VMX_BIT),
+		                   without_feature("0x80000001", SVM_BIT)),
+		         err);
 	if (r == 0)
 		r = call(vm, "PUT /boot-source",
 		         json_pack("{s:s, s:s, s:s}", "kernel_image_path", GUEST_KERNEL_PATH,
@@ -160,19 +176,21 @@ static int set_state(struct vm *vm, const char *state, struct error *err)
 
 static int save(struct vm *vm, int next_fd, struct error *err)
 {
-	AUTO_CLOSE int fd = memory_create(vm, next_fd, base_fd, err);
+	AUTO_CLOSE int fd = memory_create(vm, next_fd, count_is_lost ? -1 : base_fd, err);
 	int r = fd < 0 ? fd : set_state(vm, "Paused", err);
 
-	if (r == 0)
-		r = call(vm, "PUT /snapshot/create",
-		         json_pack("{s:s, s:s, s:s}", "snapshot_type", "Diff", "snapshot_path",
-		                   NEXT "/" IMAGE_DEVICES, "mem_file_path", NEXT "/" IMAGE_MEMORY),
-		         err);
+	if (r < 0)
+		return r;
+	r = call(vm, "PUT /snapshot/create",
+	         json_pack("{s:s, s:s, s:s}", "snapshot_type", count_is_lost ? "Full" : "Diff",
+	                   "snapshot_path", NEXT "/" IMAGE_DEVICES, "mem_file_path",
+	                   NEXT "/" IMAGE_MEMORY),
+	         err);
 	link_is_reset = r == 0;
-	if (r == 0) {
-		fd_close(&base_fd);
-		base_fd = TAKE_FD(fd);
-	}
+	fd_close(&base_fd);
+	if (r == 0)
+		base_fd = fd_open(next_fd, IMAGE_MEMORY, O_RDONLY, 0);
+	count_is_lost = base_fd < 0;
 	return r;
 }
 

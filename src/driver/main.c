@@ -124,6 +124,7 @@ static void send_failure(struct error *err)
 {
 	AUTO_BUF struct buf reply = { 0 };
 
+	explain(SPAN(""), &reply, NULL);
 	if (vm.pid == 0 || err->code == -ETIMEDOUT)
 		vm_add_console(&vm, err);
 	field_add_error(&reply, err);

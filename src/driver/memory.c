@@ -1,13 +1,11 @@
 #include "driver/memory.h"
 
-#include <linux/fs.h>
-#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 
 #include "base/alloc.h"
 #include "base/fd.h"
-#include "driver/extents.h"
+#include "driver/sparse.h"
 
 #define PAGE 4096
 #define BATCH_PAGES 512
@@ -29,41 +27,13 @@ int memory_open(const struct vm *vm, struct error *err)
 	return TAKE_FD(fd);
 }
 
-static int write_at(int fd, struct span bytes, off_t offset)
-{
-	return lseek(fd, offset, SEEK_SET) < 0 ? last_errno() : fd_write_all(fd, bytes);
-}
-
-/* The two may be on different mounts, between which the kernel does not always copy. */
-static int copy_data(int from_fd, int to_fd)
-{
-	AUTO_FREE char *bytes = xalloc(MIB);
-	struct extent data = { 0 };
-	int r;
-
-	if (ioctl(to_fd, FICLONE, from_fd) == 0)
-		return 0;
-	while ((r = extent_next(from_fd, &data)) > 0) {
-		for (off_t at = data.start; at < data.end;) {
-			ssize_t len = pread(from_fd, bytes, MIN((size_t)(data.end - at), MIB), at);
-
-			if (len <= 0)
-				return len < 0 ? last_errno() : -EIO;
-			if ((r = write_at(to_fd, (struct span){ bytes, (size_t)len }, at)) < 0)
-				return r;
-			at += len;
-		}
-	}
-	return r;
-}
-
 int memory_create(const struct vm *vm, int image_fd, int base_fd, struct error *err)
 {
 	AUTO_CLOSE int fd = fd_open(image_fd, IMAGE_MEMORY, O_RDWR | O_CREAT | O_EXCL, 0644);
 	int r = fd < 0 ? fd : ftruncate(fd, (off_t)vm->memory_bytes) < 0 ? last_errno() : 0;
 
 	if (r == 0 && base_fd >= 0)
-		r = copy_data(base_fd, fd);
+		r = sparse_copy(base_fd, fd);
 	return r < 0 ? error_sys(err, r, "cannot write the guest's memory") : TAKE_FD(fd);
 }
 
@@ -90,7 +60,7 @@ static int write_pages(int fd, const char *pages, size_t count, off_t offset)
 		if (blank && fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, at,
 		                       (off_t)run.len) == 0)
 			continue;
-		int r = write_at(fd, run, at);
+		int r = sparse_write(fd, run, at);
 		if (r < 0)
 			return r;
 	}

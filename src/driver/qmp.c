@@ -1,6 +1,7 @@
 #include "driver/qmp.h"
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/json.h"
 
@@ -41,7 +42,12 @@ static int take_message(struct qmp *qmp, struct error *err)
 	if (refusal)
 		return error_set(err, -EIO, "QEMU refuses: %s", refusal);
 	note_event(qmp, message);
-	return json_object_get(message, "return") != NULL;
+
+	const json_t *answer = json_object_get(message, "return");
+	if (answer)
+		qmp->is_finishing =
+			span_is(span_of(json_get_string(answer, "status")), "finish-migrate");
+	return answer != NULL;
 }
 
 static int call(struct qmp *qmp, const char *command, const char *arguments, const struct fds *fds,
@@ -63,6 +69,18 @@ int qmp_call(struct qmp *qmp, const char *command, const char *arguments, struct
 	return call(qmp, command, arguments, NULL, err);
 }
 
+/* QEMU announces the end a moment early, and until then it refuses to go on. */
+static int await_finish(struct qmp *qmp, struct error *err)
+{
+	uint64_t deadline_ms = clock_monotonic_ms() + VM_PATIENCE_MS;
+	int r;
+
+	while ((r = qmp_call(qmp, "query-status", NULL, err)) == 0 && qmp->is_finishing &&
+	       (r = vm_nap(qmp->vm, deadline_ms, err)) == 0)
+		continue;
+	return r;
+}
+
 int qmp_migrate(struct qmp *qmp, const char *command, int file_fd, struct error *err)
 {
 	int r = call(qmp, "getfd", "{\"fdname\":\"state\"}", &(struct fds){ { file_fd }, 1 }, err);
@@ -72,7 +90,9 @@ int qmp_migrate(struct qmp *qmp, const char *command, int file_fd, struct error 
 		r = qmp_call(qmp, command, "{\"uri\":\"fd:state\"}", err);
 	while (r >= 0 && qmp->migration == 0)
 		r = take_message(qmp, err);
-	if (r >= 0 && qmp->migration < 0)
+	if (r >= 0)
+		r = await_finish(qmp, err);
+	if (r == 0 && qmp->migration < 0)
 		return error_set(err, -EIO, "QEMU cannot move the state of the guest's devices");
-	return MIN(r, 0);
+	return r;
 }

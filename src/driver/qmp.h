@@ -7,7 +7,8 @@ struct qmp {
 	struct vm *vm;
 	int fd;
 	struct buf in;
-	int migration; /* 1 once one has completed, and -1 if it has failed */
+	int migration;     /* 1 once one has completed, and -1 if it has failed */
+	bool is_finishing; /* a migration, by its last answer */
 };
 
 void qmp_done(struct qmp *qmp);

@@ -10,8 +10,8 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-#include "driver/extents.h"
 #include "driver/ram.h"
+#include "driver/sparse.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 #define MAPPINGS_MOST 4096

@@ -159,7 +159,7 @@ static int await(struct vm *vm, int fd, int exit_fd, uint64_t within_ms, struct 
 	struct pollfd polled[] = { { fd, POLLIN },
 		                   { exit_fd, POLLIN },
 		                   { vm->console_fd, POLLIN },
-		                   { DRIVER_CONTROL_FD } };
+		                   { DRIVER_CONTROL_FD, POLLIN } };
 	const struct pollfd *wanted = &polled[0], *ended = &polled[1], *console = &polled[2],
 			    *pilot = &polled[3];
 	uint64_t began_ms = clock_monotonic_ms(), spent_ms = 0;
@@ -175,8 +175,11 @@ static int await(struct vm *vm, int fd, int exit_fd, uint64_t within_ms, struct 
 			return report_end(vm, err);
 		if (wanted->revents)
 			return 0;
-		if (pilot->revents)
+		if (pilot->revents & ~POLLIN)
 			return error_set(err, -ECANCELED, "the pilot has gone");
+		/* It speaks out of turn only once it has lost patience. */
+		if (pilot->revents)
+			break;
 	} while ((spent_ms = clock_monotonic_ms() - began_ms) < within_ms);
 	return error_set(err, -ETIMEDOUT, "the VMM does not answer");
 }
@@ -184,6 +187,14 @@ static int await(struct vm *vm, int fd, int exit_fd, uint64_t within_ms, struct 
 int vm_await(struct vm *vm, int fd, uint64_t within_ms, struct error *err)
 {
 	return await(vm, fd, vm->exit_fd, within_ms, err);
+}
+
+int vm_nap(struct vm *vm, uint64_t deadline_ms, struct error *err)
+{
+	int r = vm_await(vm, -1, 1, err);
+	bool pilot_waits = poll(&(struct pollfd){ DRIVER_CONTROL_FD, POLLIN }, 1, 0) == 0;
+
+	return r == -ETIMEDOUT && pilot_waits && clock_monotonic_ms() < deadline_ms ? 0 : r;
 }
 
 int vm_await_exit(struct vm *vm, uint64_t within_ms, struct error *err)

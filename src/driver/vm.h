@@ -57,9 +57,12 @@ int vm_await_exit(struct vm *vm, uint64_t within_ms, struct error *err);
 int vm_run(struct vm *vm, const struct launch *launch, struct error *err);
 /*
  * Waits until `fd` can be read, and takes in the console meanwhile. -ETIMEDOUT, -ECHILD if the VMM
- * has ended, or -ECANCELED if the pilot has hung up. With an `fd` of -1 it sleeps.
+ * has ended, or -ECANCELED if the pilot has hung up. A request of its own ends the wait too. With
+ * an `fd` of -1 it sleeps.
  */
 int vm_await(struct vm *vm, int fd, uint64_t within_ms, struct error *err);
+/* Between two looks at what cannot be waited for. Fails as vm_await() does. */
+int vm_nap(struct vm *vm, uint64_t deadline_ms, struct error *err);
 /* Waits for more of the VMM's answer on a socket, and adds it. */
 int vm_read_more(struct vm *vm, int fd, struct buf *in, struct error *err);
 /* Adds the console's last lines, if it has any, to a failure's text. */

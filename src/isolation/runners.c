@@ -265,8 +265,7 @@ struct vm_size runner_size(const struct host_runner *runner, const struct limits
 	/* In whole GiB, since the host's own figure differs a little from one boot to the next. */
 	if (sysinfo(&host) == 0)
 		usable = MIN(limit, ((uint64_t)host.totalram * host.mem_unit / GIB + 1) * GIB);
-	/* A kernel takes a 64th for its account of the pages, and as much is left for its tables.
-	 */
+	/* A kernel takes a 64th for its account of the pages, and as much again for its tables. */
 	size.memory_bytes = usable + usable / 32 + kinds[runner->kind].inner_bytes;
 	size.memory_bytes = (size.memory_bytes + 2 * MIB - 1) / (2 * MIB) * (2 * MIB);
 	size.outer_memory_bytes = limit == UNLIMITED ? UNLIMITED

@@ -25,7 +25,7 @@ static const char *from, *package_list, *image, *modules;
 
 static const struct own_option options[] = {
 	{ "from", "boot|apt",
-	  "Take a kernel of /boot, or download one. By default, the first that works", &from },
+	  "Take a kernel of /boot, as by default if it has one, or download one", &from },
 	{ "package", "FILE[,FILE]", "Take it from these .deb files", &package_list },
 	{ "image", "FILE", "Take your own vmlinuz or vmlinux", &image },
 	{ "modules", "FOLDER", "Its modules, unless all that a guest needs is built in", &modules },
@@ -35,9 +35,8 @@ static const struct own_option options[] = {
 static const struct syntax syntax = {
 	0,
 	"hutch kernel prepare [FLAGS]",
-	"Makes the kernel that microVMs boot, in the state folder, and prints its path. It needs "
-	"no "
-	"root.",
+	"Makes the kernel that microVMs boot, in the state folder, and prints its path. "
+	"It needs no root.",
 	options,
 };
 
@@ -122,9 +121,13 @@ static int prepare_in(int part_fd, const char *part, struct error *err)
 	AUTO_CLOSE int made_fd = fd_open(part_fd, WORK "/made", O_RDONLY | O_DIRECTORY, 0);
 	if (made_fd < 0)
 		return error_sys(err, made_fd, "cannot open %s", work);
-	if (find_source(work, &source, err) < 0 ||
-	    kernel_prepare(&source, made_fd, &digest, err) < 0)
+	if (find_source(work, &source, err) < 0)
 		return err->code;
+	if (kernel_prepare(&source, made_fd, &digest, err) < 0) {
+		if (!image && path_within(source.image, "/boot"))
+			error_append(err, "; give --from apt for the distribution's kernel");
+		return err->code;
+	}
 	digest.text[NAME_DIGITS] = '\0';
 	if (make_current(part_fd, digest.text, err) < 0)
 		return err->code;

@@ -1,10 +1,10 @@
-/* The parts of a sparse file that hold data. */
+/* Files with holes: a guest's memory, and its disk. */
 #pragma once
 
 #include <errno.h>
 #include <unistd.h>
 
-#include "base/macros.h"
+#include "base/span.h"
 
 struct extent {
 	off_t start, end;
@@ -17,3 +17,7 @@ static inline int extent_next(int fd, struct extent *extent)
 		return errno == ENXIO ? 0 : last_errno();
 	return (extent->end = lseek(fd, extent->start, SEEK_HOLE)) < 0 ? last_errno() : 1;
 }
+
+int sparse_write(int fd, struct span bytes, off_t offset);
+/* Into a file that is as long, and has no data yet. */
+int sparse_copy(int from_fd, int to_fd);
