@@ -325,6 +325,8 @@ static void command_signal(struct stream *stream, struct frame *request)
 		end_tree(command);
 	else if (flags & SPAWN_JOB && command->supervisor.pid && (signal == 0 || signal == SIGCONT))
 		supervisor_move(&command->supervisor, flags & SPAWN_BACKGROUND, signal == SIGCONT);
+	else if (flags & SPAWN_TO_FOREGROUND)
+		supervisor_signal_foreground(&command->supervisor, signal);
 	else
 		kill(-command->pid, signal);
 	stream_finish(stream, SPAN(""));

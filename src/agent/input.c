@@ -6,10 +6,10 @@
 
 #include <unistd.h>
 
-#include "agent/keys.h"
 #include "base/alloc.h"
 #include "base/list.h"
 #include "base/loop.h"
+#include "channel/keys.h"
 
 struct writer {
 	struct list turn; /* zeroed while it has nothing to do */

@@ -23,7 +23,7 @@ struct launch_result supervisor_start(struct supervisor *out, const struct launc
                                       void (*stopped)(struct supervisor *, int));
 void supervisor_end_tree(const struct supervisor *supervisor);
 void supervisor_move(const struct supervisor *supervisor, bool to_background, bool and_continue);
-/* For a launch that needs signals. */
+/* For a job, or a launch that needs signals. */
 void supervisor_signal_foreground(const struct supervisor *supervisor, int signal);
 /* After it has exited: the command's wait status, or that of a kill if it never said. */
 int supervisor_finish(struct supervisor *supervisor);

@@ -107,6 +107,8 @@ enum spawn_flag {
 	SPAWN_RELAYED_TERMINAL = 1 << 9,
 	/* Its readers may never read. They are then sent an error, and the command goes on. */
 	SPAWN_UNATTENDED = 1 << 10,
+	/* For a SIGNAL to a job, in place of its terminal: it is for whoever has that now. */
+	SPAWN_TO_FOREGROUND = 1 << 11,
 };
 
 enum input_flag {

@@ -28,9 +28,11 @@ void input_conclude(struct tunnel *tunnel);
 void output_flush(struct tunnel *tunnel);
 
 /* Both get the FLAGS and MODES of the SPAWN that asked for the terminal. */
-void terminal_begin(struct tunnel *tunnel, struct span fields);
+void terminal_begin(struct tunnel *tunnel, struct span fields, uint32_t channel, uint64_t pid);
 int terminal_stand_in(struct tunnel *tunnel, struct span fields, int *far_fd);
 void terminal_flush(struct tunnel *tunnel);
+/* Inside: puts a small request to the agent, between the host's frames. False if not now. */
+bool relay_ask(struct link *link, uint32_t channel, enum frame_type type, struct span fields);
 
 /*
  * Inside: the streams that have been passed descriptors. A command's output has tunnels of its own,

@@ -6,13 +6,17 @@
  * only while the modes of the master that it holds have been changed (cli/keyboard.c). Until then
  * it passes whole lines, which the user's terminal has echoed. So there the stand-in keeps the
  * first modes for as long as the guest's terminal is *calm*.
+ *
+ * gVisor's terminals may send no signals, so there the agent is asked to.
  */
 #include <poll.h>
+#include <stdio.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/fd.h"
+#include "channel/keys.h"
 #include "channel/modes.h"
 #include "link/passed.h"
 
@@ -27,6 +31,11 @@ struct passed_terminal {
 	struct termios first_modes;
 	struct winsize size;
 	bool is_stdin, is_shared, is_calm;
+	/* Inside. */
+	bool is_gvisors;
+	uint32_t channel;
+	uint64_t pid;
+	int owed_signal;
 };
 
 static void on_gone(struct tunnel *tunnel)
@@ -87,7 +96,32 @@ static void on_look_at_modes(struct timer *timer)
 	tunnel_note(terminal->tunnel, &fields);
 }
 
-static ssize_t write_keys(struct tunnel *tunnel, struct span keys)
+static bool signal_foreground(const struct passed_terminal *terminal, int signal)
+{
+	AUTO_BUF struct buf fields = { 0 };
+
+	field_add_number(&fields, FIELD_PID, terminal->pid);
+	field_add_number(&fields, FIELD_SIGNAL, (uint64_t)signal);
+	field_add_number(&fields, FIELD_FLAGS, SPAWN_TO_FOREGROUND);
+	return relay_ask(terminal->tunnel->carrier, terminal->channel, FRAME_SIGNAL,
+	                 buf_span(&fields));
+}
+
+static int press(int master_fd, char key)
+{
+	unsigned number;
+	char path[32];
+
+	if (ioctl(master_fd, TIOCGPTN, &number) < 0)
+		return 0;
+	snprintf(path, sizeof(path), "/dev/pts/%u", number);
+
+	AUTO_CLOSE int slave_fd =
+		fd_open(AT_FDCWD, path, O_RDWR | O_NOCTTY | O_NONBLOCK | O_NOFOLLOW, 0);
+	return keys_press(slave_fd, key);
+}
+
+static ssize_t write_plain_keys(struct tunnel *tunnel, struct span keys)
 {
 	struct passed_terminal *terminal = tunnel->state;
 	AUTO_CLOSE int slave_fd = terminal->is_calm ? open_slave(tunnel->watch.fd) : -1;
@@ -102,23 +136,46 @@ static ssize_t write_keys(struct tunnel *tunnel, struct span keys)
 	return len;
 }
 
+static ssize_t write_keys(struct tunnel *tunnel, struct span keys)
+{
+	struct passed_terminal *terminal = tunnel->state;
+	size_t plain = terminal->is_gvisors ? keys_count_plain(tunnel->watch.fd, keys) : keys.len;
+
+	if (!terminal->owed_signal && plain > 0)
+		return write_plain_keys(tunnel, span_head(keys, plain));
+	if (!terminal->owed_signal)
+		terminal->owed_signal = press(tunnel->watch.fd, keys.data[0]);
+	if (!signal_foreground(terminal, terminal->owed_signal))
+		return -EAGAIN;
+	terminal->owed_signal = 0;
+	return 1;
+}
+
 static int on_size(struct tunnel *tunnel, struct span fields)
 {
+	struct passed_terminal *terminal = tunnel->state;
 	struct winsize size;
 	struct span value;
 
 	if (!field_find(fields, PASSED_WINDOW, &value) || value.len != sizeof(size))
 		return -EPROTO;
 	memcpy(&size, value.data, sizeof(size));
+	ioctl(tunnel->watch.fd, TIOCGWINSZ, &terminal->size);
 	ioctl(tunnel->watch.fd, TIOCSWINSZ, &size);
+	if (terminal->is_gvisors && memcmp(&size, &terminal->size, sizeof(size)) != 0)
+		signal_foreground(terminal, SIGWINCH);
 	return 0;
 }
 
-void terminal_begin(struct tunnel *tunnel, struct span fields)
+void terminal_begin(struct tunnel *tunnel, struct span fields, uint32_t channel, uint64_t pid)
 {
 	static const struct tunnel_ops ops = { NULL, write_keys, on_size, on_gone };
 	struct passed_terminal *terminal = begin(tunnel, &ops, fields);
+	AUTO_CLOSE int slave_fd = open_slave(tunnel->watch.fd);
 
+	terminal->is_gvisors = slave_fd < 0 && errno == ENOTTY;
+	terminal->channel = channel;
+	terminal->pid = pid;
 	if (terminal->is_shared)
 		timer_start(&terminal->look, 0, on_look_at_modes);
 }

@@ -93,7 +93,8 @@ static void pass_outwards(struct relay *relay, const struct frame *frame)
 			struct tunnel *tunnel = open_passed(relay, frame->stream, TUNNEL_TERMINAL,
 			                                    notes, TAKE_FD(fd));
 
-			terminal_begin(tunnel, notes);
+			terminal_begin(tunnel, notes, relay->tunnel->id,
+			               field_number(frame->body, FIELD_PID, 0));
 			ledger_add_tunnel(&relay->ledger, frame->stream, tunnel);
 		} else if (family != AF_UNIX) {
 			open_passed(relay, frame->stream, TUNNEL_PORT, SPAN(""), TAKE_FD(fd));
@@ -204,6 +205,24 @@ static ssize_t write_frames(struct tunnel *tunnel, struct span bytes)
 		relay->left_of_frame -= (size_t)len;
 	}
 	return len;
+}
+
+/* The host has no stream 0, and so passes over the answer. */
+bool relay_ask(struct link *link, uint32_t channel, enum frame_type type, struct span fields)
+{
+	struct tunnel *tunnel = tunnel_find(link, channel);
+	AUTO_BUF struct buf frame = { 0 };
+
+	if (!tunnel || tunnel->kind != TUNNEL_CHANNEL)
+		return true;
+	if (((struct relay *)tunnel->state)->left_of_frame > 0)
+		return false;
+	frame_add(&frame, 0, (uint8_t)type, 0, fields);
+
+	ssize_t len = socket_send(tunnel->watch.fd, buf_span(&frame), NULL, MSG_DONTWAIT);
+	if (len > 0 && (size_t)len < buf_len(&frame))
+		tunnel_abort(tunnel);
+	return len != -EAGAIN;
 }
 
 /* Without its stand-in the frames could not be passed on, so a failure ends the channel. */

@@ -1,4 +1,4 @@
-#include "agent/keys.h"
+#include "channel/keys.h"
 
 #include <poll.h>
 #include <signal.h>
