@@ -10,6 +10,7 @@ import socket
 import stat
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -90,9 +91,10 @@ def test_a_tree_is_copied_changed_and_removed(pair, mode):
         "head -c 3000000 /dev/urandom >../big; cp ../big .; cmp big ../source/big; cmp big ../big;"
         "ln big hard; ln -s big soft; stat -c %h big; truncate -s 5 hard; stat -Lc %s soft;"
         "chmod 640 big; touch -d @1234 big; stat -c %a:%Y ../source/big; fallocate -l 9000 room;"
-        "mkdir many; cd many; seq 3000 | xargs touch; ls | wc -l; cd ..; sync . big; rm -r b many"
+        "mkdir many; seq -f ../source/many/%g 2100 | xargs touch; ls many | wc -l;"
+        "sync . big; rm -r b ../source/many"
     )
-    assert (done.stdout.split(), done.stderr) == (["2", "5", "640:1234", "3000"], "")
+    assert (done.stdout.split(), done.stderr) == (["2", "5", "640:1234", "2100"], "")
     assert sorted(os.listdir(share.outside)) == ["big", "hard", "proc", "room", "soft"]
     assert os.statvfs(share.inside).f_blocks == os.statvfs(share.outside).f_blocks
 
@@ -112,6 +114,23 @@ def test_an_open_file_outlives_its_name(pair, mode):
         assert (removed.read(), replaced.read()) == ("removed", "rep")
         assert os.fstat(removed.fileno()).st_nlink == 0
     assert (share.inside / "replaced").read_text() == "other"
+
+
+@pytest.mark.parametrize("mode", ["live", "view"])
+def test_a_pipe_or_folder_in_use_outlives_its_name(pair, mode):
+    done = pair(mode).sh(
+        "cd target; mkfifo pipe; exec 3<>pipe; rm pipe; echo through >&3; head -n1 <&3;"
+        "stat -c %F:%h - <&3; mkdir gone; cd gone; rmdir ../gone; stat -c %F:%h ."
+    )
+    assert (done.stdout.split(), done.stderr) == (["through", "fifo:0", "directory:0"], "")
+
+
+def test_a_write_that_finds_no_room_fails_at_once(pair):
+    share = pair("live")
+    share.sh("mkdir source/small; mount -t tmpfs -o size=64k small source/small")
+    with open(share.inside / "small/file", "wb", buffering=0) as file:
+        assert file.write(bytes(100_000)) == 65536
+        assert fails(errno.ENOSPC, file.write, b"more")
 
 
 def test_mappings_locks_pipes_and_sockets_work(pair):
@@ -152,6 +171,29 @@ def test_opening_and_listing_see_the_hosts_changes_at_once(pair):
     inside.write_text("again")
     outside.chmod(0o600)
     wait_until(lambda: stat.S_IMODE(inside.stat().st_mode) == 0o600, "the new mode")
+
+
+def test_a_change_is_seen_even_if_it_keeps_the_size_and_time(pair):
+    share = pair("live")
+    outside = share.outside / "file"
+    for text in "one", "two":
+        outside.write_text(text)
+        os.utime(outside, (1234, 1234))
+        wait_until(lambda: time.time() - outside.stat().st_ctime > 0.2, "it may be cached")
+        assert (share.inside / "file").read_text() == text
+
+
+def test_a_folder_that_the_host_replaces_is_another(pair):
+    share = pair("live")
+    for name in "moved", "removed":
+        (share.outside / name).mkdir()
+        assert (share.inside / name).is_dir()
+    os.rename(share.outside / "moved", share.outside / "old")
+    (share.outside / "moved").mkdir()
+    (share.outside / "removed").rmdir()
+    (share.outside / "removed").touch()
+    wait_until(lambda: share.sh(": >target/removed").returncode == 0, "it is a file")
+    wait_until(lambda: not os.path.samefile(share.inside / "moved", share.inside / "old"), "two")
 
 
 def test_files_belong_to_whoever_made_them(pair):

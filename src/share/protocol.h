@@ -20,7 +20,7 @@
 
 enum share_op {
 	SHARE_STAT,
-	SHARE_CHANGE, /* `flags` are FATTR_*, and `uid` and `gid` the new owner */
+	SHARE_CHANGE, /* `flags` are FATTR_* */
 	SHARE_ACCESS, /* `mode` is what access() takes */
 	SHARE_READ_LINK,
 	SHARE_STATFS,
@@ -55,12 +55,19 @@ struct share_request {
 	uint8_t version, op;
 	uint16_t path_len;
 	uint32_t data_len;
-	uint32_t handle; /* of an open file, from 1; or 0 for the path */
-	uint32_t uid, gid, mode, flags, open_flags, keeps;
+	uint32_t handle;   /* of an open file, from 1; or 0 for the path */
+	uint32_t uid, gid; /* who asks */
+	uint32_t mode, flags, open_flags, keeps;
 	/* Unless 0, what the path must lead to; else -ESTALE. */
 	uint32_t identity, stamp;
 	uint32_t pins; /* what is opened with a stamp */
-	uint64_t offset, size;
+	union {
+		uint64_t offset;
+		struct {
+			uint32_t uid, gid;
+		} owner; /* for SHARE_CHANGE */
+	};
+	uint64_t size;
 	struct {
 		int64_t sec, nsec;
 	} times[2]; /* as for utimensat() */

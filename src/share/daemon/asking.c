@@ -89,7 +89,7 @@ static int address(const struct question *question, struct share_request *head)
 		head->open_flags |= question->file->flags;
 		head->keeps = true;
 	}
-	if (question->child.len == 0 && !S_ISDIR(node->mode) && !node->is_mounted &&
+	if (question->child.len == 0 && !S_ISDIR(node->attr.mode) && !node->is_mounted &&
 	    self.mode != SHARE_TEMPLATE)
 		head->identity = node->identity;
 	int r = node_add_path(node, question->child, &path);
@@ -119,6 +119,8 @@ static int ask_once(struct question *question)
 	int r = address(question, &head);
 
 	head.version = SHARE_VERSION;
+	head.uid = self.uid;
+	head.gid = self.gid;
 	head.data_len = (uint32_t)question->data.len;
 	if (r < 0 || (self.server_fd < 0 && (r = dial()) < 0))
 		return r;

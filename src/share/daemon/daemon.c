@@ -149,6 +149,8 @@ static void serve_request(char *buffer)
 	if (!FUSE_TAKE(&call, call.head))
 		return;
 	call.node = node_of(call.head.nodeid);
+	self.uid = call.head.uid;
+	self.gid = call.head.gid;
 
 	fuse_handler *handler =
 		call.head.opcode < ARRAY_LEN(handlers) ? handlers[call.head.opcode] : NULL;

@@ -19,8 +19,9 @@
 struct daemon {
 	enum share_mode mode;
 	int fuse_fd, control_fd, server_fd, proc_fd;
-	uint64_t epoch;   /* counts servers; a handle is good with only one */
-	uint64_t changes; /* counts requests that may have changed something */
+	uint64_t epoch;    /* counts servers; a handle is good with only one */
+	uint64_t changes;  /* counts requests that may have changed something */
+	uint32_t uid, gid; /* of the request in hand */
 	bool renewal_asked;
 };
 
@@ -34,7 +35,7 @@ struct open_file {
 	/* All of a small file comes as it is opened, and is good until something changes. */
 	struct buf contents;
 	uint64_t contents_changes;
-	uint32_t contents_stamp;
+	uint64_t contents_version;
 };
 
 /* A request of the kernel's. */

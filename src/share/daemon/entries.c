@@ -12,6 +12,7 @@
 #define FOREVER_S (1ULL << 30)
 #define STEADY_S 60
 #define LIVE_S 1
+#define VIEWED_FOLDER_S 5
 #define ABSENCES_MAX 32768
 
 static const char *const system_folders[] = {
@@ -58,7 +59,7 @@ static bool is_steady(const struct node *parent, struct span name, const struct 
 
 static bool is_same_file(const struct node *node, const struct fuse_attr *attr)
 {
-	if ((node->mode ^ attr->mode) & S_IFMT)
+	if ((node->attr.mode ^ attr->mode) & S_IFMT)
 		return false;
 	/* A folder is its path, so what the guest has mounted there stays. */
 	if (S_ISDIR(attr->mode))
@@ -71,19 +72,28 @@ static bool is_same_file(const struct node *node, const struct fuse_attr *attr)
 
 void node_update(struct node *node, const struct fuse_attr *attr)
 {
-	node->mode = attr->mode;
+	/*
+	 * A device's number may change with a restore, which the guest must not see. But a folder
+	 * may also have been replaced, and its old number been given to another.
+	 */
+	bool is_another = self.mode != SHARE_TEMPLATE && !node->is_mounted &&
+	                  node->identity != share_identity(attr);
+	uint64_t ino = is_another ? attr->ino : node->attr.ino;
+
+	node->attr = *attr;
+	node->attr.ino = ino;
+	/* Programs size their buffers by this. */
+	node->attr.blksize = S_ISREG(attr->mode) ? 64 * KIB : 0;
 	node->identity = share_identity(attr);
 	node->stamp = share_stamp(attr);
 }
 
-static struct fuse_attr as_shown(const struct node *node, const struct fuse_attr *attr)
+/* A run walks the same folders all the time. Within one that has gone, the kernel looks again. */
+static uint64_t name_lifetime_s(const struct node *node)
 {
-	struct fuse_attr shown = *attr;
+	bool is_viewed_folder = self.mode == SHARE_VIEW && S_ISDIR(node->attr.mode);
 
-	shown.ino = node->ino;
-	/* Programs size their buffers by this. */
-	shown.blksize = S_ISREG(attr->mode) ? 64 * KIB : 0;
-	return shown;
+	return MAX(node_lifetime_s(node), is_viewed_folder ? VIEWED_FOLDER_S : 0);
 }
 
 static struct fuse_entry_out refer(struct node *node, const struct fuse_attr *attr)
@@ -92,10 +102,9 @@ static struct fuse_entry_out refer(struct node *node, const struct fuse_attr *at
 	node->lookups++;
 	return (struct fuse_entry_out){
 		.nodeid = node_id(node),
-		/* What is done in a folder that has gone fails, and the kernel then looks again. */
-		.entry_valid = MAX(node_lifetime_s(node), S_ISDIR(attr->mode) ? STEADY_S : 0),
+		.entry_valid = name_lifetime_s(node),
 		.attr_valid = node_lifetime_s(node),
-		.attr = as_shown(node, attr),
+		.attr = node->attr,
 	};
 }
 
@@ -167,7 +176,7 @@ int on_lookup(struct fuse_call *call)
 	if (r == -ENOENT)
 		return reply_absent(call, question.child);
 	if (r < 0)
-		return r == -ESTALE && list_empty(&call->node->names) ? -ENOENT : r;
+		return r == -ESTALE && node_is_nameless(call->node) ? -ENOENT : r;
 	return reply_entry(call, entry_learn(call->node, question.child, &question.reply.attr));
 }
 
@@ -183,6 +192,14 @@ static struct open_file *any_handle(const struct node *node)
 	return NULL;
 }
 
+static int reply_attributes(const struct fuse_call *call)
+{
+	const struct fuse_attr_out out = { node_lifetime_s(call->node), .attr = call->node->attr };
+
+	fuse_reply(call, SPAN_OF_OBJECT(out), SPAN(""));
+	return 0;
+}
+
 static int ask_for_attributes(const struct fuse_call *call, struct question *question)
 {
 	const struct fuse_attr *attr = &question->reply.attr.fuse;
@@ -192,13 +209,10 @@ static int ask_for_attributes(const struct fuse_call *call, struct question *que
 	if (r < 0)
 		return r;
 	/* The kernel would take a change of type for damage. */
-	if ((node->mode ^ attr->mode) & S_IFMT)
+	if ((node->attr.mode ^ attr->mode) & S_IFMT)
 		return -ESTALE;
 	node_update(node, attr);
-
-	const struct fuse_attr_out out = { node_lifetime_s(node), .attr = as_shown(node, attr) };
-	fuse_reply(call, SPAN_OF_OBJECT(out), SPAN(""));
-	return 0;
+	return reply_attributes(call);
 }
 
 int on_getattr(struct fuse_call *call)
@@ -207,6 +221,12 @@ int on_getattr(struct fuse_call *call)
 		                     call->node,
 		                     .file = any_handle(call->node) };
 
+	/* A FIFO or a folder has no handle, yet may be in use when it is removed. */
+	if (node_is_nameless(call->node) && !S_ISREG(call->node->attr.mode) &&
+	    self.mode != SHARE_TEMPLATE) {
+		call->node->attr.nlink = 0;
+		return reply_attributes(call);
+	}
 	return ask_for_attributes(call, &question);
 }
 
@@ -226,8 +246,7 @@ int on_setattr(struct fuse_call *call)
 		.head = { .op = SHARE_CHANGE,
 		          .flags = in.valid,
 		          .mode = in.mode,
-		          .uid = in.uid,
-		          .gid = in.gid,
+		          .owner = { in.uid, in.gid },
 		          .size = in.size },
 		.node = call->node,
 		.file = in.valid & FATTR_FH     ? (struct open_file *)(uintptr_t)in.fh
@@ -251,8 +270,8 @@ int on_access(struct fuse_call *call)
 		return -EINVAL;
 	/* The mode cannot tell what may be written, as the mount may be read-only. */
 	uint32_t for_all = in.mask * (S_IXUSR | S_IXGRP | S_IXOTH);
-	if (!(in.mask & W_OK) && (call->node->is_steady || !S_ISDIR(call->node->mode)) &&
-	    (call->node->mode & for_all) == for_all)
+	if (!(in.mask & W_OK) && (call->node->is_steady || !S_ISDIR(call->node->attr.mode)) &&
+	    (call->node->attr.mode & for_all) == for_all)
 		return fuse_reply_result(call, 0);
 	return fuse_reply_result(
 		call,
@@ -285,10 +304,7 @@ int on_statfs(struct fuse_call *call)
 static int make(struct fuse_call *call, uint32_t mode)
 {
 	struct question question = {
-		.head = { .op = SHARE_MAKE,
-		          .mode = mode,
-		          .uid = call->head.uid,
-		          .gid = call->head.gid },
+		.head = { .op = SHARE_MAKE, .mode = mode },
 		.node = call->node,
 		.child = take_name(call),
 	};

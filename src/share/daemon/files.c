@@ -4,9 +4,32 @@
 #include <sys/uio.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "share/daemon/daemon.h"
 
 #define SMALL_BYTES (16 * KIB)
+/* More than a tick of the clock that dates the host's files. */
+#define SETTLED_NS 100000000ULL
+
+static uint64_t changed_at_ns(const struct node *node)
+{
+	return node->attr.ctime * 1000000000 + node->attr.ctimensec;
+}
+
+/* Tells apart even files of one size whose times were set, as an archive's are. Never 0. */
+static uint64_t version_of(const struct node *node)
+{
+	return (changed_at_ns(node) << 1 ^ (uint64_t)node->stamp << 32) | 1;
+}
+
+/* Says whether the kernel's pages of a file are still good, as it is opened. */
+static bool keeps_pages(struct node *node)
+{
+	/* One that has just changed could do so again, and keep its times. */
+	bool is_settled = node->is_steady || changed_at_ns(node) + SETTLED_NS < clock_unix_ns();
+
+	return TAKE(node->cached_version, is_settled ? version_of(node) : 0) == version_of(node);
+}
 
 static struct open_file *file_of(uint64_t fh)
 {
@@ -57,9 +80,9 @@ static int open_outside(struct open_file *file, uint32_t flags)
 	struct question question = { { .op = SHARE_OPEN, .open_flags = flags & O_TRUNC },
 		                     node,
 		                     .file = file };
-	uint32_t known = node->stamp;
+	uint64_t known = version_of(node);
 
-	if (file->flags == O_RDONLY && node->cached_stamp != known)
+	if (file->flags == O_RDONLY && node->cached_version != known)
 		question.head.size = SMALL_BYTES;
 	int r = ask(&question);
 
@@ -69,10 +92,10 @@ static int open_outside(struct open_file *file, uint32_t flags)
 	if (question.answer.len == question.reply.attr.fuse.size) {
 		buf_add(&file->contents, question.answer);
 		file->contents_changes = self.changes;
-		file->contents_stamp = node->stamp;
+		file->contents_version = version_of(node);
 	}
 	/* Or a read would end at the old size. */
-	if (node->stamp != known)
+	if (version_of(node) != known)
 		fuse_invalidate(node, false);
 	return 0;
 }
@@ -90,13 +113,13 @@ int on_open(struct fuse_call *call)
 
 	struct open_file *file = file_new(in.flags);
 	bool cannot_fail =
-		node->is_steady && node->mode & S_IROTH && !(in.flags & (O_ACCMODE | O_TRUNC));
+		node->is_steady && node->attr.mode & S_IROTH && !(in.flags & (O_ACCMODE | O_TRUNC));
 
 	file_attach(file, node);
 	int r = cannot_fail ? 0 : open_outside(file, in.flags);
 	struct fuse_open_out out = { .fh = (uintptr_t)file };
 
-	if (r == 0 && TAKE(node->cached_stamp, node->stamp) == node->stamp)
+	if (r == 0 && keeps_pages(node))
 		out.open_flags = FOPEN_KEEP_CACHE;
 	if (r < 0 || fuse_reply(call, SPAN_OF_OBJECT(out), SPAN("")) < 0)
 		file_free(file);
@@ -114,9 +137,7 @@ int on_create(struct fuse_call *call)
 	struct question question = {
 		.head = { .op = SHARE_OPEN,
 		          .open_flags = O_CREAT | (in.flags & (O_EXCL | O_TRUNC)),
-		          .mode = in.mode,
-		          .uid = call->head.uid,
-		          .gid = call->head.gid },
+		          .mode = in.mode },
 		.node = call->node,
 		.child = name,
 		.file = file_new(in.flags),
@@ -161,7 +182,7 @@ static bool reply_with_contents(const struct fuse_call *call, const struct fuse_
 	AUTO_BUF struct buf contents = TAKE(file->contents, (struct buf){ 0 });
 
 	if (buf_len(&contents) == 0 || in->offset != 0 || file->contents_changes != self.changes ||
-	    file->contents_stamp != file->node->stamp)
+	    file->contents_version != version_of(file->node))
 		return false;
 	fuse_reply(call, span_head(buf_span(&contents), in->size), SPAN(""));
 	return true;
@@ -206,7 +227,7 @@ int on_write(struct fuse_call *call)
 	const struct fuse_write_out out = { .size = (uint32_t)r };
 
 	/* Two writes may leave the same size and time. */
-	call->node->cached_stamp = 0;
+	call->node->cached_version = 0;
 	if (r >= 0)
 		fuse_reply(call, SPAN_OF_OBJECT(out), SPAN(""));
 	return MIN(r, 0);

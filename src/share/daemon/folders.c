@@ -45,8 +45,9 @@ int on_opendir(struct fuse_call *call)
 		.open_flags = self.mode == SHARE_TEMPLATE ? FOPEN_CACHE_DIR | FOPEN_KEEP_CACHE : 0,
 	};
 	/* Many are opened and never read. But a refusal must come now. */
-	int r = self.mode == SHARE_VIEW && !(call->node->mode & S_IROTH) ? fetch(folder, call->node)
-	                                                                 : 0;
+	int r = self.mode == SHARE_VIEW && !(call->node->attr.mode & S_IROTH)
+	                ? fetch(folder, call->node)
+	                : 0;
 
 	if (r < 0 || fuse_reply(call, SPAN_OF_OBJECT(out), SPAN("")) < 0)
 		folder_free(folder);

@@ -16,8 +16,7 @@ struct node *node_new(const struct fuse_attr *attr)
 	list_init(&node->names);
 	list_init(&node->children);
 	list_init(&node->files);
-	node->ino = attr->ino;
-	node->mode = attr->mode;
+	node->attr = *attr;
 	if (S_ISDIR(attr->mode))
 		list_append(&folders, &node->in_folders);
 	return node;
@@ -50,6 +49,11 @@ static struct name *last_name(const struct node *node)
 {
 	return list_empty(&node->names) ? NULL
 	                                : CONTAINER_OF(node->names.prev, struct name, in_node);
+}
+
+bool node_is_nameless(const struct node *node)
+{
+	return node != root && list_empty(&node->names);
 }
 
 int node_add_path(const struct node *node, struct span child, struct buf *out)

@@ -11,11 +11,11 @@ struct node {
 	uint64_t lookups;                   /* the kernel's references */
 	struct list names, children, files; /* a folder has at most one name */
 	struct list in_folders;
-	uint64_t ino; /* as the guest first saw it */
-	uint32_t mode, identity, stamp;
-	uint32_t cached_stamp;     /* of what the kernel has of its contents */
+	struct fuse_attr attr; /* as last heard, but with the number that the guest knows it by */
+	uint32_t identity, stamp;
+	uint64_t cached_version;   /* of what the kernel has of its contents, or 0 */
 	bool was_read, is_program; /* of a template's */
-	bool is_mounted; /* so that it is its path, whatever is there after a restore */
+	bool is_mounted;           /* so that it is its path, whatever is there after a restore */
 	bool is_steady;            /* nobody outside is expected to change it */
 };
 
@@ -38,6 +38,7 @@ struct node *node_new(const struct fuse_attr *attr);
 void node_collect(struct node *node);
 /* Adds its path, and then `child` unless that is empty. -ESTALE if it has lost its name. */
 int node_add_path(const struct node *node, struct span child, struct buf *out);
+bool node_is_nameless(const struct node *node);
 /* All folders, by `in_folders`. */
 struct list *nodes_folders(void);
 

@@ -35,13 +35,13 @@ static void judge(struct renewal *renewal, struct name *name, uint32_t stamp)
 
 	if (stamp == (node ? node->stamp : 0))
 		return;
-	if (!node || SHARE_TYPE_OF_STAMP(stamp) != (node->mode & S_IFMT)) {
+	if (!node || SHARE_TYPE_OF_STAMP(stamp) != (node->attr.mode & S_IFMT)) {
 		buf_add(&renewal->replaced, SPAN_OF_OBJECT(name));
 		return;
 	}
 	node->stamp = stamp;
 	/* No lock is held on a folder's pages while the daemon is awaited. */
-	if (S_ISDIR(node->mode))
+	if (S_ISDIR(node->attr.mode))
 		fuse_invalidate(node, true);
 	else
 		buf_add(&renewal->changed, SPAN_OF_OBJECT(name));
@@ -206,7 +206,7 @@ void renewal_refresh(struct node *node)
 	struct question question = { { .op = SHARE_STAT }, node };
 	const struct fuse_attr *attr = &question.reply.attr.fuse;
 
-	if (ask(&question) < 0 || (node->mode ^ attr->mode) & S_IFMT)
+	if (ask(&question) < 0 || (node->attr.mode ^ attr->mode) & S_IFMT)
 		return;
 	node_update(node, attr);
 	fuse_invalidate(node, false);

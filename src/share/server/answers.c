@@ -14,6 +14,7 @@ struct task {
 	struct span data;
 	struct spot spot;
 	struct answer answer;
+	int stranger; /* the error, if the server cannot act as the one who asks */
 };
 
 static int describe(struct task *task)
@@ -62,8 +63,9 @@ static int on_change(struct task *task)
 	int fd = task->spot.fd, r = on_stat(task);
 
 	if (r == 0 && request->flags & (FATTR_UID | FATTR_GID))
-		r = sys_result(fchownat(fd, name, request->flags & FATTR_UID ? request->uid : -1U,
-		                        request->flags & FATTR_GID ? request->gid : -1U,
+		r = sys_result(fchownat(fd, name,
+		                        request->flags & FATTR_UID ? request->owner.uid : -1U,
+		                        request->flags & FATTR_GID ? request->owner.gid : -1U,
 		                        AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH));
 	if (r == 0 && request->flags & FATTR_MODE)
 		r = change_mode(&task->spot, request->mode & ALLPERMS);
@@ -139,7 +141,7 @@ static int on_make(struct task *task)
 	const struct spot *spot = &task->spot;
 	mode_t mode = task->request->mode & (S_IFMT | ALLPERMS);
 	AUTO_FREE char *target = span_dup(task->data);
-	int r = file_server_become(task->server, task->request->uid, task->request->gid);
+	int r = task->stranger;
 
 	if (r < 0)
 		return r;
@@ -282,9 +284,7 @@ static int open_file(struct task *task, struct span path)
 	int r = request->keeps && !handle ? -ENFILE : 0;
 
 	if (r == 0 && request->open_flags & O_CREAT)
-		r = is_setid(request->mode)
-		            ? -EPERM
-		            : file_server_become(task->server, request->uid, request->gid);
+		r = is_setid(request->mode) ? -EPERM : task->stranger;
 	int fd = r < 0 ? r : spot_open(&task->spot, request, &task->answer.head.attr);
 	if (fd < 0)
 		return fd == -EMFILE ? -ENFILE : fd;
@@ -329,6 +329,8 @@ bool file_server_answer(struct file_server *server, const struct share_call *cal
 		fd_close(find_file(server, call->head.handle) ?: &(int){ -1 });
 		return false;
 	}
+	task.stranger = file_server_become(server, call->head.uid, call->head.gid);
+
 	int r = find_subject(&task, call->path);
 	if (r == 0)
 		r = operations[call->head.op].run(&task);

@@ -43,7 +43,10 @@ void file_server_done(struct file_server *server);
 /* False if the request has no reply. Else the caller frees its data. */
 bool file_server_answer(struct file_server *server, const struct share_call *call,
                         struct answer *out);
-/* What is created from now on is this user's, if the server has more than one. */
+/*
+ * Acts as this user from now on, if the server has more than one. Its capabilities do not reach a
+ * file whose group the sandbox lacks, so that matters not only for what is created.
+ */
 int file_server_become(const struct file_server *server, uid_t uid, gid_t gid);
 
 /* spots.c */
