@@ -7,12 +7,12 @@ import e2b
 import pytest
 import serving
 from e2b_code_interpreter import Sandbox
-from levels import at_microvm, at_own_kernel
+from levels import at_gvisor, at_microvm, at_own_kernel
 from serving import as_caller, attempt, output, printed, value
 from test_serve_languages import need
 from test_serve_warm import SELF_PORTRAIT, is_warm, pandas_on_the_host  # noqa: F401
 
-pytestmark = as_caller
+pytestmark = [as_caller, pytest.mark.slow]
 sandbox = serving.sandbox
 
 # Each prints the sandbox's id, and then a draw from each generator.
@@ -24,7 +24,11 @@ DRAWS = {
     " c.randomBytes(9).toString('hex'), c.randomUUID(), c.randomInt(2 ** 47))",
     "bash": "echo $E2B_SANDBOX_ID $RANDOM$RANDOM$RANDOM",
     "r": "cat(Sys.getenv('E2B_SANDBOX_ID'), paste(runif(2), collapse = ''))",
-    "java": 'System.out.println(System.getenv("E2B_SANDBOX_ID") + " " + Math.random())',
+    "java": "var digits = new ArrayList<>(List.of(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13));"
+    " Collections.shuffle(digits);"
+    ' System.out.printf("%s %s %s %s %s %s", System.getenv("E2B_SANDBOX_ID"), Math.random(),'
+    " digits.hashCode(), new SplittableRandom().nextLong(), UUID.randomUUID(),"
+    " java.util.concurrent.ThreadLocalRandom.current().nextLong())",
 }
 
 
@@ -35,15 +39,8 @@ def fork_of(sandbox):
         yield fork
 
 
-@pytest.mark.parametrize(
-    "language",
-    [
-        "python",
-        "bash",
-        *(pytest.param(name, marks=pytest.mark.slow) for name in ("js", "r", "java")),
-    ],
-)
-@pytest.mark.levels("gvisor")
+@pytest.mark.parametrize("language", DRAWS)
+@at_gvisor
 def test_a_copied_kernel_has_its_own_id_and_draws_its_own_numbers(sandbox, language):
     def draw(each):
         execution = each.run_code(DRAWS[language], language=language)

@@ -9,6 +9,7 @@ import pytest
 import serving
 from e2b_code_interpreter import Sandbox
 from harness import patient, wait_until
+from levels import at_every_level
 from serving import START, STREAM_TYPE, as_caller, attempt, named, output, unique_name
 
 sandbox = serving.sandbox
@@ -20,6 +21,7 @@ def family(name):
     return f"{sleep} & setsid {sleep} & (setsid {sleep} <&- >&- 2>&- &); wait"
 
 
+@at_every_level
 def test_the_two_streams_stay_apart(sandbox):
     result = sandbox.commands.run("echo out; echo err >&2; echo path > /dev/stdout")
     assert (result.stdout, result.stderr, result.exit_code) == ("out\npath\n", "err\n", 0)
@@ -43,6 +45,7 @@ def test_a_failure_has_its_status_and_its_output(sandbox, script, code, error):
 
 
 @as_caller
+@at_every_level
 def test_a_commands_variables_win_over_the_sandboxes_and_do_not_last(server):
     odd = "two words\n'é' $HOME"
     with Sandbox.create(envs={"A": "sandbox", "B": "sandbox"}) as sandbox:
@@ -61,11 +64,13 @@ def test_the_working_folder_is_found_from_the_home(sandbox, cwd, expected):
 
 
 @as_caller
+@at_every_level
 def test_a_missing_working_folder_is_named(sandbox):
     with pytest.raises(e2b.InvalidArgumentException, match="working folder /absent"):
         sandbox.commands.run("true", cwd="/absent")
 
 
+@at_every_level
 def test_the_user_is_chosen_for_each_command(server, sandbox):
     assert output(sandbox, "echo $(id -un) $USER $HOME") == "user user /home/user"
     root = "root" if server.hutch.identity.has_range else "user"
@@ -80,12 +85,14 @@ def test_stdin_is_empty(sandbox):
 
 
 @as_caller
+@at_every_level
 def test_output_arrives_while_the_command_runs(sandbox):
     script = "echo waiting; until [ -e go ]; do sleep 0.02; done; echo released"
     result = sandbox.commands.run(script, on_stdout=lambda _: sandbox.files.write("go", ""))
     assert result.stdout == "waiting\nreleased\n"
 
 
+@at_every_level
 def test_a_background_command_is_listed_until_it_is_killed(sandbox):
     command = sandbox.commands.run("sleep 60", background=True, cwd="/tmp")
     (listed,) = sandbox.commands.list()
@@ -112,6 +119,7 @@ def test_a_command_goes_on_when_its_client_leaves(sandbox, timeout):
     wait_until(lambda: output(sandbox, "ls") == "finished\ngo", "it finishes")
 
 
+@at_every_level
 def test_a_background_child_does_not_hold_the_call_and_lives_as_long_as_the_sandbox(sandbox):
     name = unique_name()
     result = sandbox.commands.run(f"(exec -a {name} sleep 60) & echo up", timeout=20)
@@ -137,6 +145,7 @@ def test_a_child_that_keeps_writing_neither_holds_the_call_nor_dies_of_it(sandbo
     wait_until(lambda: int(output(sandbox, "cat count | wc -l")) > 3, "it writes on")
 
 
+@at_every_level
 def test_kill_ends_the_whole_tree_and_no_other(sandbox):
     name, bystander = unique_name(), unique_name()
     sandbox.commands.run(family(bystander), background=True)
@@ -188,6 +197,7 @@ def test_a_quiet_command_sends_keepalives(server, sandbox):
         assert serving.unframe(next(chunks)) == [{"event": {"keepalive": {}}}]
 
 
+@at_every_level
 def test_killing_every_process_from_inside_leaves_the_sandbox_usable(sandbox, level):
     # In an old gVisor, root can end its own sandbox by naming PID 1.
     script = "kill 1; kill -KILL -1" if level.name == "gvisor" else "kill -KILL -1 1"

@@ -15,7 +15,7 @@ import pytest
 import serving
 from e2b import Sandbox
 from harness import wait_until
-from levels import needs_attributes, process_only
+from levels import at_every_level, needs_attributes, process_only
 from serving import MIB, Wire, access, as_caller, encode_request, output
 
 sandbox = serving.sandbox
@@ -65,6 +65,7 @@ def test_text_that_looks_like_a_form_is_only_text(sandbox):
 
 
 @as_caller
+@at_every_level
 def test_streams_go_both_ways(sandbox):
     data = os.urandom(3 * MIB)
     sandbox.files.write("from-file", io.BytesIO(data))
@@ -74,6 +75,7 @@ def test_streams_go_both_ways(sandbox):
 
 
 @as_caller
+@at_every_level
 def test_several_files_go_in_one_call(sandbox):
     files = {f"/tmp/many/{size}/file": os.urandom(size) for size in (0, 5, MIB, 70_000, 1)}
     written = sandbox.files.write_files([{"path": p, "data": data} for p, data in files.items()])
@@ -90,6 +92,7 @@ def test_odd_names_survive_in_a_query(sandbox):
 
 
 @as_caller
+@at_every_level
 def test_odd_names_survive_in_a_form(sandbox):
     sandbox.files.write_files([{"path": name, "data": name} for name in ODD_NAMES])
     assert names_in_home(sandbox) == sorted(ODD_NAMES)
@@ -106,6 +109,7 @@ def test_a_path_is_found_from_the_home(sandbox, given, path):
 
 
 @as_caller
+@at_every_level
 def test_writing_again_replaces_the_contents_and_keeps_the_mode(sandbox):
     sandbox.files.write("script", "a long first version")
     sandbox.commands.run("chmod 755 script")
@@ -113,6 +117,7 @@ def test_writing_again_replaces_the_contents_and_keeps_the_mode(sandbox):
     assert output(sandbox, "./script; cat script") == "new\necho new"
 
 
+@at_every_level
 def test_a_file_and_its_new_parents_belong_to_the_user_named(server, sandbox):
     root = "root" if server.hutch.identity.has_range else "user"
     sandbox.files.write("/srv/theirs/file", "")
@@ -150,6 +155,7 @@ def test_a_failed_read_names_its_cause(sandbox, path, error, cause):
         ("/dev/null", "not a regular file"),
     ],
 )
+@at_every_level
 def test_a_failed_write_names_its_cause_even_while_the_client_is_sending(sandbox, path, cause):
     with pytest.raises(e2b.SandboxException, match=cause):
         sandbox.files.write(path, bytes(8 * MIB))
@@ -371,6 +377,7 @@ def test_metadata_has_limits(server, sandbox):
 
 
 @as_caller
+@at_every_level
 def test_a_download_has_a_length_and_takes_a_range(server, sandbox):
     sandbox.files.write("digits", "0123456789")
     for asked, status, given, body in [
@@ -422,6 +429,7 @@ def test_a_guests_page_is_served_only_as_a_file_to_save(server, sandbox):
 
 
 @as_caller
+@at_every_level
 def test_a_signed_url_opens_one_path_of_one_sandbox_in_one_direction(server, sandbox):
     with Sandbox.create() as other:
         other.files.write("a b+c", "the other's")
@@ -474,6 +482,7 @@ def test_the_agents_own_memory_and_descriptors_are_out_of_reach(sandbox):
     assert sandbox.files.read("/proc/1/root/home/user/open") == "held by the agent"
 
 
+@at_every_level
 def test_a_users_link_leads_only_where_that_user_could_go(server, sandbox):
     if not server.hutch.identity.has_range:
         pytest.skip("with one id, the user has root's rights")

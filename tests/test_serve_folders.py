@@ -10,7 +10,7 @@ import pytest
 import serving
 from e2b import AsyncSandbox, FileType, Sandbox
 from harness import wait_until
-from levels import needs_attributes, process_only
+from levels import at_every_level, needs_attributes, process_only
 from serving import STREAM_TYPE, Wire, access, as_caller, encode_request, frame, output
 
 sandbox = serving.sandbox
@@ -26,6 +26,7 @@ def changes(watcher):
     return [(event.type.name, event.name) for event in watcher.get_new_events()]
 
 
+@at_every_level
 def test_an_entry_describes_a_file_a_folder_and_links(sandbox):
     sandbox.commands.run(
         "mkdir -m 750 d; printf abc > d/f; touch -d @1000000000.25 d/f;"
@@ -91,6 +92,7 @@ def test_a_large_listing_that_nobody_reads_holds_up_nothing(server, sandbox):
     assert sandbox.files.list("/dev/shm") == []
 
 
+@at_every_level
 def test_a_removal_takes_a_whole_tree_and_nothing_that_it_links_to(sandbox):
     sandbox.files.write("kept/file", "intact")
     sandbox.commands.run("mkdir -p t/$(printf 'd/%.0s' {1..300}); ln -s ~/kept t/d/link")
@@ -104,6 +106,7 @@ def test_a_removal_takes_a_whole_tree_and_nothing_that_it_links_to(sandbox):
         sandbox.files.remove("/dev/shm")
 
 
+@at_every_level
 def test_a_move_makes_parents_and_crosses_mounts(sandbox):
     sandbox.files.write("t/sub/file", "contents")
     sandbox.commands.run("chmod 640 t/sub/file; ln -s sub/file t/link; mkfifo -m 666 t/fifo")
@@ -168,6 +171,7 @@ def test_a_malformed_call_is_refused_by_name(server, sandbox):
     assert server.request("POST", RPC + "CreateWatcher", body, access(server, sandbox))[0] == 200
 
 
+@at_every_level
 def test_a_polled_watcher_reports_each_kind_of_change(sandbox):
     sandbox.files.make_dir("w/below")
     watcher = sandbox.files.watch_dir("w", include_entry=True)

@@ -8,6 +8,7 @@ import pytest
 import serving
 from e2b_code_interpreter import Sandbox
 from harness import wait_until
+from levels import at_every_level
 from serving import MIB, as_caller, printed, value
 
 pytestmark = as_caller
@@ -19,6 +20,7 @@ def sandbox(request, server):
         yield created
 
 
+@at_every_level
 def test_state_lasts_from_cell_to_cell(sandbox):
     first = sandbox.run_code("import math\ndef area(r): return math.pi * r * r\nradius = 2")
     second = sandbox.run_code("round(area(radius), 2)")
@@ -48,6 +50,7 @@ def test_each_stream_has_its_own_lines(sandbox):
     assert printed(sandbox, "print('unfinished', end='')") == "unfinished"
 
 
+@at_every_level
 def test_an_error_shows_the_cells_own_lines_and_keeps_the_state(sandbox):
     execution = sandbox.run_code("x = 1\nprint('before')\nraise ValueError('näh')")
     assert (execution.error.name, execution.error.value) == ("ValueError", "näh")
@@ -70,6 +73,7 @@ def test_what_would_end_a_script_is_only_an_error(sandbox):
     assert value(sandbox, "x") == "1"
 
 
+@at_every_level
 def test_a_cells_variables_last_for_that_cell(server):
     code = "import os; os.environ['A'], os.environ.get('B')"
     with Sandbox.create(envs={"A": "sandbox"}) as sandbox:
@@ -77,12 +81,14 @@ def test_a_cells_variables_last_for_that_cell(server):
         assert value(sandbox, code) == "('sandbox', None)"
 
 
+@at_every_level
 def test_cells_commands_and_uploads_share_their_files(sandbox):
     sandbox.files.write("uploaded.py", "WORD = 'shared'")
     value(sandbox, "import uploaded; open('written', 'w').write(uploaded.WORD)")
     assert serving.output(sandbox, "cat written; stat -c ' %U' written") == "shared user"
 
 
+@at_every_level
 def test_what_subprocesses_print_is_captured_in_order(sandbox):
     code = "import os; print('one'); os.system('echo two; echo err >&2'); print('three')"
     logs = sandbox.run_code(code).logs
@@ -141,6 +147,7 @@ def test_output_arrives_while_the_cell_runs(sandbox):
 
 
 @pytest.mark.parametrize("endless", ["while True: pass", "os.system('sleep 60')"])
+@at_every_level
 def test_a_timeout_interrupts_the_cell_and_keeps_the_state(sandbox, endless):
     value(sandbox, "import os; x = 1")
     with pytest.raises(e2b.TimeoutException):

@@ -5,6 +5,7 @@ import pytest
 import serving
 from e2b_code_interpreter import Sandbox
 from harness import wait_until
+from levels import at_every_level
 from serving import MIB, as_caller, attempt, output, value
 
 MEMORY_LIMIT = "memory limit (128M)"
@@ -46,6 +47,7 @@ def limited(hutch, point_sdk):
 
 
 @pytest.mark.parametrize("spinners", [0, 3], ids=["idle", "busy"])
+@at_every_level
 def test_a_command_that_runs_out_of_memory_is_told_so(small, spinners):
     for _ in range(spinners):
         small.commands.run("while :; do :; done", background=True, timeout=60)
@@ -74,6 +76,7 @@ def test_a_full_shared_memory_folder_leaves_room_for_a_command(small):
     assert output(small, "rm /dev/shm/fill; echo ok") == "ok"
 
 
+@at_every_level
 def test_forking_stops_at_the_pids_limit(limited):
     limited.files.write("spawn.py", SPAWN)
     assert attempt(limited, "python3 spawn.py 4").exit_code == 0
@@ -135,6 +138,7 @@ def test_a_busy_loop_gets_only_its_share_of_a_core(hutch, point_sdk):
     ],
     ids=["one-file", "many-files"],
 )
+@at_every_level
 def test_filling_the_disk_is_stopped_and_deleting_cures_it(limited, filler):
     assert attempt(limited, "head -c 8M /dev/zero > fill && rm fill").exit_code == 0
     assert "disk limit (16M)" in attempt(limited, filler).error

@@ -11,6 +11,7 @@ import pytest
 from e2b_code_interpreter import Sandbox, Secret
 from harness import wait_until
 from injecting import HOST, OTHER_HOST, VALUE, received
+from levels import at_every_level
 from mocks import http_mock, tcp_mock
 from serving import attempt, output, value
 
@@ -58,6 +59,7 @@ def bearer(text):
     return {"rules": {HOST: [{"transform": {"headers": {"Authorization": f"Bearer {text}"}}}]}}
 
 
+@at_every_level
 def test_the_operators_rules_decide_and_the_log_gives_the_cure(hutch, serve, mock):
     with serve(hutch, ceiling=CEILING[:2]) as server, Sandbox.create() as sandbox:
         assert fetch(sandbox, mock) == "none"
@@ -192,6 +194,7 @@ def answers(peer):
         assert fetch(sandbox, mock, OTHER_HOST) == "none"
 
 
+@at_every_level
 def test_the_operators_secret_reaches_its_host_and_never_the_sandbox(hutch, serve, mock):
     with serve(hutch, "--secret", f"TOKEN={HOST}:{mock.port}"), Sandbox.create() as sandbox:
         header = '-H "Authorization: Bearer $TOKEN"'
@@ -205,6 +208,7 @@ def test_the_operators_secret_reaches_its_host_and_never_the_sandbox(hutch, serv
     assert received(mock) == [f"Bearer {VALUE}", f"Bearer {placeholder}"]
 
 
+@at_every_level
 def test_a_stored_secret_is_sent_rotated_and_withdrawn(hutch, serve, mock):
     with serve(hutch):
         Secret.create("token", VALUE)

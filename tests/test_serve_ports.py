@@ -19,6 +19,7 @@ import pytest
 from conftest import fresh_hutch, require
 from e2b_code_interpreter import Sandbox
 from harness import SYSTEM_PATH, wait_until
+from levels import at_every_level
 from mocks import Authority, http_mock
 from networking import need_ipv6
 from serving import MIB, Wire, access, encode_request, output
@@ -83,6 +84,7 @@ def test_a_companys_proxy_is_not_asked_for_a_sandboxs_host(server, shared):
     assert proxy.connections == 0 and json.loads(seen)["line"] == "GET / HTTP/1.1"
 
 
+@at_every_level
 def test_the_routing_headers_lead_there_too_and_the_host_wins(server, shared):
     routing = {"E2b-Sandbox-Id": shared.sandbox_id, "E2b-Sandbox-Port": str(PORT)}
     response = httpx.get(server.env["E2B_SANDBOX_URL"] + "/dump", headers=routing)
@@ -94,6 +96,7 @@ def test_the_routing_headers_lead_there_too_and_the_host_wins(server, shared):
         assert visit(server, shared, path, envd)[1]["line"] == f"GET {path} HTTP/1.1"
 
 
+@at_every_level
 def test_a_closed_port_and_a_dead_sandbox_answer_as_at_e2b(server, fresh):
     known = {"sandboxId": fresh.sandbox_id, "code": 502}
     closed = known | {"message": "The sandbox is running but port is not open", "port": 8001}
@@ -111,6 +114,7 @@ def test_a_closed_port_and_a_dead_sandbox_answer_as_at_e2b(server, fresh):
 
 
 @pytest.mark.parametrize("chunked", [False, True])
+@at_every_level
 def test_a_large_body_arrives_whole(server, shared, chunked):
     data = os.urandom(8 * MIB)
     response = httpx.put(
@@ -122,6 +126,7 @@ def test_a_large_body_arrives_whole(server, shared, chunked):
     assert response.json()["digest"] == hashlib.sha256(data).hexdigest()
 
 
+@at_every_level
 def test_events_pass_as_they_happen_in_both_directions(server, shared):
     with Wire(server) as wire:
         wire.send(request_for(shared, "/echo", CHUNKED, "POST"))
@@ -152,6 +157,7 @@ def test_nodes_fetch_and_websocket(server, shared):
     assert subprocess.check_output(command, text=True, timeout=60) == NODE_SAYS
 
 
+@at_every_level
 def test_any_upgrade_is_a_tunnel_that_closes_one_way_at_a_time(server, shared):
     data = os.urandom(2 * MIB)
     with Wire(server) as wire:
@@ -306,6 +312,7 @@ def test_a_bad_option_is_refused_by_name(server, network):
     assert status == 400 and next(iter(network)) in body["message"]
 
 
+@at_every_level
 def test_traffic_wakes_a_sandbox_only_if_it_may(server):
     def is_paused(sandbox):
         return sandbox.get_info().state == e2b.SandboxState.PAUSED

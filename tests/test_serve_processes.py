@@ -14,7 +14,7 @@ import e2b
 import pytest
 import serving
 from harness import patient, wait_until
-from levels import process_only
+from levels import at_every_level, process_only
 from serving import MIB, STREAM_TYPE, as_caller, frame, named, output, unique_name
 
 sandbox = serving.sandbox
@@ -118,6 +118,7 @@ def agent_of(name):
     return serving.status_of(supervisor)["PPid"]
 
 
+@at_every_level
 def test_input_arrives_whole_and_in_order_until_it_is_closed(sandbox):
     data = noise(3 * MIB)
     command = sandbox.commands.run("sha256sum /dev/stdin", background=True, stdin=True)
@@ -279,6 +280,7 @@ def test_a_malformed_input_stream_is_explained(envd):
 
 
 @as_caller
+@at_every_level
 def test_a_reader_gets_what_follows_its_connecting_and_a_late_one_gets_the_exit(sandbox, envd):
     first = envd.start(f"echo early; {AWAIT_GO}; echo late; exit 3", tag="job")
     pid = first.pid()
@@ -445,6 +447,7 @@ def test_a_timeout_holds_after_the_client_has_left(sandbox):
 
 
 @as_caller
+@at_every_level
 def test_sigterm_can_be_caught(envd):
     command = envd.start("trap 'echo caught; exit 0' TERM; echo ready; sleep 60 & wait", tag="t")
     command.pid()
@@ -479,6 +482,7 @@ def test_a_listing_counts_even_empty_arguments(envd):
         assert envd.call("List")[0] == status
 
 
+@at_every_level
 def test_a_terminal_has_a_size_an_owner_and_job_control(sandbox):
     screen = Screen(sandbox, sandbox.pty.create(SIZE))
     screen.type("stty size; echo $TERM $(stat -c %U $(tty))\n")
@@ -504,6 +508,7 @@ def test_a_terminal_has_a_size_an_owner_and_job_control(sandbox):
 
 
 @as_caller
+@at_every_level
 def test_a_terminal_outlives_its_client_and_a_kill_ends_its_jobs(sandbox):
     name = unique_name()
     screen = Screen(sandbox, sandbox.pty.create(SIZE))

@@ -17,7 +17,7 @@ from e2b_code_interpreter import Sandbox
 from harness import cgroups_of, wait_until
 from injecting import HOST, OTHER_HOST, VALUE
 from lasting import assert_nothing_is_left, daemon, in_store, is_frozen, log_of, state_of
-from levels import process_only
+from levels import at_every_level, process_only
 from mocks import http_mock
 from serving import attempt, descendants, is_alive, layers, output, protections, value
 
@@ -26,6 +26,7 @@ serve = lasting.serve
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
+@at_every_level
 def test_running_and_paused_sandboxes_are_adopted_and_leave_nothing(hutch, serve, ending):
     with serve(hutch) as first:
         running = Sandbox.create(envs={"KEPT": "yes"}, metadata={"a": "b"})

@@ -9,6 +9,7 @@ import pytest
 import serving
 from e2b_code_interpreter import AsyncSandbox, Sandbox
 from harness import patient, wait_until
+from levels import at_every_level
 from serving import as_caller, named, output, unique_name, value
 
 sandbox = serving.sandbox
@@ -19,6 +20,7 @@ def lifetime(sandbox):
     return (info.end_at - info.started_at).total_seconds()
 
 
+@at_every_level
 def test_a_sandbox_runs_until_it_is_killed(server):
     sandbox = e2b.Sandbox.create()
     assert sandbox.is_running()
@@ -48,6 +50,7 @@ def test_a_killed_sandbox_is_said_to_be_gone(sandbox, call):
         call(sandbox)
 
 
+@at_every_level
 def test_kill_ends_processes_and_breaks_their_streams(sandbox):
     name = unique_name()
     command = sandbox.commands.run(f"exec -a {name} sleep 30", background=True)

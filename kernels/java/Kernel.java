@@ -10,10 +10,14 @@ import java.io.IOException;
 import java.io.InputStream;
 import java.io.OutputStream;
 import java.nio.charset.StandardCharsets;
+import java.util.Collections;
 import java.util.HashMap;
 import java.util.Locale;
 import java.util.Map;
 import java.util.Random;
+import java.util.SplittableRandom;
+import java.util.concurrent.ThreadLocalRandom;
+import java.util.concurrent.atomic.AtomicLong;
 import java.util.stream.Collectors;
 import jdk.jshell.EvalException;
 import jdk.jshell.JShell;
@@ -184,12 +188,22 @@ public class Kernel {
             environment.put(pair[0], pair[1]);
             System.setProperty(pair[0], pair[1]);
         }
-        var generator = Class.forName("java.lang.Math$RandomNumberGeneratorHolder")
-            .getDeclaredField("randomNumberGenerator");
-        generator.setAccessible(true);
         try (var source = new DataInputStream(new FileInputStream("/dev/urandom"))) {
-            ((Random) generator.get(null)).setSeed(source.readLong());
+            Class<?> math = Class.forName("java.lang.Math$RandomNumberGeneratorHolder");
+            ((Random) hidden(math, "randomNumberGenerator")).setSeed(source.readLong());
+            if (hidden(Collections.class, "r") instanceof Random) {
+                ((Random) hidden(Collections.class, "r")).setSeed(source.readLong());
+            }
+            // New generators take their seeds from these, and each cell has a new thread.
+            ((AtomicLong) hidden(SplittableRandom.class, "defaultGen")).set(source.readLong());
+            ((AtomicLong) hidden(ThreadLocalRandom.class, "seeder")).set(source.readLong());
         }
+    }
+
+    static Object hidden(Class<?> owner, String name) throws ReflectiveOperationException {
+        var field = owner.getDeclaredField(name);
+        field.setAccessible(true);
+        return field.get(null);
     }
 
     public static void main(String[] arguments) throws Exception {

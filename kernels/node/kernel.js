@@ -7,7 +7,6 @@ const inspector = require("node:inspector");
 const util = require("node:util");
 const link = require("./link.js");
 const source = require("./source.js");
-const { reseed } = require("./random.js");
 const { runningCell, setRunningCell, watchInterrupts } = require("./interrupts.js");
 
 const isTypeScript = process.argv[2] === "typescript";
@@ -157,4 +156,6 @@ writeDirectly(process.stderr);
 // What a cell has left running must not take the others' variables with it.
 process.on("uncaughtException", (error) => console.error("Uncaught", error));
 session.connect();
+// Loaded late, since few kernels are ever copied.
+const reseed = () => require("./random.js").reseed();
 watchInterrupts(() => interruptCell()).then(() => link.serve(run, reseed));
