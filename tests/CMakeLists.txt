@@ -34,6 +34,9 @@ foreach(name accounts buf channel frame json loop path span text tree)
 endforeach()
 hutch_unit_test(procs confine)
 hutch_unit_test(machine_files isolation)
+hutch_unit_test(piloted isolation
+  -Wl,--wrap=egress_attach,--wrap=egress_keep_aliases_in,--wrap=egress_audit_limit
+  -Wl,--wrap=kept_template_janitor,--wrap=keeper_submit)
 hutch_unit_test(response driver)
 hutch_unit_test(lines review)
 hutch_unit_test(tunnel link)

@@ -98,6 +98,20 @@ static int copy_extent(struct copy *copy, int from, int to, off_t start, off_t e
 	return 0;
 }
 
+static int copy_contents(struct copy *copy, int from, int to, off_t size)
+{
+	int r = 0;
+
+	for (off_t start, end = 0; r == 0 && end < size;) {
+		if ((start = lseek(from, end, SEEK_DATA)) < 0 && errno == ENXIO)
+			break;
+		if (start < 0 || (end = lseek(from, start, SEEK_HOLE)) < 0)
+			return last_errno();
+		r = copy_extent(copy, from, to, start, end);
+	}
+	return r < 0 ? r : sys_result(ftruncate(to, size));
+}
+
 static int copy_file(struct copy *copy, int from_dir, int to_dir, const char *name)
 {
 	AUTO_CLOSE int from = fd_open(from_dir, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK, 0);
@@ -109,15 +123,7 @@ static int copy_file(struct copy *copy, int from_dir, int to_dir, const char *na
 		return r ?: last_errno();
 	if (!S_ISREG(st.st_mode))
 		return -ESTALE;
-	for (off_t start, end = 0; r == 0 && end < st.st_size;) {
-		if ((start = lseek(from, end, SEEK_DATA)) < 0 && errno == ENXIO)
-			break;
-		if (start < 0 || (end = lseek(from, start, SEEK_HOLE)) < 0)
-			return last_errno();
-		r = copy_extent(copy, from, to, start, end);
-	}
-	if (r == 0)
-		r = sys_result(ftruncate(to, st.st_size));
+	r = copy_contents(copy, from, to, st.st_size);
 	return r < 0 ? r : copy_status(copy, from, to, &st);
 }
 
@@ -202,4 +208,22 @@ int tree_copy(int from_fd, const char *name, int to_fd, uint64_t most_bytes)
 	int r = copy_entry(copy, from_fd, to_fd, name, 0);
 	fd_close(&copy->links_fd);
 	return r < 0 ? r : tree_remove(to_fd, copy->links);
+}
+
+int tree_copy_contents(int from_fd, int to_fd, uint64_t *left_bytes)
+{
+	AUTO_FREE struct copy *copy = NEW(struct copy);
+	struct stat st;
+
+	if (fstat(from_fd, &st) < 0)
+		return last_errno();
+	if (!S_ISREG(st.st_mode))
+		return -ESTALE;
+	copy->to_fd = to_fd;
+	copy->left_bytes = *left_bytes;
+	copy->unchecked_bytes = PIECE_BYTES;
+
+	int r = copy_contents(copy, from_fd, to_fd, st.st_size);
+	*left_bytes = copy->left_bytes;
+	return r;
 }

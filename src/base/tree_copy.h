@@ -13,3 +13,5 @@
  * failure stays.
  */
 int tree_copy(int from_fd, const char *name, int to_fd, uint64_t most_bytes);
+/* Only the bytes and holes of one open file, counted off `*left_bytes`. -ESTALE if not regular. */
+int tree_copy_contents(int from_fd, int to_fd, uint64_t *left_bytes);

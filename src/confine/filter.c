@@ -20,6 +20,7 @@ int filter_load(enum filter filter)
 		[FILTER_SEAL] = PROGRAM(filter_seal),
 		[FILTER_RUNSC] = PROGRAM(filter_runsc),
 		[FILTER_RUNSC_SETID] = PROGRAM(filter_runsc_setid),
+		[FILTER_NO_LEASES] = PROGRAM(filter_no_leases),
 	};
 
 	if (filter == FILTER_NONE)

@@ -15,6 +15,8 @@ enum filter {
 	/* For runsc, which mounts and makes namespaces; with or without setuid bits. */
 	FILTER_RUNSC,
 	FILTER_RUNSC_SETID,
+	/* In addition to another. Whoever holds a lease on a file keeps others from opening it. */
+	FILTER_NO_LEASES,
 };
 
 /* Needs CAP_SYS_ADMIN in the caller's user namespace, or no_new_privs. */

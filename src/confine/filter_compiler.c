@@ -23,6 +23,7 @@
 #include "confine/syscalls.h"
 
 #define NUMBERS 1024
+#define SET_DELEGATION (1024 + 16) /* a lease by another name, which our headers may lack */
 
 /* The kernel reads each of the checked arguments as 32 bits, so only those are compared. */
 #define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
@@ -221,6 +222,12 @@ int main(int argc, char **argv)
 	print_allow_list("filter_joining_setid", true, true);
 	print("filter_seal",
 	      &(struct program)PROGRAM(LOAD(nr), IF_EQUAL(setns, 0, 1), FAIL(ENOSYS), PASS));
+
+	unsigned fcntl_call = (unsigned)seccomp_syscall_resolve_name_arch(arch, "fcntl");
+	print("filter_no_leases",
+	      &(struct program)PROGRAM(LOAD(nr), IF_EQUAL(fcntl_call, 0, 4), LOAD_ARG(1),
+	                               IF_EQUAL(F_SETLEASE, 1, 0), IF_EQUAL(SET_DELEGATION, 0, 1),
+	                               FAIL(EACCES), PASS));
 
 	fill_table(runsc_syscall_groups, true);
 	print_allow_list("filter_runsc", false, false);

@@ -3,8 +3,10 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "base/alloc.h"
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/text.h"
 #include "confine/mount_calls.h"
 
 int overlay_create(const char *lower, const char *layer, unsigned attributes)
@@ -78,4 +80,33 @@ int overlay_stack(int stage_fd, const struct view *view, const int *trees, bool 
 	return r < 0 ? r
 	             : SYS(mount, "overlay", point, "overlay",
 	                   MS_NODEV | (writable ? MS_NOSUID : MS_RDONLY), options);
+}
+
+static int move_aside(int dir_fd, const char *name)
+{
+	char unique[9];
+
+	text_random(unique, sizeof(unique), ALPHABET_ID);
+	AUTO_FREE char *aside = xformat("%.200s.moved-%s", name, unique);
+	return sys_result(renameat(dir_fd, name, dir_fd, aside));
+}
+
+int overlay_make_way(int upper_fd, const char *path, mode_t type)
+{
+	AUTO_CLOSE int fd = fcntl(upper_fd, F_DUPFD_CLOEXEC, 0);
+	struct span rest = span_of(path + 1), part;
+	struct stat st;
+
+	while (fd >= 0 && span_take_item(&rest, '/', &part)) {
+		AUTO_FREE char *name = span_dup(part);
+		bool wants_folder = rest.len > 0 || S_ISDIR(type);
+
+		/* A character device is a whiteout, and stands for nothing. */
+		if (fstatat(fd, name, &st, AT_SYMLINK_NOFOLLOW) < 0 || S_ISCHR(st.st_mode))
+			return 0;
+		if (S_ISLNK(st.st_mode) || S_ISDIR(st.st_mode) != wants_folder)
+			return move_aside(fd, name);
+		close(TAKE(fd, fd_open(fd, name, O_PATH | O_NOFOLLOW, 0)));
+	}
+	return MIN(fd, 0);
 }

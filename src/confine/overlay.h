@@ -1,4 +1,4 @@
-/* Overlays, whose changes go to the folder "upper" of a layer. None of this allocates. */
+/* Overlays, whose changes go to the folder "upper" of a layer. Only the last allocates. */
 #pragma once
 
 #include "confine/view.h"
@@ -19,3 +19,8 @@ int overlay_from_stage(int root_fd, const char *stage);
  * descriptor for each entry that is a layer. The working folder changes.
  */
 int overlay_stack(int stage_fd, const struct view *view, const int *trees, bool writable);
+/*
+ * A guest can rename the folders above a mount, and leave anything in their place. This moves that
+ * aside, in the upper half of an overlay that is not mounted.
+ */
+int overlay_make_way(int upper_fd, const char *path, mode_t type);

@@ -226,6 +226,11 @@ static int load_filters(struct setup *setup)
 	return r < 0 || !setup->plan->sealed ? r : filter_load(FILTER_SEAL);
 }
 
+static int forbid_leases(struct setup *setup)
+{
+	return setup->plan->forbids_leases ? filter_load(FILTER_NO_LEASES) : 0;
+}
+
 static int apply_rlimits(struct setup *setup)
 {
 	return rlimits_apply(&setup->plan->rlimits);
@@ -382,6 +387,7 @@ static const struct step child_steps[] = {
 	{ "set the out-of-memory score", mark_expendable },
 	{ "take the sandbox's ids", take_ids }, /* files can be created only by a mapped id */
 	{ "build the root", enter_view },
+	{ "forbid leases", forbid_leases },
 	{ "start the companion", start_companion },
 	{ "fence off the host's sockets", fence_sockets }, /* it forbids mounting */
 	{ "report to the parent", send_handles },

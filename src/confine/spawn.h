@@ -30,7 +30,8 @@ struct plan {
 	bool fence_sockets;
 	enum filter filter;
 	bool sealed;
-	struct creds creds; /* whose ids also own what the view creates */
+	bool forbids_leases; /* to its companion too */
+	struct creds creds;  /* whose ids also own what the view creates */
 	bool dies_with_parent, keeps_stderr;
 	bool expendable;                 /* the first to be killed when memory runs out */
 	char *const *argv, *const *envp; /* argv[0] is a path in the view */

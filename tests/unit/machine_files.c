@@ -46,13 +46,15 @@ static void test_an_image_is_out_of_its_writers_reach_and_is_used_once(void **st
 {
 	AUTO_CLOSE int fd = open_saved();
 	AUTO_CLOSE int held_fd = fd_open(AT_FDCWD, NEXT "/memory", O_WRONLY, 0);
+	struct stat st;
 
-	make_file(NEXT "/key", SPAN("forged"));
+	assert_int_equal(chmod(NEXT "/memory", 04777), 0);
 	assert_int_equal(machine_files_keep_image(fd, &notes, MIB, getuid()), 0);
 	assert_int_equal(fd_write_all(held_fd, SPAN("later")), 0);
 	expect_file("a/" IMAGE "/memory", SPAN("memory"));
+	assert_true(stat("a/" IMAGE "/memory", &st) == 0 && (st.st_mode & ALLPERMS) == 0444);
 	assert_false(exists(NEXT));
-	assert_int_equal(check(fd, "forged"), -ESTALE);
+	assert_int_equal(check(fd, "other"), -ESTALE);
 	assert_int_equal(check(fd, "key"), 0);
 
 	assert_int_equal(machine_files_prepare(fd, true, getuid()), 0);
@@ -62,7 +64,8 @@ static void test_an_image_is_out_of_its_writers_reach_and_is_used_once(void **st
 
 static void test_an_image_is_only_a_few_plain_files_of_a_capped_size(void **state)
 {
-	static const char *const traps[] = { "link", "folder", "fifo", "large", "many", "moved" };
+	static const char *const traps[] = { "link", "folder", "fifo",       "large",
+		                             "many", "moved",  "forged key", "large in sum" };
 
 	assert_int_equal(mkdir("outside", 0700), 0);
 	make_file("outside/memory", SPAN("canary"));
@@ -71,7 +74,7 @@ static void test_an_image_is_only_a_few_plain_files_of_a_capped_size(void **stat
 		AUTO_CLOSE int fd = open_saved();
 
 		if (i == 0)
-			assert_int_equal(symlink(outside, NEXT "/devices"), 0);
+			assert_int_equal(symlink("../../../../outside/memory", NEXT "/devices"), 0);
 		if (i == 1)
 			assert_int_equal(mkdir(NEXT "/devices", 0700), 0);
 		if (i == 2)
@@ -83,8 +86,14 @@ static void test_an_image_is_only_a_few_plain_files_of_a_capped_size(void **stat
 		if (i == 5)
 			assert_true(unlink(NEXT "/memory") == 0 && rmdir(NEXT) == 0 &&
 			            symlink(outside, NEXT) == 0);
+		if (i == 6)
+			make_file(NEXT "/key", SPAN("forged"));
+		if (i == 7) {
+			make_file(NEXT "/devices", zeros(600 * KIB));
+			assert_int_equal(link(NEXT "/devices", NEXT "/twin"), 0);
+		}
 		expect(machine_files_keep_image(fd, &notes, MIB, getuid()) < 0, traps[i]);
-		expect(count_entries("a/" FILES_OF_MACHINE) == 1 && !exists(NEXT), traps[i]);
+		expect(count_entries("a/" FILES_OF_MACHINE) == 1, traps[i]);
 		expect(count_entries("outside") == 1, traps[i]);
 		assert_int_equal(unlink("a/" MACHINE_OWN "/disk"), 0);
 	}

@@ -8,6 +8,7 @@
 #include "base/fd.h"
 #include "base/linux.h"
 #include "base/path.h"
+#include "confine/overlay.h"
 #include "init/init.h"
 #include "init/microvm/boot.h"
 #include "share/share.h"
@@ -107,6 +108,23 @@ static int make_upper_half(void)
 	return 0;
 }
 
+static int make_way_for_mounts(struct span fields)
+{
+	AUTO_CLOSE int upper_fd = fd_open(AT_FDCWD, UPPER, O_PATH | O_DIRECTORY, 0);
+	int r = MIN(upper_fd, 0);
+	struct span mount;
+	uint8_t tag;
+
+	while (r == 0 && field_take(&fields, &tag, &mount)) {
+		AUTO_FREE char *path = tag == ORDER_MOUNT ? field_text(mount, FIELD_PATH) : NULL;
+
+		if (path && path[0] == '/')
+			r = overlay_make_way(upper_fd, path,
+			                     (mode_t)field_number(mount, FIELD_MODE, S_IFDIR));
+	}
+	return r;
+}
+
 static int lay_disk_over_template(struct span fields, struct error *err)
 {
 	AUTO_FREE char *device = NULL;
@@ -120,7 +138,7 @@ static int lay_disk_over_template(struct span fields, struct error *err)
 		r = SYS(mount, device, FILES_DISK, "ext4", MS_NODEV, "discard,noinit_itable");
 	if (r < 0)
 		return error_sys(err, r, "cannot mount the sandbox's disk");
-	r = make_upper_half();
+	r = make_upper_half() ?: make_way_for_mounts(fields);
 	if (r == 0)
 		r = SYS(mount, "overlay", FILES_ROOT, "overlay", MS_NODEV,
 		        "lowerdir=" FILES_FIXED ",upperdir=" UPPER ",workdir=" WORK

@@ -114,12 +114,15 @@ static bool have_same_volumes(struct span a, struct span b)
 	return !take_volume(&b, &of_b);
 }
 
+/* No link is followed: one that a guest has left could lead to a cover in /proc. */
 static void unmount_volumes(struct span fields)
 {
 	for (struct span volume; take_volume(&fields, &volume);) {
 		AUTO_FREE char *path = field_text(volume, FIELD_PATH);
+		AUTO_CLOSE int parent_fd = path_open_parent(path, NULL);
 
-		SYS(umount2, path, UMOUNT_DETACH | UMOUNT_NO_LINK);
+		if (parent_fd >= 0 && fchdir(parent_fd) == 0)
+			SYS(umount2, path_name(path), UMOUNT_DETACH | UMOUNT_NO_LINK);
 	}
 }
 

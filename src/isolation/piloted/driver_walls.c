@@ -98,6 +98,8 @@ int driver_walls_amend(struct driver_walls *walls, struct plan *plan, const stru
 	walls->pilots_fd = -1;
 	/* A pilot has a descriptor for each of the guest's connections, and runsc for each file. */
 	plan->rlimits.open_files = UNLIMITED - 1;
+	/* A driver owns its image's files, which it shares with other sandboxes and with a seed. */
+	plan->forbids_leases = true;
 	walls->plan = (struct plan){
 		.view = view,
 		.rlimits = plan->rlimits,

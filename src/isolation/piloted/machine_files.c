@@ -17,6 +17,8 @@
 #define KEY "key"
 #define ALIASES "aliases"
 #define IMAGE_FILES_MAX 16
+#define IMAGE_MODE 0444
+#define DISK_MODE 0644
 /* No disk is smaller, whatever the limit. */
 #define DISK_SPARE_BYTES (16 * MIB)
 
@@ -39,13 +41,6 @@ static int make_own(int machine_fd, uid_t owner)
 	return fd >= 0 && fchown(fd, owner, owner) < 0 ? last_errno() : TAKE_FD(fd);
 }
 
-static int remove_tree(int dir_fd, const char *name)
-{
-	int r = tree_remove(dir_fd, name);
-
-	return r == -ENOENT ? 0 : r;
-}
-
 static bool is_regular(int dir_fd, const char *name)
 {
 	struct stat st;
@@ -60,7 +55,7 @@ static int tidy_own(int machine_fd)
 
 	for (struct dirent *entry; r == 0 && (entry = dir_next(own));)
 		r = strcmp(entry->d_name, DRIVER_DISK) == 0 && is_regular(dirfd(own), DRIVER_DISK)
-		            ? sys_result(fchmodat(dirfd(own), DRIVER_DISK, 0644, 0))
+		            ? sys_result(fchmodat(dirfd(own), DRIVER_DISK, DISK_MODE, 0))
 		            : tree_remove(dirfd(own), entry->d_name);
 	return r;
 }
@@ -71,10 +66,11 @@ int machine_files_tidy(int files_fd, bool keeps_image)
 
 	if (fd < 0)
 		return fd == -ENOENT ? 0 : fd;
-	return (keeps_image ? 0 : remove_tree(fd, IMAGE))
-	               ?: remove_tree(fd, FROM)
-	               ?: remove_tree(fd, DRIVER_NEXT)
-	                          ?: tidy_own(fd);
+
+	int r = keeps_image ? 0 : tree_remove(fd, IMAGE);
+	if (r == 0)
+		r = tree_remove(fd, FROM) ?: tree_remove(fd, DRIVER_NEXT);
+	return r ?: tidy_own(fd);
 }
 
 int machine_files_prepare(int files_fd, bool restores, uid_t owner)
@@ -88,33 +84,61 @@ int machine_files_prepare(int files_fd, bool restores, uid_t owner)
 	return restores ? sys_result(renameat(fd, IMAGE, fd, FROM)) : 0;
 }
 
-static int write_note(int image_fd, const char *name, struct span contents)
+static int create_file(int dir_fd, const char *name, mode_t mode, uid_t owner)
 {
-	AUTO_CLOSE int fd = remove_tree(image_fd, name)
-	                            ?: fd_open(image_fd, name, O_WRONLY | O_CREAT | O_EXCL, 0444);
+	AUTO_CLOSE int fd = fd_open(dir_fd, name, O_WRONLY | O_CREAT | O_EXCL, mode);
+
+	return fd >= 0 && fchown(fd, owner, owner) < 0 ? last_errno() : TAKE_FD(fd);
+}
+
+/* Only its contents are taken: no owner, mode or attribute of the driver's choosing. */
+static int copy_file(int from_dir_fd, const char *name, int to_dir_fd, mode_t mode, uid_t owner,
+                     uint64_t *left_bytes)
+{
+	AUTO_CLOSE int from_fd = fd_open(from_dir_fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK, 0);
+	AUTO_CLOSE int to_fd = from_fd < 0 ? from_fd : create_file(to_dir_fd, name, mode, owner);
+
+	return to_fd < 0 ? to_fd : tree_copy_contents(from_fd, to_fd, left_bytes);
+}
+
+static int write_note(int image_fd, const char *name, struct span contents, uid_t owner)
+{
+	AUTO_CLOSE int fd = create_file(image_fd, name, IMAGE_MODE, owner);
 
 	return fd < 0 ? fd : fd_write_all(fd, contents);
 }
 
-/* The copy is ours alone, so what is found there stays as it is. */
-static int seal_image(int machine_fd, const struct image_notes *notes, uid_t owner)
+/* The notes come first, so a file that would pass for one finds its name taken. */
+static int copy_image(int own_fd, int machine_fd, const struct image_notes *notes,
+                      uint64_t left_bytes, uid_t owner)
 {
-	AUTO_DIR DIR *dir = dir_open(machine_fd, DRIVER_NEXT);
+	AUTO_DIR DIR *saved = dir_open(own_fd, DRIVER_NEXT);
+	AUTO_CLOSE int fd = saved ? make_folder(machine_fd, DRIVER_NEXT) : -EPROTO;
 	size_t count = 0;
 
-	if (!dir)
-		return -EPROTO;
+	if (fd < 0)
+		return fd;
 
-	int fd = dirfd(dir);
-	int r = write_note(fd, KEY, span_of(notes->key)) ?: write_note(fd, ALIASES, notes->aliases);
-	for (struct dirent *entry; r == 0 && (entry = dir_next(dir));) {
-		if (++count > IMAGE_FILES_MAX || !is_regular(fd, entry->d_name))
-			return -EPROTO;
-		if (fchownat(fd, entry->d_name, owner, owner, AT_SYMLINK_NOFOLLOW) < 0 ||
-		    fchmodat(fd, entry->d_name, 0444, 0) < 0)
-			return last_errno();
+	int r = write_note(fd, KEY, span_of(notes->key), owner);
+	if (r == 0)
+		r = write_note(fd, ALIASES, notes->aliases, owner);
+	for (struct dirent *entry; r == 0 && (entry = dir_next(saved));) {
+		if (++count > IMAGE_FILES_MAX)
+			return -E2BIG;
+		r = copy_file(dirfd(saved), entry->d_name, fd, IMAGE_MODE, owner, &left_bytes);
 	}
-	return r ?: sys_result(fchmod(fd, 0755));
+	return r;
+}
+
+/* The driver still runs, and could keep a whole walk going for ever. What stays is weighed. */
+static void drop_saved(int own_fd)
+{
+	AUTO_DIR DIR *saved = dir_open(own_fd, DRIVER_NEXT);
+	struct dirent *entry;
+
+	for (size_t i = 0; i < IMAGE_FILES_MAX && (entry = dir_next(saved)); i++)
+		unlinkat(dirfd(saved), entry->d_name, 0);
+	unlinkat(own_fd, DRIVER_NEXT, AT_REMOVEDIR);
 }
 
 int machine_files_keep_image(int files_fd, const struct image_notes *notes, uint64_t most_bytes,
@@ -126,13 +150,13 @@ int machine_files_keep_image(int files_fd, const struct image_notes *notes, uint
 	if (own_fd < 0)
 		return own_fd;
 
-	int r = remove_tree(fd, IMAGE) ?: remove_tree(fd, DRIVER_NEXT);
+	int r = tree_remove(fd, IMAGE) ?: tree_remove(fd, DRIVER_NEXT);
 	if (r == 0)
-		r = tree_copy(own_fd, DRIVER_NEXT, fd, most_bytes) ?: seal_image(fd, notes, owner);
+		r = copy_image(own_fd, fd, notes, most_bytes, owner);
 	if (r == 0)
 		r = sys_result(renameat(fd, DRIVER_NEXT, fd, IMAGE));
-	remove_tree(fd, DRIVER_NEXT);
-	remove_tree(own_fd, DRIVER_NEXT);
+	tree_remove(fd, DRIVER_NEXT);
+	drop_saved(own_fd);
 	return r;
 }
 
@@ -166,15 +190,12 @@ int machine_files_copy(int from_fd, int to_fd, bool with_image, uint64_t most_by
 	AUTO_CLOSE int fd = make_folder(to_fd, FILES_OF_MACHINE);
 	AUTO_CLOSE int own_fd = make_own(fd, owner);
 	AUTO_CLOSE int source_own_fd = open_folder(source_fd, OWN);
+	uint64_t left_bytes = MIN(most_bytes, INT64_MAX) + DISK_SPARE_BYTES;
 	int r = MIN(own_fd, 0);
 
 	if (r == 0 && is_regular(source_own_fd, DRIVER_DISK))
-		r = tree_copy(source_own_fd, DRIVER_DISK, own_fd,
-		              MIN(most_bytes, INT64_MAX) + DISK_SPARE_BYTES);
-	if (r == 0 && with_image)
-		r = link_image(source_fd, fd);
-	/* The driver may have put something else there meanwhile. */
-	return r ?: tidy_own(fd);
+		r = copy_file(source_own_fd, DRIVER_DISK, own_fd, DISK_MODE, owner, &left_bytes);
+	return r == 0 && with_image ? link_image(source_fd, fd) : r;
 }
 
 int machine_files_check_image(int files_fd, const char *key, struct buf *aliases)

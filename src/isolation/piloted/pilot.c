@@ -5,8 +5,7 @@
 #include "base/loop.h"
 #include "channel/channel.h"
 
-/* The pilot has shorter deadlines of its own, and explains them. These are for a pilot that hangs.
- */
+/* For a pilot that hangs. It has shorter deadlines of its own, and explains them. */
 #define ANSWER_WITHIN_MS 90000
 #define SAVE_WITHIN_MS 600000
 #define EMULATED_SLOWDOWN 5
@@ -26,7 +25,8 @@ struct pilot {
 	void *owner;
 	struct channel *channel; /* NULL once it has ended */
 	struct list requests;    /* the first has been sent */
-	struct timer deadline, news;
+	struct stream *stream;   /* on which it was */
+	struct timer deadline, last_words, news;
 	unsigned slowdown;
 	struct measures measures;
 	uint64_t earlier_hits[LIMIT_COUNT];
@@ -43,6 +43,7 @@ static void request_free(struct request *request)
 static void hang_up(struct pilot *pilot)
 {
 	timer_stop(&pilot->deadline);
+	timer_stop(&pilot->last_words);
 	timer_stop(&pilot->news);
 	channel_free(TAKE_PTR(pilot->channel));
 	LIST_EACH(link, &pilot->requests)
@@ -72,15 +73,16 @@ static void on_channel_failed(void *owner, const struct error *err)
 
 static void on_heard_out(struct timer *timer)
 {
-	end(CONTAINER_OF(timer, struct pilot, deadline));
+	end(CONTAINER_OF(timer, struct pilot, last_words));
 }
 
 static void on_deadline(struct timer *timer)
 {
 	static const struct error silence = { -ETIMEDOUT, "the sandbox's pilot stopped answering" };
+	struct pilot *pilot = CONTAINER_OF(timer, struct pilot, deadline);
 
-	note_cause(CONTAINER_OF(timer, struct pilot, deadline), &silence);
-	on_heard_out(timer);
+	note_cause(pilot, &silence);
+	end(pilot);
 }
 
 static void take_measures(struct pilot *pilot, struct span fields, bool starts_count)
@@ -109,6 +111,8 @@ static int on_reply(void *owner, struct frame *frame)
 	const struct request request = *first;
 	bool has_failed = field_error(frame->body, &err) < 0;
 
+	/* Or it could be answered again. */
+	stream_close(TAKE_PTR(pilot->stream));
 	request_free(first);
 	send_first(pilot);
 	if (request.done) {
@@ -139,7 +143,8 @@ static void send_first(struct pilot *pilot)
 
 	const struct request *request = CONTAINER_OF(pilot->requests.next, struct request, link);
 	uint64_t within_ms = request->type == FRAME_SAVE ? SAVE_WITHIN_MS : ANSWER_WITHIN_MS;
-	stream_open(pilot->channel, request->type, buf_span(&request->fields), NULL, &ops, pilot);
+	pilot->stream = stream_open(pilot->channel, request->type, buf_span(&request->fields), NULL,
+	                            &ops, pilot);
 	timer_start(&pilot->deadline, within_ms * pilot->slowdown, on_deadline);
 }
 
@@ -243,7 +248,7 @@ struct pilot *pilot_new(int fd, bool is_emulated, const struct pilot_ops *ops, v
 bool pilot_hear_out(struct pilot *pilot)
 {
 	if (pilot->channel)
-		timer_start(&pilot->deadline, LAST_WORDS_WITHIN_MS, on_heard_out);
+		timer_start(&pilot->last_words, LAST_WORDS_WITHIN_MS, on_heard_out);
 	return pilot->channel != NULL;
 }
 

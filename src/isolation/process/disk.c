@@ -8,6 +8,7 @@
  * when a command has failed.
  */
 
+#include "base/log.h"
 #include "confine/procs.h"
 #include "isolation/process/kept.h"
 
@@ -16,6 +17,8 @@
 #define WEIGH_AT_LEAST_EVERY_MS 30000
 /* A sandbox that grows this many times while over its limit is given up on. */
 #define OFFENCES_MAX 5
+/* A layer that cannot be weighed this many times in a row counts as full, and as growing. */
+#define FAILURES_MAX 3
 
 void disk_punish(struct kept_machine *machine, unsigned *offences)
 {
@@ -28,7 +31,7 @@ void disk_punish(struct kept_machine *machine, unsigned *offences)
 		pilot_ask(machine->base.pilot, FRAME_CULL, SPAN(""), NULL);
 	monitor->usage.hits[LIMIT_DISK]++;
 	machine->blamed_at_growth = machine->kept->growth.total;
-	if (++*offences == OFFENCES_MAX)
+	if (++*offences >= OFFENCES_MAX)
 		monitor->usage.stuck = LIMIT_DISK;
 }
 
@@ -54,24 +57,47 @@ static uint64_t add_up(const struct kept_machine *machine, struct span reply)
 	return MIN(layer, UNLIMITED - own) + own;
 }
 
+/* Both return whether it has grown. */
+static bool take_weight(struct kept_machine *machine, uint64_t weight)
+{
+	bool grew = has_grown(machine, weight);
+
+	machine->weight = weight;
+	machine->weighed_at_growth = machine->asked_at_growth;
+	machine->weighing_failures = 0;
+	return grew;
+}
+
+static bool note_failure(struct kept_machine *machine, const struct error *err)
+{
+	uint64_t limit = machine->base.monitor.limits.of[LIMIT_DISK];
+
+	if (limit == UNLIMITED || ++machine->weighing_failures < FAILURES_MAX)
+		return false;
+	if (machine->weighing_failures == FAILURES_MAX)
+		log_line("cannot weigh sandbox %s, so its disk counts as full: %s",
+		         machine->base.id, err->text);
+	machine->weight = MAX(machine->weight, limit);
+	return true;
+}
+
 static void on_weighed(struct keeper_call *call, struct span reply, struct fds *fds,
                        const struct error *err)
 {
 	struct kept_machine *machine = CONTAINER_OF(call, struct kept_machine, weighing);
 	struct monitor *monitor = &machine->base.monitor;
-	uint64_t weight = err ? machine->weight : add_up(machine, reply);
-	bool grew = !err && has_grown(machine, weight);
 
 	machine->being_weighed = false;
 	machine->weighing_took_ms = clock_monotonic_ms() - machine->weighed_ms;
-	machine->weight = weight;
 	if (machine->is_over) {
 		kept_machine_settle(machine);
 		return;
 	}
 	if (machine->base.stop_wanted)
 		return;
-	monitor->usage.disk_full = weight >= monitor->limits.of[LIMIT_DISK];
+
+	bool grew = err ? note_failure(machine, err) : take_weight(machine, add_up(machine, reply));
+	monitor->usage.disk_full = machine->weight >= monitor->limits.of[LIMIT_DISK];
 	if (!monitor->usage.disk_full)
 		machine->disk_offences = 0;
 	else if (grew)
@@ -85,7 +111,7 @@ static void on_weighed(struct keeper_call *call, struct span reply, struct fds *
 void disk_weigh(struct kept_machine *machine)
 {
 	machine->being_weighed = true;
-	machine->weighed_at_growth = machine->kept->growth.total;
+	machine->asked_at_growth = machine->kept->growth.total;
 	machine->weighed_ms = clock_monotonic_ms();
 	machine->weighing = (struct keeper_call){ .request = KEEPER_MEASURE, .done = on_weighed };
 	field_add_text(&machine->weighing.fields, FIELD_ID, machine->base.id);

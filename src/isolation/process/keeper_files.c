@@ -7,10 +7,10 @@
 #include "base/fd.h"
 #include "base/linux.h"
 #include "base/path.h"
-#include "base/text.h"
 #include "base/tree.h"
 #include "base/tree_copy.h"
 #include "channel/gateway.h"
+#include "confine/overlay.h"
 #include "isolation/piloted/machine_files.h"
 #include "isolation/process/keeper_parts.h"
 
@@ -175,36 +175,6 @@ int keeper_start_tidying(struct keeper_request_in *request, struct error *err)
 	return start_errand(tidy, request, err);
 }
 
-static int move_aside(int dir_fd, const char *name)
-{
-	char unique[9];
-
-	text_random(unique, sizeof(unique), ALPHABET_ID);
-	AUTO_FREE char *aside = xformat("%.200s.moved-%s", name, unique);
-	return sys_result(renameat(dir_fd, name, dir_fd, aside));
-}
-
-/* A guest can rename the folders above a mount, and leave anything in their place. */
-static int make_way(int upper_fd, const struct view_entry *entry)
-{
-	AUTO_CLOSE int fd = fcntl(upper_fd, F_DUPFD_CLOEXEC, 0);
-	struct span rest = span_of(entry->path + 1), part;
-	struct stat st;
-
-	while (fd >= 0 && span_take_item(&rest, '/', &part)) {
-		AUTO_FREE char *name = span_dup(part);
-		bool wants_folder = rest.len > 0 || S_ISDIR(entry->mode);
-
-		/* A character device is a whiteout, and stands for nothing. */
-		if (fstatat(fd, name, &st, AT_SYMLINK_NOFOLLOW) < 0 || S_ISCHR(st.st_mode))
-			return 0;
-		if (S_ISLNK(st.st_mode) || S_ISDIR(st.st_mode) != wants_folder)
-			return move_aside(fd, name);
-		close(TAKE(fd, fd_open(fd, name, O_PATH | O_NOFOLLOW, 0)));
-	}
-	return MIN(fd, 0);
-}
-
 int keeper_reuse_layer(const struct view *view, struct error *err)
 {
 	AUTO_CLOSE int fd = open_folder(view->layer, ".");
@@ -214,6 +184,7 @@ int keeper_reuse_layer(const struct view *view, struct error *err)
 
 	for (size_t i = 0; r == 0 && i < view->count; i++)
 		if (view->entries[i].kind != VIEW_FILE)
-			r = make_way(upper_fd, &view->entries[i]);
+			r = overlay_make_way(upper_fd, view->entries[i].path,
+			                     view->entries[i].mode);
 	return r < 0 ? error_sys(err, r, "cannot use the sandbox's files") : 0;
 }

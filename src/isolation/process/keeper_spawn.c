@@ -4,7 +4,7 @@
 #include "base/alloc.h"
 #include "base/fd.h"
 #include "base/linux.h"
-#include "base/text.h"
+#include "confine/machine_id.h"
 #include "confine/spawn.h"
 #include "isolation/piloted/driver_walls.h"
 #include "isolation/piloted/machine_files.h"
@@ -106,49 +106,37 @@ static int spawn(struct plan plan, struct keeper_request_in *request, struct err
 	return 0;
 }
 
-static void add_random_file(struct view *view, const char *path, size_t digits, mode_t mode)
+/* Takes over the text. */
+static void add_new_file(struct view *view, const char *path, char *text, mode_t mode)
 {
-	AUTO_FREE char *text = xalloc(digits + 2);
-
-	text_random(text, digits + 1, ALPHABET_HEX);
-	text[digits] = '\n';
-
 	struct view_entry *entry = view_add(view, VIEW_FILE, path, text);
+
 	entry->flags = VIEW_REPLACES | VIEW_IF_FREE;
 	entry->mode = mode;
+	free(text);
+}
+
+static bool has_file(const struct view *view, const char *path)
+{
+	AUTO_FREE char *upper = xformat("%s/upper%s", view->layer, path);
+	AUTO_FREE char *lower = xformat("%s%s", view->lower, path);
+	struct stat st;
+
+	return (lstat(upper, &st) == 0 || lstat(lower, &st) == 0) && S_ISREG(st.st_mode);
 }
 
 /* Or clones would pass for one machine, and could draw the same numbers. */
 static void renew_identity(struct view *view)
 {
-	static const struct {
-		const char *path;
-		size_t digits;
-		mode_t mode;
-	} if_there[] = {
-		{ "/var/lib/dbus/machine-id", 32, 0444 },
-		{ "/var/lib/systemd/random-seed", 511, 0600 },
-		{ "/var/lib/urandom/random-seed", 511, 0600 },
-	};
-	struct stat st;
-
-	add_random_file(view, "/etc/machine-id", 32, 0444);
-	ARRAY_EACH(file, if_there) {
-		AUTO_FREE char *upper = xformat("%s/upper%s", view->layer, file->path);
-		AUTO_FREE char *lower = xformat("%s%s", view->lower, file->path);
-
-		if ((lstat(upper, &st) == 0 || lstat(lower, &st) == 0) && S_ISREG(st.st_mode))
-			add_random_file(view, file->path, file->digits, file->mode);
-	}
+	for (const struct identity_file *file = identity_files; file->path; file++)
+		if (file->is_made || has_file(view, file->path))
+			add_new_file(view, file->path, identity_new_text(file->digits), file->mode);
 }
 
 /* Programs tell by it that their processes are gone. The programs' mount then hides its file. */
 static void renew_boot_id(struct view *view)
 {
-	add_random_file(view, BOOT_ID, 36, 0444);
-
-	char *uuid = view->entries[view->count - 1].source;
-	uuid[8] = uuid[13] = uuid[18] = uuid[23] = '-';
+	add_new_file(view, BOOT_ID, identity_new_boot_id(), 0444);
 	view_add(view, VIEW_ALIAS, "/proc/sys/kernel/random/boot_id", BOOT_ID)->mode = S_IFREG;
 }
 

@@ -76,8 +76,9 @@ struct kept_machine {
 
 	struct keeper_call weighing;
 	bool being_weighed, weigh_again;
-	uint64_t weight, weighed_at_growth, blamed_at_growth, weighed_ms, weighing_took_ms;
-	unsigned disk_offences, volume_offences;
+	uint64_t weight, weighed_ms, weighing_took_ms;
+	uint64_t asked_at_growth, weighed_at_growth, blamed_at_growth;
+	unsigned disk_offences, volume_offences, weighing_failures;
 
 	const struct kept_level *level; /* NULL at the `process` level, which needs none of these */
 	struct fitting fitting;

@@ -2,10 +2,13 @@
 
 #include <stdio.h>
 
+#include "base/alloc.h"
 #include "base/fd.h"
 #include "base/linux.h"
 #include "link/driving.h"
 #include "policy/quantity.h"
+
+#define REASON_MAX KIB
 
 void protections_init(struct protections *out, const struct ids *ids,
                       const struct cgroup_home *home)
@@ -36,14 +39,29 @@ static void add_guests_account(struct usage *usage, const struct measures *guest
 		usage->stuck = (enum limit)guest->stuck;
 }
 
+static void fail_boot(struct process_machine *machine, const struct error *err)
+{
+	if (!machine->failure.code)
+		machine->failure = *err;
+	sys_pidfd_kill(machine->exit.fd, SIGKILL);
+}
+
 static void report_usage(struct monitor *monitor)
 {
 	struct process_machine *machine = CONTAINER_OF(monitor, struct process_machine, monitor);
 	struct usage usage = monitor->usage;
+	struct error err;
 
-	/* Its owner has yet to hear that it runs. */
-	if (buf_len(&machine->boot) > 0)
+	/* Its owner has yet to hear that it runs, and so cannot end it. */
+	if (buf_len(&machine->boot) > 0) {
+		if (usage.stuck == LIMIT_COUNT)
+			return;
+		error_format(&err, -EDQUOT, false,
+		             "the sandbox kept going past its %s limit as it started; raise --%s",
+		             limit_name(usage.stuck), limit_name(usage.stuck));
+		fail_boot(machine, &err);
 		return;
+	}
 	if (machine->pilot)
 		add_guests_account(&usage, pilot_measures(machine->pilot));
 	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
@@ -96,16 +114,16 @@ static void take_handles(struct process_machine *machine)
 static void on_booted(void *owner, struct span reply, const struct error *err)
 {
 	struct process_machine *machine = owner;
+	struct span reason;
 
-	if (err) {
-		machine->failure = *err;
-		sys_pidfd_kill(machine->exit.fd, SIGKILL);
-	}
-	if (err || machine->stop_wanted || machine->has_exited)
+	if (err)
+		fail_boot(machine, err);
+	if (machine->failure.code || machine->stop_wanted || machine->has_exited)
 		return;
 	machine->base.is_restored = field_number(buf_span(&machine->boot), FIELD_RESTORE, 0) &&
 	                            field_number(reply, FIELD_RESTORE, 0);
-	machine->unrestored = field_text(reply, FIELD_NOT_RESTORED);
+	if (field_find(reply, FIELD_NOT_RESTORED, &reason))
+		machine->unrestored = span_dup(span_head(reason, REASON_MAX));
 	machine->base.unrestored = machine->base.unrestored ?: machine->unrestored;
 	buf_done(&machine->boot);
 	if (machine->base.is_restored)
@@ -233,6 +251,7 @@ void process_machine_take_pilot(struct process_machine *machine, int control_fd,
 	static const struct pilot_ops ops = { on_pilot_measured, on_pilot_ended };
 
 	machine->pilot = pilot_new(control_fd, is_emulated, &ops, machine);
+	machine->monitor.first_is_guest = true;
 }
 
 void process_machine_attach(struct process_machine *machine, int pidfd, int status_fd)
@@ -273,7 +292,8 @@ void process_machine_measure(struct machine *base, bool closely)
 
 	if (!watch_active(&machine->exit) || !machine->connected)
 		return;
-	if (machine->pilot && !machine->is_resting)
+	/* One that has been given up on must not gain time by being slow to answer. */
+	if (machine->pilot && !machine->is_resting && machine->monitor.usage.stuck == LIMIT_COUNT)
 		pilot_measure(machine->pilot);
 	else
 		timer_start(&machine->measure_due, 0, on_measure_due);
@@ -283,10 +303,6 @@ int process_machine_freeze(struct machine *base, bool frozen)
 {
 	struct process_machine *machine = process_machine_of(base);
 
-	/* A guest is not taken at its word: its VMM is stopped, and the pilot that would miss it.
-	 */
-	if (frozen)
-		machine->monitor.freezer.with_agent = machine->pilot != NULL;
 	return machine->connected ? monitor_freeze(&machine->monitor, frozen) : -EAGAIN;
 }
 

@@ -104,7 +104,8 @@ static struct sample take_sample(const struct monitor *monitor, bool exact)
 		sample.tasks += proc.threads;
 		sample.cpu_ms += proc.cpu_ms;
 		sample.memory += bytes;
-		if (proc.pid != all.first && bytes > sample.largest_bytes) {
+		if ((proc.pid != all.first || monitor->first_is_guest) &&
+		    bytes > sample.largest_bytes) {
 			sample.largest = proc.pid;
 			sample.largest_bytes = bytes;
 		}
@@ -142,6 +143,7 @@ static void keep_cpus(struct monitor *monitor, const struct sample *sample)
 		MAX(monitor->cpu_debt_ms + (int64_t)used_ms - (int64_t)earned_ms, -most_saved_ms);
 
 	bool over = monitor->cpu_debt_ms > most_saved_ms;
+	monitor->freezer.with_agent = monitor->first_is_guest;
 	if (over)
 		freezer_hold_back(&monitor->freezer, monitor->handles.proc_fd);
 	else if (monitor->throttled)
@@ -239,6 +241,7 @@ static void on_tick(struct timer *timer)
 
 int monitor_freeze(struct monitor *monitor, bool frozen)
 {
+	monitor->freezer.with_agent = monitor->first_is_guest;
 	if (frozen)
 		return freezer_freeze(&monitor->freezer, monitor->handles.proc_fd);
 	freezer_thaw(&monitor->freezer, monitor->handles.proc_fd);

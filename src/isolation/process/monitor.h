@@ -14,6 +14,9 @@ struct monitor {
 	const struct cgroup *cgroup;
 	unsigned soft; /* CONTROLLER() bits of the limits that are set and have no cgroup */
 	bool scratch_is_disk, reports_stuck;
+	/* PID 1 is a pilot, which serves a guest's kernel: it is stopped or killed like any other.
+	 */
+	bool first_is_guest;
 	struct handles handles;
 	/* Optional: whether files that are kept outside the scratch space exceed the disk limit. */
 	bool (*layer_is_full)(struct monitor *monitor);
