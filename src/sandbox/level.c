@@ -38,9 +38,10 @@ static int offer_to_client(struct fleet *fleet, enum level level, const struct p
 int sandbox_check_level(struct sandbox *sandbox, struct error *err)
 {
 	struct fleet *fleet = sandbox->fleet;
+	/* Even a level that is now too weak is looked for, or its disk could not be flushed. */
+	int r = offer_to_client(fleet, sandbox->info.level, &sandbox->protections, err);
 
-	return check_floor(fleet, sandbox->info.level, "the sandbox's", err)
-	               ?: offer_to_client(fleet, sandbox->info.level, &sandbox->protections, err);
+	return check_floor(fleet, sandbox->info.level, "the sandbox's", err) ?: r;
 }
 
 static int choose(const struct fleet *fleet, const struct sandbox_request *request, enum level *out,
