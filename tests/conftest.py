@@ -108,6 +108,11 @@ def pytest_collection_modifyitems(config, items):
     items.sort(key=lambda item: item.path not in slow)
 
 
+def pytest_unconfigure(config):
+    if not hasattr(config, "workerinput"):
+        shutil.rmtree(harness.SHELVES, ignore_errors=True)
+
+
 def require(condition, what):
     """Skips a test for want of a package, except in CI, which must have them all."""
     if not condition:

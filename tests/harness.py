@@ -20,6 +20,8 @@ from levels import SYSTEM_PATH, Level
 CGROUPS = Path("/sys/fs/cgroup")
 CLONE_NEWNS, CLONE_NEWUSER, CLONE_NEWNET = 0x20000, 0x10000000, 0x40000000
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
+# Workers inherit the variable, and so share the folder.
+SHELVES = Path(os.environ.setdefault("HUTCH_SHELVES", f"/var/tmp/hutch-seeds-{os.getpid()}"))
 
 # Of the test that is running: its level, and the server that the SDKs point at.
 level, pointed = Level(), None
@@ -123,7 +125,7 @@ class Hutch:
         self.project = self.mkdir(folder / "project")
         self.state = folder / "state"
         # Where its servers find the seeds of earlier tests. None for a test about seeds.
-        self.shelf = folder.parent / f"seeds-{identity.uid}" if level.name == "microvm" else None
+        self.shelf = SHELVES / str(identity.uid) if level.name == "microvm" else None
         self.env = {
             "PATH": SYSTEM_PATH,
             "HOME": str(self.home),
@@ -198,26 +200,36 @@ class Hutch:
         done = self("run", "--report", path, *args, **options)
         return done, json.loads(path.read_text())
 
+    def _link_seeds(self, source, target):
+        for seed in source.glob("*/*/machine"):
+            name = seed.parent.relative_to(source)
+            if "." not in name.name and not (target / name).exists():
+                for folder in target.parent, target, target / name.parent:
+                    if not folder.exists():
+                        self.mkdir(folder).chmod(0o700)
+                subprocess.run(["cp", "-al", seed.parent, target / name], check=True)
+
     @contextlib.contextmanager
-    def _sharing_seeds(self):
-        """Growing one takes a boot and the warm Python's imports."""
+    def _sharing_seeds(self, kind):
+        """Growing one takes a boot and the warm Python's imports, so one worker does it for all."""
 
-        def link(source, target):
-            for seed in source.glob("*/*/machine"):
-                name = seed.parent.relative_to(source)
-                if "." not in name.name and not (target / name).exists():
-                    for folder in target.parent, target, target / name.parent:
-                        if not folder.exists():
-                            self.mkdir(folder).chmod(0o700)
-                    subprocess.run(["cp", "-al", seed.parent, target / name], check=True)
+        def locked(name):
+            lock = (SHELVES / f"{name}.lock").open("w")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            return lock
 
-        if self.shelf:
-            link(self.shelf, self.state / "seeds")
-        try:
+        if not self.shelf:
             yield
-        finally:
-            if self.shelf:
-                link(self.state / "seeds", self.shelf)
+            return
+        SHELVES.mkdir(exist_ok=True)
+        with locked(kind):
+            with locked("shelves"):
+                self._link_seeds(self.shelf, self.state / "seeds")
+            try:
+                yield
+            finally:
+                with locked("shelves"):
+                    self._link_seeds(self.state / "seeds", self.shelf)
 
     @contextlib.contextmanager
     def serve(self, *flags, env=None):
@@ -226,14 +238,14 @@ class Hutch:
         That ends its sandboxes' processes. Those of one that the test has ended wait for clear().
         """
         log = self.folder / f"server-{time.monotonic_ns()}.log"
-        arguments = ["serve", "--listen=0", *flags]
-        with (
-            self._sharing_seeds(),
-            log.open("w") as out,
-            self.start(*arguments, env=env, stderr=out) as process,
-        ):
-            self.servers.append(process.pid)
-            server = Server(self, process, log)
+        is_usual = all(str(flag).startswith("--listen=") for flag in flags)
+        arguments = ["serve", "--listen=0", *(() if is_usual else self.level.thrift), *flags]
+        with contextlib.ExitStack() as stack:
+            with self._sharing_seeds("usual" if is_usual else os.getpid()):
+                out = stack.enter_context(log.open("w"))
+                process = stack.enter_context(self.start(*arguments, env=env, stderr=out))
+                self.servers.append(process.pid)
+                server = Server(self, process, log)
             try:
                 yield server
             finally:

@@ -12,7 +12,10 @@ from guests import GuestProcess
 from harness import cgroups_of, wait_until
 from serving import is_alive, layers, named, status_of, unique_name
 
-BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
+# An older gVisor has none, so there a number in its memory stands for one.
+BOOT_ID = """
+    id=/proc/sys/kernel/random/boot_id; [ -e $id ] || id=/dev/shm/boot-id
+    [ -e $id ] || echo $SRANDOM > $id; cat $id"""
 
 
 @pytest.fixture

@@ -44,6 +44,7 @@ class Level:
     env: dict = dataclasses.field(default_factory=dict)
     patience: int = 1  # by which waits are multiplied
     missing: str = ""  # what the host lacks for it
+    thrift: tuple = ()  # first among the flags of a server that has any, and so a seed of its own
 
     @property
     def has_kernel(self):
@@ -63,6 +64,8 @@ def microvm():
     if not has_real_kvm():
         level.flags += ("--emulate",)
         level.patience = 5
+        # In so little memory a seed has no warm Python, whose imports take a minute here.
+        level.thrift = ("--memory=250M",)
     if not shutil.which(qemu, path=SYSTEM_PATH):
         level.missing = qemu
     elif not os.path.isdir(kernel):

@@ -113,6 +113,7 @@ def test_a_fork_and_its_source_go_on_with_their_memory_files_and_network(hutch, 
         source = Sandbox.create()
         # It holds a file, and a connection that no restore could bring back.
         number = remember(source, f"exec 4>/tmp/held 5<>/dev/tcp/{HOST}/{mock.port}")
+        output(source, "(true & exec sleep 120) &> /dev/null &")  # a zombie cannot be stopped
         fork = source.fork()[0]
         for sandbox in source, fork:
             assert recall(sandbox) == number

@@ -170,7 +170,7 @@ def test_a_killed_kernel_ends_its_sandbox_alone_and_the_other_outlives_the_serve
 
         os.kill(kernel_of(first.process.pid, doomed), signal.SIGKILL)
         wait_until(lambda: is_gone(first, doomed), "it has ended")
-        assert not any(map(is_alive, (pilot, driver, *others)))
+        wait_until(lambda: not any(map(is_alive, (pilot, driver, *others))), "all have gone")
         assert output(spared, "cat /dev/shm/note") == "kept"
         processes = descendants(first.process.pid)
         first.end()

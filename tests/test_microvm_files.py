@@ -11,7 +11,7 @@ from reviewing import apply, reviewed, snapshot
 from serving import attempt, output
 
 pytestmark = [at_microvm, pytest.mark.slow]
-SMALL = "--memory=256M"
+SMALL = "--memory=250M"
 
 
 def test_a_project_is_writable_but_for_what_is_hidden_or_protected(hutch):

@@ -16,7 +16,7 @@ def test_the_report_says_that_the_kernel_is_shared(caller):
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("isolation", "microvm"), ("isolation", "gvisor"), ("isolation", ""), ("allow", "mock..test")],
+    [("isolation", "jail"), ("isolation", ""), ("allow", "mock..test")],
 )
 def test_what_cannot_be_enforced_stops_the_start(caller, name, value):
     assert_refused(caller.sh("echo ran", f"--{name}={value}"), f"'{value}'")

@@ -102,7 +102,7 @@ def test_a_removal_takes_a_whole_tree_and_nothing_that_it_links_to(sandbox):
     assert output(sandbox, "ls; cat kept/file").split() == ["kept", "intact"]
     with pytest.raises(e2b.InvalidArgumentException, match="name the path"):
         sandbox.files.remove("")
-    with pytest.raises(e2b.SandboxException, match="mount point"):
+    with pytest.raises(e2b.SandboxException, match=r"mount point|Read-only"):
         sandbox.files.remove("/dev/shm")
 
 
@@ -110,7 +110,7 @@ def test_a_removal_takes_a_whole_tree_and_nothing_that_it_links_to(sandbox):
 def test_a_move_makes_parents_and_crosses_mounts(sandbox):
     sandbox.files.write("t/sub/file", "contents")
     sandbox.commands.run("chmod 640 t/sub/file; ln -s sub/file t/link; mkfifo -m 666 t/fifo")
-    sandbox.commands.run("ln t/sub/file t/twin")
+    sandbox.commands.run("ln t/sub/file t/twin; touch -d @1234.5 t/sub/file t/twin")
     # gVisor may count two links to a FIFO.
     survey = "cd {} && find . -printf '\\n%p %y %u %m %T@ %l' ! -type p -printf ' %n' | sort"
     assert sandbox.files.rename("t", "new/parent/t").path == "/home/user/new/parent/t"

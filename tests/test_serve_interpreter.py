@@ -15,7 +15,9 @@ pytestmark = as_caller
 
 
 @pytest.fixture(params=[{}, {"PYTHONUTF8": "1"}], ids=["warm", "cold"])
-def sandbox(request, server):
+def sandbox(request, server, level):
+    if request.param and "--emulate" in level.flags and "state_lasts" not in request.node.name:
+        pytest.skip("an emulated Python takes long to start cold, so only one test does that")
     with Sandbox.create(envs=request.param) as created:
         yield created
 

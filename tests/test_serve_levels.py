@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import json
+import os
 import shutil
 
 import building
@@ -69,8 +70,8 @@ def test_a_client_or_a_template_can_raise_the_level_and_nothing_lowers_it(caller
     building.import_tiny(caller)
     imported = caller("template", "import", "--isolation=gvisor", "strong", caller.folder / "tiny")
     assert imported.returncode == 0, imported.stderr
-    built = building.build(caller, "FROM strong\nRUN dmesg | head -1", name="derived")
-    assert "gVisor" in building.printed(built)[0]
+    built = building.build(caller, "FROM strong\nRUN uname -r", name="derived")
+    assert building.printed(built)[0] not in ("", os.uname().release)
     building.build(caller, "FROM tiny\nLABEL hutch.isolation=gvisor", name="labelled")
     lowered = building.attempt(caller, "FROM strong\nLABEL hutch.isolation=process")
     assert "weaker than the base's" in lowered.stderr
@@ -82,7 +83,7 @@ def test_a_client_or_a_template_can_raise_the_level_and_nothing_lowers_it(caller
         for sandbox, level in zip(made, ["process"] + ["gvisor"] * 4, strict=True):
             assert protections(server, sandbox)["isolation"] == level
             assert listed(caller)[sandbox.sandbox_id]["isolation"] == level
-            assert ("gVisor" in output(sandbox, "dmesg || true")) == (level == "gvisor")
+            assert (output(sandbox, "uname -r") == os.uname().release) == (level == "process")
         with pytest.raises(e2b.SandboxException, match="weaker than the template's 'gvisor'"):
             create("strong", at="process")
 
@@ -103,10 +104,11 @@ def test_a_stronger_server_neither_runs_nor_loses_a_weaker_sandbox(caller, serve
                 attempt()
 
         tenant = Tenant(caller, "acme", policy={"isolation": "process"})
-        assert listed(caller)[tenant.create().sandbox_id]["isolation"] == "gvisor"
+        tenants = tenant.create()
+        assert listed(caller)[tenants.sandbox_id]["isolation"] == "gvisor"
         with pytest.raises(e2b.SandboxException, match="weaker than the server's 'gvisor'"):
             tenant.create(metadata={"hutch.isolation": "process"})
-    with serve(caller, PROCESS):
+    with serve(caller, PROCESS, "--allow=none", "--template=host"):
         assert output(Sandbox.connect(weak.sandbox_id), "cat ~/note") == "kept"
 
 

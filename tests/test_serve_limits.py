@@ -134,7 +134,7 @@ def test_a_busy_loop_gets_only_its_share_of_a_core(hutch, point_sdk):
     "filler",
     [
         "head -c 64M /dev/zero > fill",
-        "for i in {1..64}; do head -c 1M /dev/zero > fill$i; done; sleep 30",
+        "for i in {1..64}; do head -c 1M /dev/zero > fill$i || exit; done; sleep 30",
     ],
     ids=["one-file", "many-files"],
 )

@@ -31,7 +31,8 @@ bool filesystem_is_virtual(int fd)
 {
 	uint32_t type = type_of(fd);
 
-	return type == PROC_SUPER_MAGIC || type == SYSFS_MAGIC;
+	/* gVisor gives no type for the files in its /proc. */
+	return type == PROC_SUPER_MAGIC || type == SYSFS_MAGIC || type == 0;
 }
 
 void filesystem_note_growth(int fd, struct growth *growth)

@@ -47,6 +47,11 @@ static void sweep_done(struct sweep *sweep)
 	free(sweep->motions);
 }
 
+static uint64_t stir(uint64_t digest, uint64_t number)
+{
+	return (digest ^ number) * 0x100000001b3;
+}
+
 static enum motion look_at_thread(int threads_fd, const char *name, uint64_t *digest)
 {
 	static const char *const counts[] = { "Pid:", "voluntary_ctxt_switches:",
@@ -61,7 +66,7 @@ static enum motion look_at_thread(int threads_fd, const char *name, uint64_t *di
 		uint64_t number = 0;
 
 		text_find_number(buf_span(&text), *key, &number);
-		*digest = (*digest ^ number) * 0x100000001b3;
+		*digest = stir(*digest, number);
 	}
 	/* The kernel escapes a line break in the name, which comes first. */
 	struct span state =
@@ -74,12 +79,17 @@ static enum motion look_at_thread(int threads_fd, const char *name, uint64_t *di
 	                              : MOTION_RUNNING;
 }
 
-static enum motion look_at_process(int all_fd, pid_t pid, uint64_t *digest)
+static enum motion look_at_process(int all_fd, const struct proc *proc, uint64_t *digest)
 {
-	AUTO_FREE char *path = xformat("%d/task", pid);
+	AUTO_FREE char *path = xformat("%d/task", proc->pid);
 	AUTO_DIR DIR *threads = dir_open(all_fd, path);
 	enum motion most = threads ? MOTION_STOPPED : MOTION_RUNNING;
 
+	/* gVisor shows no threads of a zombie. */
+	if (proc->dead && proc->threads <= 1) {
+		*digest = stir(*digest, (uint64_t)proc->pid);
+		return MOTION_STOPPED;
+	}
 	for (struct dirent *entry; threads && (entry = dir_next(threads));) {
 		enum motion motion = look_at_thread(dirfd(threads), entry->d_name, digest);
 
@@ -104,7 +114,7 @@ static void sweep_take(const struct freezer *freezer, int proc_fd, struct sweep 
 	for (size_t i = 0; i < out->procs.count; i++) {
 		if (freezer->with_agent || out->procs.items[i].pid != out->procs.first)
 			out->motions[i] =
-				look_at_process(all_fd, out->procs.items[i].pid, &out->digest);
+				look_at_process(all_fd, &out->procs.items[i], &out->digest);
 		out->most = MAX(out->most, out->motions[i]);
 	}
 }

@@ -101,7 +101,7 @@ static json_t *without_feature(const char *leaf, int bit)
 	char bitmap[] = "0bxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx";
 
 	bitmap[strlen(bitmap) - 1 - bit] = '0';
-	return json_pack("{s:s, s:s, s:i, s:[{s:s, s:s}]}", "leaf", leaf, "subleaf", "0", "flags",
+	return json_pack("{s:s, s:s, s:i, s:[{s:s, s:s}]}", "leaf", leaf, "subleaf", "0x0", "flags",
 	                 0, "modifiers", "register", "ecx", "bitmap", bitmap);
 }
 

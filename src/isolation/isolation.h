@@ -114,6 +114,7 @@ struct machine_spec {
 	 * and if this is false, that memory has gone from them by `connected`.
 	 */
 	bool restores;
+	bool is_ending; /* it is adopted only to be stilled and stopped, so it may be stale */
 };
 
 /* What a stored template says of the commands in it. */

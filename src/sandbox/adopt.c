@@ -40,8 +40,13 @@ static bool adopt_to_flush(struct sandbox *sandbox)
 {
 	struct error err;
 
-	return level_has_own_kernel(sandbox->info.level) && sandbox->protections &&
-	       sandbox_adopt_machine(sandbox, &err) == 0;
+	if (!level_has_own_kernel(sandbox->info.level) || !sandbox->protections)
+		return false;
+	sandbox->is_adopted_to_end = true;
+
+	int r = sandbox_adopt_machine(sandbox, &err);
+	sandbox->is_adopted_to_end = false;
+	return r == 0;
 }
 
 static enum fate decide(struct sandbox *sandbox, const char *epoch, bool *is_stale)

@@ -212,6 +212,7 @@ static int get_machine(struct sandbox *sandbox, __typeof__(machine_start) *how,
 		.volume_paths = paths,
 		.level = sandbox->info.level,
 		.restores = sandbox->restores,
+		.is_ending = sandbox->is_adopted_to_end,
 	};
 	int r = how(fleet->isolation, &spec, &sandbox->machine, err);
 	if (r < 0)

@@ -81,6 +81,7 @@ struct sandbox {
 	uint64_t run_began_ms;           /* Unix time; at its start, or its last resume */
 	const struct protections *protections;
 	struct sha256_text booted_with; /* see sandbox_outfit(); it goes wherever its memory goes */
+	bool is_adopted_to_end;
 	bool is_seed; /* it is the fleet's own, and never leaves SANDBOX_STARTING */
 
 	/* What the store is told of it. */

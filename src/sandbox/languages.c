@@ -27,6 +27,7 @@ static const struct language languages[] = {
 	  ARGV("java", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1",
 	       "--add-opens=java.base/java.io=ALL-UNNAMED",
 	       "--add-opens=java.base/java.lang=ALL-UNNAMED",
+	       "--add-opens=java.base/java.util.concurrent=ALL-UNNAMED",
 	       "--add-opens=java.base/java.util=ALL-UNNAMED", java_kernel) },
 	{ "isolate", NULL,
 	  "Node.js 18 or later and npm's workerd, as the stock template `isolate` has",

@@ -163,3 +163,7 @@ def _acquire(lock: int) -> None:
         except BlockingIOError:
             time.sleep(0.5)
     raise TimeoutError("another build of the image still holds the lock")
+
+
+if __name__ == "__main__":
+    print(ensure_image())

@@ -81,6 +81,9 @@ int machine_files_prepare(int files_fd, bool restores, uid_t owner)
 
 	if (own_fd < 0)
 		return own_fd;
+	/* A new sandbox takes these folders before its ids are mapped, and so has no privilege. */
+	if (fchmodat(files_fd, ".", 0711, 0) < 0)
+		return last_errno();
 	return restores ? sys_result(renameat(fd, IMAGE, fd, FROM)) : 0;
 }
 

@@ -295,10 +295,11 @@ static int kept_adopt(struct isolation *isolation, const struct machine_spec *sp
 		protections->runner ? connect_to(kept, spec->id, PILOT_SOCKET) : -1;
 	if (protections->runner && control_fd < 0)
 		return error_set(err, -ESTALE, "its pilot cannot be reached");
-	if (orphan->elder->shows_too_much)
+	if (!spec->is_ending && orphan->elder->shows_too_much)
 		return error_set(err, -ESTALE,
 		                 "it sees a path of the host that is no longer shown");
-	if (kept->policy->strict && kept->held.controllers & ~orphan->elder->cgroups.controllers)
+	if (!spec->is_ending && kept->policy->strict &&
+	    kept->held.controllers & ~orphan->elder->cgroups.controllers)
 		return error_set(err, -ESTALE, "its limits are soft, which --strict forbids");
 	if (spec->template && kept_template_open(kept, spec->template, &template, err) < 0)
 		return err->code = -ESTALE;
