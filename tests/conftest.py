@@ -166,6 +166,8 @@ def prefix(workspace, build):
     # Moved after installing, since it must not depend on where it was put.
     install = ["cmake", "--install", build, "--prefix", workspace / "installed"]
     subprocess.run(install, check=True, stdout=subprocess.DEVNULL, umask=0o022)
+    # A seed's name depends on this time, and workers share seeds.
+    os.utime(workspace / "installed/libexec/hutch/guest/kernels/python", (0, 0))
     return (workspace / "installed").rename(workspace / "prefix")
 
 

@@ -7,6 +7,7 @@ import contextlib
 import hashlib
 import os
 import random
+import re
 import signal
 import subprocess
 import termios
@@ -196,7 +197,8 @@ def end_by(hutch, signal_number):
 
 
 def test_a_vmm_that_is_killed_ends_its_run(caller):
-    assert "signal 9" in end_by(caller, signal.SIGKILL)
+    # gVisor may see one of its helpers die first, and end by itself.
+    assert re.search("signal 9|ended with 137", end_by(caller, signal.SIGKILL))
 
 
 @at_gvisor
