@@ -6,7 +6,7 @@ import pytest
 from e2b_code_interpreter import Sandbox
 from guests import hosts_processes
 from harness import patient, wait_until
-from lasting import log_of
+from lasting import BOOT_ID, log_of
 from levels import at_own_kernel
 from serving import access, as_caller, output, value
 
@@ -47,7 +47,8 @@ def test_ten_forks_have_the_variable_and_then_diverge(server):
             assert value(fork, f"x += {number}; x") == str(1 + number)
         assert value(source, "x") == "1"
         assert_all_differ([source, *forks])
-        assert len({fork.files.read("/etc/machine-id") for fork in forks}) == len(forks)
+        for script in "cat /etc/machine-id", BOOT_ID:
+            assert len({output(fork, script) for fork in forks}) == len(forks)
 
         theirs = access(server, forks[0])
         stolen = theirs | {"X-Access-Token": access(server, source)["X-Access-Token"]}

@@ -47,7 +47,7 @@ static void furnish(struct span fields)
 	if (orders_read_plan(fields, &ordered, &err) < 0 ||
 	    capture_network(&ordered.plan.capture, &err) < 0 ||
 	    (agent_pid = gvisor_start_agent(ordered.plan, &limits, &err)) < 0 ||
-	    gvisor_mend_stat(&err) < 0) {
+	    gvisor_mend_stat(&err) < 0 || gvisor_cover_boot_id(&err) < 0) {
 		init_order_done(&err);
 		return;
 	}
@@ -99,6 +99,8 @@ static void wake(struct span fields)
 	struct error err;
 	int r = gvisor_divert_network(&ordered.plan.capture, &err);
 
+	if (r == 0 && field_number(fields, ORDER_FLAGS, 0) & ORDER_IS_COPY)
+		r = gvisor_renew_boot_id(&err);
 	if (r == 0) {
 		timer_stop(&listen_again);
 		link_hold_sockets(init_link(), false);

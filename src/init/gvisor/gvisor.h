@@ -11,6 +11,9 @@
 int gvisor_arrange_mounts(struct error *err);
 /* Has later programs load stat_preload.c, if this gVisor needs that. */
 int gvisor_mend_stat(struct error *err);
+/* Once the agent has mounted its /proc. The kernel's own would be the same in every copy. */
+int gvisor_cover_boot_id(struct error *err);
+int gvisor_renew_boot_id(struct error *err);
 
 /* Returns its pid, once it runs. */
 pid_t gvisor_start_agent(struct plan plan, const struct limits *limits, struct error *err);

@@ -4,13 +4,19 @@
 #include <sys/un.h>
 #include <sys/vfs.h>
 
+#include "base/alloc.h"
 #include "base/fd.h"
 #include "base/linux.h"
+#include "confine/machine_id.h"
 #include "init/gvisor/gvisor.h"
 #include "policy/policy.h"
 
 #define PRELOADS "/etc/ld.so.preload"
 #define OUR_PRELOADS "/dev/.preload"
+#define BOOT_ID "/proc/sys/kernel/random/boot_id"
+#define OUR_BOOT_ID "/dev/.boot-id"
+
+static int boot_id_fd = -1;
 
 /* For the agent's socket, as guests could reach an abstract one. No path leads here. */
 static int enter_private_folder(void)
@@ -72,4 +78,26 @@ int gvisor_mend_stat(struct error *err)
 		r = SYS(mount, OUR_PRELOADS, PRELOADS, "", MS_BIND, NULL);
 	unlink(OUR_PRELOADS);
 	return r < 0 ? error_sys(err, r, "cannot make up for this runsc's statx()") : 0;
+}
+
+int gvisor_renew_boot_id(struct error *err)
+{
+	AUTO_FREE char *text = identity_new_boot_id();
+
+	if (boot_id_fd >= 0 && pwrite(boot_id_fd, text, strlen(text), 0) < 0)
+		return error_errno(err, "cannot renew the guest's boot id");
+	return 0;
+}
+
+int gvisor_cover_boot_id(struct error *err)
+{
+	/* An older gVisor has none. */
+	if (access(BOOT_ID, F_OK) < 0)
+		return 0;
+	boot_id_fd = fd_open(AT_FDCWD, OUR_BOOT_ID, O_WRONLY | O_CREAT | O_EXCL, 0444);
+
+	int r = boot_id_fd < 0 ? boot_id_fd : SYS(mount, OUR_BOOT_ID, BOOT_ID, "", MS_BIND, NULL);
+	unlink(OUR_BOOT_ID);
+	return r < 0 ? error_sys(err, r, "cannot cover gVisor's boot id")
+	             : gvisor_renew_boot_id(err);
 }
