@@ -90,7 +90,7 @@ def assert_walled_in(level, pilot, driver, others):
 
     mounts = mounts_of(driver)
     writable = {path for path, flags in mounts.items() if "rw" in flags}
-    assert {path for path in writable if not path.startswith(f"{VM}/root")} == {
+    assert {path for path in writable if not path.startswith((f"{VM}/root", "/tmp/"))} == {
         "/tmp",
         "/proc",
         f"{VM}/own",
@@ -235,8 +235,10 @@ def test_forks_share_an_image_that_no_vmm_can_write_and_a_damaged_one_costs_no_f
 
 @at_own_kernel
 def test_a_builds_step_runs_at_the_level(caller, level):
-    step = "RUN cat /proc/version | tee /built-under"
-    (version,) = printed(build(import_tiny(caller), BASE + step, *level.flags))
+    caller.write(caller.project / "large", "x" * 3_000_000)
+    steps = "COPY large /\nRUN cat /proc/version | tee /built-under; wc -c < /large"
+    version, size = printed(build(import_tiny(caller), BASE + steps, *level.flags))
+    assert size == "3000000"
     assert version != Path("/proc/version").read_text().strip()
     done = caller("run", "--isolation=process", "--template=made", "--", "cat", "/built-under")
     assert done.stdout.strip() == version

@@ -483,7 +483,7 @@ def test_a_listing_counts_even_empty_arguments(envd):
 
 
 @at_every_level
-def test_a_terminal_has_a_size_an_owner_and_job_control(sandbox):
+def test_a_terminal_has_a_size_an_owner_and_job_control(sandbox, level):
     screen = Screen(sandbox, sandbox.pty.create(SIZE))
     screen.type("stty size; echo $TERM $(stat -c %U $(tty))\n")
     screen.expect("24 80\r\nxterm-256color user\r\n")
@@ -499,7 +499,7 @@ def test_a_terminal_has_a_size_an_owner_and_job_control(sandbox):
     screen.type("kill -9 %1; (echo up$((2)); exec sleep 60)\n")
     screen.expect("up2")
     screen.type("\x03")
-    screen.expect(r"\^C")
+    screen.expect(r"\$ " if level.name == "gvisor" else r"\^C")  # a current one echoes nothing
     screen.type("echo status $?; exit 5\n")
     screen.expect("status 130")
     with pytest.raises(e2b.CommandExitException) as failure:

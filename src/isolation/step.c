@@ -1,7 +1,10 @@
 #include "isolation/step.h"
 
+#include <sys/sendfile.h>
+
 #include "base/alloc.h"
 #include "base/fd.h"
+#include "base/linux.h"
 #include "base/loop.h"
 #include "channel/channel.h"
 #include "isolation/process/process.h"
@@ -15,6 +18,7 @@ struct running_step {
 	struct machine *machine;
 	struct channel *channel;
 	struct timer deadline;
+	struct watch feed;
 	bool has_status, is_over;
 	int status;
 	struct error failure;
@@ -93,6 +97,34 @@ static void on_channel_failed(void *owner, const struct error *err)
 	stop(running);
 }
 
+static void on_feed_room(struct watch *watch, uint32_t events)
+{
+	struct running_step *running = CONTAINER_OF(watch, struct running_step, feed);
+	int r = sys_result(sendfile(watch->fd, running->step->input_fd, NULL, MIB));
+
+	if (r > 0 || r == -EAGAIN)
+		return;
+	watch_close(watch);
+	if (r == 0 || r == -EPIPE || running->is_over)
+		return;
+	error_format(&running->failure, r, true, "cannot pass on the step's input");
+	stop(running);
+}
+
+/* A file cannot be passed to another kernel, so there it is fed through a pipe. */
+static int open_input(struct running_step *running)
+{
+	int ends[2];
+
+	if (!level_has_own_kernel(running->policy->level))
+		return fcntl(running->step->input_fd, F_DUPFD_CLOEXEC, 0);
+	if (pipe2(ends, O_CLOEXEC) < 0)
+		return -1;
+	fd_set_nonblocking(ends[1]);
+	watch_start(&running->feed, ends[1], EPOLLOUT, on_feed_room);
+	return ends[0];
+}
+
 static void on_connected(void *owner, int channel_fd)
 {
 	static const struct channel_ops channel_ops = { .failed = on_channel_failed };
@@ -110,7 +142,7 @@ static void on_connected(void *owner, int channel_fd)
 	field_add_text(&fields, FIELD_CWD, defaults->workdir ?: "/");
 	running->channel = channel_new(channel_fd, &channel_ops, running);
 	if (step->input_fd > 0)
-		fds_push(&input, fcntl(step->input_fd, F_DUPFD_CLOEXEC, 0));
+		fds_push(&input, open_input(running));
 	if (step->input_fd > 0 && (input.count == 0 || input.items[0] < 0))
 		error_format(&running->failure, last_errno(), true,
 		             "cannot pass on the step's input");
@@ -129,6 +161,7 @@ static void on_stopped(void *owner, const struct error *err)
 	struct running_step *running = owner;
 
 	timer_stop(&running->deadline);
+	watch_close(&running->feed);
 	channel_free(TAKE_PTR(running->channel));
 	if (err)
 		running->failure = *err;
