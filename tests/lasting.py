@@ -7,6 +7,7 @@ import socket
 import sqlite3
 from pathlib import Path
 
+import harness
 import pytest
 from guests import GuestProcess
 from harness import cgroups_of, wait_until
@@ -30,6 +31,20 @@ def serve(point_sdk):
             yield point_sdk(server)
 
     return start
+
+
+def files_only():
+    """The mode that gives what the default does at the `process` level."""
+    return "filesystem" if harness.level.has_kernel else None
+
+
+def fork_files(sandbox, count=1):
+    """Likewise. The SDK's fork() takes no mode."""
+    if not harness.level.has_kernel:
+        return sandbox.fork(count=count)
+    path, body = f"/sandboxes/{sandbox.sandbox_id}/fork", {"count": count, "memory": False}
+    results = harness.pointed.request("POST", path, body)[1]
+    return [type(sandbox).connect(result["sandbox"]["sandboxID"]) for result in results]
 
 
 def daemon(sandbox, script="read -t 120 <> <(:)"):

@@ -24,7 +24,20 @@ at_gvisor, at_microvm = (pytest.mark.levels(name) for name in OWN_KERNEL)
 at_own_kernel = pytest.mark.levels(*OWN_KERNEL)
 # The cross-section of the suite that runs everywhere by default; beyond `process`, as one user.
 at_every_level = pytest.mark.levels(*NAMES)
-needs_attributes = pytest.mark.not_at("gvisor", reason="Debian's runsc keeps no file attributes")
+
+
+def not_at(name, reason):
+    return pytest.mark.not_at(name, reason=reason)
+
+
+def not_with_old_runsc(lack):
+    """HUTCH_TEST_RUNSC is taken to name a current one."""
+    names = () if os.environ.get("HUTCH_TEST_RUNSC") else ("gvisor",)
+    return pytest.mark.not_at(*names, reason=f"Debian's runsc has no {lack}")
+
+
+needs_attributes = not_with_old_runsc("file attributes")
+needs_setuid = not_with_old_runsc("setuid programs")
 
 
 def process_only(reason):

@@ -112,7 +112,8 @@ def descendants(ancestor):
 
 def layers(hutch):
     """The folders that hold sandboxes' files, in every store."""
-    return list(hutch.state.glob("stores/*/sandboxes/*"))
+    found = hutch.state.glob("stores/*/sandboxes/*")
+    return [path for path in found if not path.name.startswith("seed-")]
 
 
 def access(server, sandbox, port=ENVD_PORT):

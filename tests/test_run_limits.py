@@ -12,6 +12,7 @@ import types
 from pathlib import Path
 
 import harness
+import pytest
 from harness import cgroups_of, processes_with, wait_until
 
 MIB = 1 << 20
@@ -105,6 +106,7 @@ def test_a_memory_hog_is_stopped(hutch):
     assert done.report["peak_memory_bytes"] > 100 * MIB
 
 
+@pytest.mark.levels("process", "gvisor")
 def test_a_hog_cannot_hide_by_ending_its_first_thread(hutch):
     code = f"""
 import ctypes, threading

@@ -5,7 +5,8 @@ import pytest
 import tiny_images as images
 from e2b_code_interpreter import Sandbox
 from harness import wait_until
-from lasting import BOOT_ID, daemon, log_of, ticks_of
+from lasting import BOOT_ID, daemon, files_only, fork_files, log_of, ticks_of
+from levels import needs_attributes, not_at
 from serving import MIB, START, STREAM_TYPE, access, as_caller, layers, output, start_request
 from tiny_images import busybox, store, stored_layers, text
 
@@ -23,13 +24,14 @@ python3 -c 'import os; print(os.getxattr("one", "user.note"))'
 """
 
 
+@needs_attributes
 def test_a_fork_has_every_kind_of_file_as_it_was_and_goes_its_own_way(server):
     with Sandbox.create(envs={"KEPT": "yes"}, metadata={"a": "b"}) as source:
         source.commands.run(ODDITIES)
         source.commands.run("rm /etc/hostname; echo root > /code/root", user="root")
         expected = output(source, DESCRIBE)
         assert expected.endswith("end\nlinked\nb'kept'")
-        first, second = source.fork(count=2)
+        first, second = fork_files(source, 2)
         with first, second:
             assert output(first, DESCRIBE) == output(second, DESCRIBE) == expected
             assert not first.files.exists("/etc/hostname")
@@ -72,7 +74,7 @@ def test_a_copy_is_of_one_moment_and_the_source_goes_on(server):
         waiting = source.commands.run(
             "until [ -e go ]; do sleep 0.05; done; echo on", background=True
         )
-        with source.fork()[0] as fork:
+        with fork_files(source)[0] as fork:
             counts = output(fork, "for d in {a..t}; do wc -l < $d/lines; done").split()
             assert len(set(counts)) <= 2
             assert fork.commands.list() == []
@@ -121,7 +123,9 @@ def test_a_snapshot_outlives_its_source_until_it_is_deleted(server):
         ("fork", {"timeout": 300_000_000}, 400, "timeout limit"),
     ],
 )
-def test_what_cannot_be_copied_is_refused(server, path, body, status, cause):
+def test_what_cannot_be_copied_is_refused(server, level, path, body, status, cause):
+    if level.has_kernel and "memory" in body:
+        pytest.skip("memory can be copied here")
     with Sandbox.create() as sandbox:
         answer = server.request("POST", f"/sandboxes/{sandbox.sandbox_id}/{path}", body)
         assert (answer[0], cause in answer[1]["message"]) == (status, True), answer
@@ -129,6 +133,7 @@ def test_what_cannot_be_copied_is_refused(server, path, body, status, cause):
 
 
 @as_caller
+@not_at("microvm", "its disk is copied as one file")
 def test_a_tree_too_deep_to_copy_fails_the_copy_alone(server):
     dig = 'python3 -c \'import os\nfor _ in range(%d): os.mkdir("d"); os.chdir("d")\''
     with Sandbox.create() as sandbox:
@@ -144,6 +149,7 @@ def test_a_tree_too_deep_to_copy_fails_the_copy_alone(server):
         wait_until(lambda: len(layers(server.hutch)) == 1, "what was half copied is removed")
 
 
+@not_at("microvm", "its disk cannot outgrow the limit")
 def test_a_copy_may_not_take_much_more_than_the_disk_limit(caller, point_sdk):
     with caller.serve("--disk=8M") as server:
         point_sdk(server)
@@ -164,8 +170,8 @@ def test_snapshots_and_paused_sandboxes_outlive_their_template(hutch, point_sdk)
     with hutch.serve() as server:
         point_sdk(server)
         sandbox = Sandbox.create("own")
-        snapshot = sandbox.create_snapshot()
-        sandbox.pause()
+        snapshot = sandbox.create_snapshot(mode=files_only())
+        sandbox.pause(mode=files_only())
     assert hutch("template", "rm", "own").returncode == 0
     store(hutch, "own", busybox(), {"/version": text("new")})
     with hutch.serve() as server:
@@ -186,7 +192,7 @@ def test_a_volume_is_mounted_again_whatever_was_put_in_its_way(caller, point_sdk
         sandbox = Sandbox.create(volume_mounts={"/code/above/volume": "shared"})
         plant = "echo kept > above/volume/file; mv above moved; mkdir lure; ln -s lure above"
         sandbox.commands.run(plant, cwd="/code", user="root")
-        fork = sandbox.fork()[0]
+        fork = fork_files(sandbox)[0]
         sandbox.pause(mode="filesystem")
         for each in fork, sandbox.connect():
             assert output(each, "cat /code/above/volume/file; ls /code/lure") == "kept"

@@ -297,7 +297,7 @@ def test_more_than_the_disk_allows_is_an_error_and_costs_no_room(cramped):
 
 def test_uploads_stop_at_a_full_disk_and_a_removal_cures_it(cramped):
     _, sandbox = cramped
-    sandbox.files.write("first", bytes(12 * MIB))
+    sandbox.files.write("first", bytes(10 * MIB))
 
     def is_refused(name, size):
         try:

@@ -10,7 +10,7 @@ import pytest
 import serving
 from e2b import AsyncSandbox, FileType, Sandbox
 from harness import wait_until
-from levels import at_every_level, needs_attributes, process_only
+from levels import at_every_level, needs_attributes, not_at, process_only
 from serving import STREAM_TYPE, Wire, access, as_caller, encode_request, frame, output
 
 sandbox = serving.sandbox
@@ -131,6 +131,7 @@ def test_a_folder_of_the_template_can_be_moved(sandbox):
 
 
 @as_caller
+@not_at("gvisor", "it does not say beforehand what is read-only, so a copy may be left")
 def test_a_move_that_fails_changes_nothing(sandbox):
     sandbox.files.write_files([{"path": p, "data": "x"} for p in ("a/f", "b/f", "/dev/shm/b/f")])
     for source, destination, cause in [
@@ -139,7 +140,7 @@ def test_a_move_that_fails_changes_nothing(sandbox):
         ("a", "/dev/shm/b", "not empty"),
         ("a", "a/inside", "Invalid argument"),
         ("/usr/bin/env", "env", "Read-only"),
-        ("/dev/shm", "elsewhere", "mount point"),
+        ("/dev/shm", "elsewhere", "mount point|Read-only"),
     ]:
         with pytest.raises(e2b.SandboxException, match=cause):
             sandbox.files.rename(source, destination)
@@ -206,6 +207,7 @@ def test_a_recursive_watcher_misses_nothing_in_new_and_moved_folders(sandbox):
 
 
 @as_caller
+@not_at("gvisor", "its inotify drops no event")
 def test_changes_that_were_missed_are_an_error(sandbox):
     sandbox.files.make_dir("/dev/shm/w")
     watcher = sandbox.files.watch_dir("/dev/shm/w")

@@ -13,6 +13,7 @@ import random
 import threading
 import time
 
+import harness
 import pytest
 from harness import wait_until
 from lasting import assert_nothing_is_left
@@ -86,8 +87,12 @@ class Client:
             self.post(f"/sandboxes/{entry.id}/pause", {"memory": keeps_memory}, [204])
 
     def resume(self, entry):
+        # Saved memory is given up as a resume begins, so a kill then costs the processes.
+        had_daemon = entry.has_daemon
+        entry.has_daemon &= not harness.level.has_kernel
         with self.changing(entry, RUNNING):
             self.post(f"/v2/sandboxes/{entry.id}/connect", {}, [201])
+        entry.has_daemon = had_daemon
         self.work(entry)
 
     def work(self, entry):

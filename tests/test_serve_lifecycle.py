@@ -11,6 +11,7 @@ import pytest
 from e2b_code_interpreter import Sandbox
 from harness import cgroups_of, wait_until
 from lasting import in_store
+from levels import process_only
 from serving import descendants, is_alive, layers, named, output, unique_name, value
 
 # A command that tells the test its variables, and then waits for the end of its input.
@@ -97,6 +98,7 @@ def test_a_signal_goes_to_the_command_which_decides_the_status(caller):
         assert process.wait(60) == 9
 
 
+@process_only("it watches the guest in the host's /proc")
 def test_nothing_is_left_when_the_command_ends(hutch):
     with private_server(hutch) as (process, options):
         occupy(Sandbox.create(**options))
@@ -139,6 +141,7 @@ def test_ctrl_c_leaves_nothing_of_a_running_sandbox(caller, point_sdk):
     assert cgroups_of(server.process.pid) == layers(caller) == []
 
 
+@process_only("it watches the guest in the host's /proc")
 def test_the_next_start_sweeps_up_after_a_killed_private_server(hutch):
     with private_server(hutch) as (process, options):
         occupy(Sandbox.create(**options))
@@ -234,6 +237,7 @@ def test_a_port_that_is_taken_is_named(caller):
 
 
 @pytest.mark.parametrize("flags", [[], ["--isolation=process"], ["--allow=none"]])
+@process_only("the other levels name --isolation")
 def test_listening_beyond_loopback_needs_the_walls_named(caller, flags):
     assert "give --isolation and --allow" in refusal(caller, "--listen=0.0.0.0:0", *flags)
 

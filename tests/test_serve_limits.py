@@ -1,12 +1,15 @@
 """Each limit stops its abuser, is named in the result, and leaves the sandbox usable."""
 
+import time
+
 import e2b
 import pytest
 import serving
 from e2b_code_interpreter import Sandbox
-from harness import wait_until
-from levels import at_every_level
-from serving import MIB, as_caller, attempt, output, value
+from harness import patient, wait_until
+from lasting import ticks_of
+from levels import at_every_level, not_at
+from serving import MIB, as_caller, attempt, descendants, output, value
 
 MEMORY_LIMIT = "memory limit (128M)"
 # It lingers, so that a watchdog sees it however late that looks.
@@ -31,6 +34,17 @@ while time.monotonic() < start + 1.5:
     pass
 print(time.process_time() / (time.monotonic() - start))
 """
+
+
+def share_on_the_host(server):
+    def ticks():
+        return sum(map(ticks_of, started))
+
+    time.sleep(patient(1))
+    started = descendants(server.process.pid)
+    before, start = ticks(), time.monotonic()
+    time.sleep(3)
+    return (ticks() - before) / 100 / (time.monotonic() - start)
 
 
 @pytest.fixture
@@ -121,12 +135,16 @@ def test_a_cell_that_a_limit_fails_is_told_which(limited, abuse, limit):
     assert value(limited, "1 + 1") == "2"
 
 
-def test_a_busy_loop_gets_only_its_share_of_a_core(hutch, point_sdk):
+def test_a_busy_loop_gets_only_its_share_of_a_core(hutch, point_sdk, level):
     with hutch.serve("--cpus=0.2") as server:
         point_sdk(server)
         sandbox = Sandbox.create()
         sandbox.files.write("spin.py", SHARE_OF_A_CORE)
-        assert 0 < float(output(sandbox, "python3 spin.py")) < 0.4
+        if level.has_kernel:  # which counts the time that it was held back as used
+            sandbox.commands.run("while [ $SECONDS -lt 30 ]; do :; done", background=True)
+            assert 0 < share_on_the_host(server) < 0.4
+        else:
+            assert 0 < float(output(sandbox, "python3 spin.py")) < 0.4
         assert serving.protections(server, sandbox)["limits"]["cpus"]["value"] == 0.2
 
 
@@ -149,7 +167,7 @@ def test_filling_the_disk_is_stopped_and_deleting_cures_it(limited, filler):
 
 def test_a_deleted_file_that_is_held_open_counts_against_the_disk(limited):
     script = """
-for i in {1..8}; do exec {fd}> fill; rm fill; head -c 8M /dev/zero >&$fd; done
+for i in {1..8}; do exec {fd}> fill; rm fill; head -c 8M /dev/zero >&$fd || exit; done
 sleep 5
 """
     assert "disk limit (16M)" in (attempt(limited, script).error or "it was not stopped")
@@ -185,14 +203,15 @@ def test_no_extension_outlasts_the_operators_timeout(caller, point_sdk):
         assert (info.end_at - info.started_at).total_seconds() == 100
 
 
-def test_soft_limits_are_announced(server, small):
+def test_soft_limits_are_announced(server, small, level):
     limits = serving.protections(server, small)["limits"]
     assert limits["memory"]["value"] == 128 * MIB
-    assert limits["disk"]["enforcement"] == "soft"
+    assert limits["disk"]["enforcement"] == ("hard" if level.name == "microvm" else "soft")
     is_soft = limits["memory"]["enforcement"] == "soft"
     assert is_soft == (limits["memory"]["means"] == "watchdog") == ("softly: memory" in server.log)
 
 
+@not_at("microvm", "its disk is not weighed")
 def test_folders_too_deep_to_weigh_do_not_lift_the_disk_limit(caller, point_sdk):
     def is_stopped(name):
         fill = f"for i in {{1..60}}; do head -c 2M /dev/zero > {name}$i; sleep 0.1; done"

@@ -14,7 +14,7 @@ from e2b_code_interpreter import Sandbox
 from guests import GuestProcess, hosts_processes
 from harness import wait_until
 from lasting import BOOT_ID, daemon, is_frozen, log_of, send_signal, state_of, ticks_of
-from levels import at_every_level, process_only
+from levels import at_every_level, not_at, process_only
 from serving import (
     as_caller,
     descendants,
@@ -224,6 +224,7 @@ def test_the_disk_limit_holds_while_a_sandbox_is_paused(caller, point_sdk):
 def test_a_crash_costs_only_the_processes_of_one_that_pauses_at_its_timeout(server):
     ordinary, lasting = Sandbox.create(), Sandbox.create(lifecycle={"on_timeout": "pause"})
     lasting.files.write("file", "kept")
+    lasting.commands.run("sync file")  # A microVM has a cache of its own.
     for sandbox in ordinary, lasting:
         os.kill(agent_above(daemon(sandbox)), signal.SIGKILL)
     path = f"/sandboxes/{ordinary.sandbox_id}"
@@ -235,6 +236,7 @@ def test_a_crash_costs_only_the_processes_of_one_that_pauses_at_its_timeout(serv
 
 
 @as_caller
+@not_at("gvisor", "it has no leases")
 def test_a_lease_on_a_file_of_a_volume_does_not_stop_a_pause(server):
     lease = (
         "import fcntl, signal; signal.signal(signal.SIGIO, signal.SIG_IGN);"
@@ -250,7 +252,9 @@ def test_a_lease_on_a_file_of_a_volume_does_not_stop_a_pause(server):
 
 @as_caller
 def test_a_resume_that_fails_leaves_the_sandbox_paused_with_its_files(server):
-    count = "echo >> /tmp/boots; [ $(wc -l < /tmp/boots) != 2 ] && touch /dev/shm/up"
+    count = (
+        "echo >> /tmp/boots; sync /tmp/boots; [ $(wc -l < /tmp/boots) != 2 ] && touch /dev/shm/up"
+    )
     images.store(server.hutch, "moody", images.busybox())
     images.amend_record(server.hutch, "moody", start_command=count, ready_command="ls /dev/shm/up")
     with Sandbox.create("moody") as sandbox:
@@ -385,6 +389,6 @@ def test_the_log_can_be_searched_and_read_backwards(server):
         sandbox.connect()
         assert messages("") == ["created", "paused,", "resumed,"]
         assert messages("direction=backward&limit=2") == ["resumed,", "paused,"]
-        assert messages("search=frozen") == ["paused,"]
+        assert messages("search=paused") == ["paused,"]
         assert messages("level=error") == messages("cursor=99999999999999") == []
         assert messages("direction=up") == messages("colour=red") == 400

@@ -19,6 +19,7 @@ import pytest
 from conftest import fresh_hutch, require
 from e2b_code_interpreter import Sandbox
 from harness import SYSTEM_PATH, wait_until
+from lasting import fork_files
 from levels import at_every_level
 from mocks import Authority, http_mock
 from networking import need_ipv6
@@ -363,7 +364,7 @@ def test_a_sandbox_stays_private_across_a_restart_and_a_fork(caller, point_sdk):
         point_sdk(server)
         sandbox = Sandbox.connect(first.sandbox_id)
         assert [visit(server, sandbox, "/", sent)[0] for sent in ({}, token)] == [403, 200]
-        fork = start_site(sandbox.fork()[0])
+        fork = start_site(fork_files(sandbox)[0])
         own = {TRAFFIC: fork.traffic_access_token}
         assert [visit(server, fork, "/", sent)[0] for sent in ({}, token, own)] == [403, 403, 200]
 

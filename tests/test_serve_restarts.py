@@ -114,7 +114,7 @@ def test_what_expired_meanwhile_is_removed_or_paused(caller, serve):
         wait_until(lambda: len(layers(caller)) == 1, "the other's files are removed")
 
 
-def test_ctrl_c_keeps_the_files_of_what_is_paused_or_would_be(caller, serve):
+def test_ctrl_c_keeps_the_files_of_what_is_paused_or_would_be(caller, serve, level):
     with serve(caller) as server:
         kept = [Sandbox.create(), Sandbox.create(lifecycle={"on_timeout": "pause"})]
         ended = Sandbox.create()
@@ -126,9 +126,10 @@ def test_ctrl_c_keeps_the_files_of_what_is_paused_or_would_be(caller, serve):
     with serve(caller) as server:
         assert not ended.kill()
         assert [sandbox.connect().files.read("file") for sandbox in kept] == ["kept", "kept"]
-        assert "its processes are gone" in log_of(server, kept[0])
+        assert ("its processes are gone" in log_of(server, kept[0])) != level.has_kernel
 
 
+@process_only("it watches the guest in the host's /proc")
 def test_the_network_is_shut_meanwhile_and_then_works_as_before(caller, serve, trusted):
     def echo(handler, request):
         handler.reply(body="real" if request.headers["Authorization"] == VALUE else "other")
@@ -231,6 +232,7 @@ def test_an_upgrade_that_replaces_every_program_keeps_processes(caller, serve):
         assert (output(sandbox, "echo ok"), value(sandbox, "1 + 1")) == ("ok", "2")
 
 
+@process_only("it watches the guest in the host's /proc")
 def test_a_keeper_leaves_with_its_state_folder_and_holds_no_pipe_open(caller, point_sdk):
     with caller.start("serve", "--listen=0") as process:
         assert any("listening on" in line for line in iter(process.stderr.readline, ""))

@@ -10,6 +10,7 @@ import serving
 import tiny_images as images
 from e2b_code_interpreter import Sandbox
 from harness import wait_until
+from levels import needs_setuid, not_at, process_only
 from mocks import http_mock
 from serving import MIB, as_caller, attempt, descendants, layers, output, value
 from tiny_images import APP, Node, accounts, busybox, store, stored_layers, text
@@ -107,6 +108,7 @@ def test_an_image_needs_no_shell_and_no_glibc(server):
         assert "python3: command not found" in sandbox.run_code("1").error.value
 
 
+@needs_setuid
 def test_usr_is_writable_and_the_images_setuid_programs_work(server):
     sudo = images.programs("/usr/bin/id")
     sudo["/usr/bin/id"].mode = 0o4755
@@ -119,6 +121,7 @@ def test_usr_is_writable_and_the_images_setuid_programs_work(server):
 
 
 @as_caller
+@not_at("microvm", "its files are on its own disk")
 def test_sandboxes_share_their_templates_files(server):
     store(server.hutch, "large", busybox(), {"/large": Node(bytes(8 * MIB))})
     with Sandbox.create("large") as sandbox:
@@ -146,6 +149,7 @@ def test_an_images_links_lead_nowhere_outside(server):
     assert images.is_untouched(canary)
 
 
+@process_only("only there is a template's warm process outside its sandboxes")
 def test_cells_use_the_templates_python_warm(server):
     store_python(server.hutch, "py", accounts(images.E2B_USER), WorkingDir="/work")
     with Sandbox.create("py") as sandbox:
@@ -158,6 +162,7 @@ def test_cells_use_the_templates_python_warm(server):
 
 
 @as_caller
+@process_only("only there is a template's warm process outside its sandboxes")
 def test_forks_have_no_generator_or_memory_of_a_module_in_common(server):
     def store_witness(name, code):
         store_python(server.hutch, name, {f"{SITE}/witness.py": text(code)})
@@ -187,6 +192,7 @@ def test_a_python_that_cannot_join_starts_cold(server):
 
 
 @as_caller
+@process_only("only there is a template's warm process outside its sandboxes")
 def test_a_warm_process_sees_nothing_of_other_templates(server):
     store(server.hutch, "other", busybox())
     store_python(server.hutch, "nosy")
@@ -205,6 +211,7 @@ def test_a_warm_process_sees_nothing_of_other_templates(server):
 
 
 @as_caller
+@process_only("only there is a template's warm process outside its sandboxes")
 def test_a_warm_process_cannot_keep_its_sandboxes_files_from_removal(server):
     # Its neighbours in its own pid namespace: the keeper is 1, and the janitor 2.
     stop = "import os, signal\nif os.getuid() == 0: os.kill(2, signal.SIGSTOP)"
@@ -329,6 +336,7 @@ def test_the_gateway_is_trusted_beside_the_images_own_roots(caller, trusted, poi
     ("modules", "flag", "warm"),
     [(["json"], "--ro", True), (["json"], "--rw", False), ([], "--ro", False)],
 )
+@process_only("only there is a template's warm process outside its sandboxes")
 def test_an_images_python_is_warm_only_if_asked_and_the_host_is_not_writable(
     caller, point_sdk, modules, flag, warm
 ):

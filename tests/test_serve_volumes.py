@@ -11,6 +11,7 @@ import pytest
 import serving
 from e2b import AsyncVolume, Sandbox, Volume
 from harness import wait_until
+from levels import not_at
 from serving import MIB, Wire, as_caller, attempt, encode_request, output, unique_name
 
 
@@ -142,6 +143,7 @@ def test_a_mounted_volume_is_shared_and_outlasts_its_sandboxes(volume):
     assert names(volume, "/d/locked") == []
 
 
+@not_at("gvisor", "its FIFOs exist only in its memory")
 def test_a_link_in_a_volume_cannot_lead_out_of_it(server, volume):
     canary = server.hutch.write(server.hutch.folder / "canary/file", "intact", 0o666)
     with mounted(volume) as box:
@@ -230,6 +232,7 @@ def test_guests_cannot_fill_a_volume_but_can_read_and_clear_a_full_one(hutch, po
         assert volume.write_file("/4", "x").size == 1
 
 
+@not_at("microvm", "there they count against the larger allowance of its VMM")
 def test_deleted_files_that_are_held_open_in_a_volume_count_against_the_sandbox(caller, point_sdk):
     hide = "for i in {1..%d}; do exec {f}> f; rm f; head -c 6M /dev/zero >&$f; done; sleep %s"
     with caller.serve("--disk=16M") as server:

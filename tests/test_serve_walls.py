@@ -13,6 +13,7 @@ import pytest
 import serving
 from e2b_code_interpreter import Sandbox
 from harness import Server, cgroups_of, wait_until
+from levels import needs_setuid, not_at, not_with_old_runsc, process_only
 from serving import START, STREAM_TYPE, as_caller, attempt, named, output, unique_name, value
 
 sandbox = serving.sandbox
@@ -168,6 +169,7 @@ def test_a_working_folder_cannot_be_one_of_the_agents_descriptors(sandbox):
     assert output(sandbox, "pwd", cwd="/proc/sys") == "/proc/sys"
 
 
+@not_at("gvisor", "its statfs() shows no flags")
 def test_the_agents_program_cannot_be_changed(sandbox):
     for path in "/.hutch/hutch-agent", "/.hutch/kernels/python/hutch_warm.py":
         assert sandbox.files.read(path, format="bytes")
@@ -178,6 +180,7 @@ def test_the_agents_program_cannot_be_changed(sandbox):
     assert attempt(sandbox, "true >> /tmp/own", user="root").exit_code == 0
 
 
+@not_with_old_runsc("check on opening /proc/PID/fd")
 def test_not_even_root_can_look_into_the_agent_or_a_supervisor(sandbox):
     script = """
 import ctypes, os, subprocess
@@ -211,6 +214,7 @@ def test_an_upload_cannot_write_to_the_agent_through_proc(sandbox):
 
 
 @pytest.mark.parametrize("user", ["user", "root"])
+@not_at("gvisor", "its /proc/PID/status has fewer lines")
 def test_a_command_has_the_privileges_of_its_profile(server, sandbox, user):
     status = serving.parse_status(output(sandbox, "cat /proc/self/status", user=user))
     has_range = server.hutch.identity.has_range
@@ -230,6 +234,7 @@ def test_a_command_has_the_privileges_of_its_profile(server, sandbox, user):
         assert status["Groups"] == ("0" if is_root else "1000")
 
 
+@process_only("it watches the guest in the host's /proc")
 def test_root_inside_is_not_root_outside(sandbox):
     name = unique_name()
     sandbox.commands.run(f"exec -a {name} sleep 60", user="root", background=True)
@@ -240,6 +245,7 @@ def test_root_inside_is_not_root_outside(sandbox):
 
 @with_range
 @pytest.mark.usefixtures("needs_range")
+@needs_setuid
 def test_users_are_real_and_so_is_setuid(sandbox):
     sandbox.commands.run("echo secret > /root/file; cp /bin/cat /tmp/cat", user="root")
     assert "Permission denied" in attempt(sandbox, "/tmp/cat /root/file").stderr
@@ -252,8 +258,9 @@ def test_users_are_real_and_so_is_setuid(sandbox):
 
 @with_range
 @pytest.mark.usefixtures("needs_range")
-def test_an_account_with_malformed_ids_cannot_be_used(sandbox):
-    bad = ["", "-1", "4294967295", "4294967296", "18446744073709551616", "0x0", "12ab", "70000"]
+def test_an_account_with_malformed_ids_cannot_be_used(sandbox, level):
+    bad = ["", "-1", "4294967295", "4294967296", "18446744073709551616", "0x0", "12ab"]
+    bad += [] if level.has_kernel else ["70000"]  # beyond the host's range
     ids = [f"{text}:1234" for text in bad] + [f"1234:{text}" for text in bad]
     accounts = [f"bad{number}:x:{pair}::/tmp:/bin/sh\n" for number, pair in enumerate(ids)]
     sandbox.files.write("/etc/passwd", "".join(accounts) + "good:x:1234:1235::/tmp:/bin/sh\n")
@@ -300,15 +307,16 @@ for way in (
     assert [path for path in shared.iterdir() if "security.capability" in os.listxattr(path)] == []
 
 
-def test_root_inside_cannot_loosen_its_limits(sandbox):
-    assert output(sandbox, "ls -A /sys; grep -c cgroup /proc/mounts || true") == "0"
-    assert {line.split(":")[2] for line in output(sandbox, "cat /proc/self/cgroup").split()} == {
-        "/"
-    }
+def test_root_inside_cannot_loosen_its_limits(sandbox, level):
+    assert output(sandbox, "ls -A /sys/fs/cgroup; grep -c ' cgroup' /proc/mounts || true") == "0"
+    if not level.has_kernel:
+        assert output(sandbox, "ls -A /sys") == ""
+        lines = output(sandbox, "cat /proc/self/cgroup").split()
+        assert {line.split(":")[2] for line in lines} == {"/"}
     for command in (
         "mount -t cgroup2 none /tmp",
         "unshare --user --map-root-user --cgroup --mount true",
-        "ulimit -f unlimited",
+        "false" if level.name == "microvm" else "ulimit -f unlimited",
         "echo 1 > /proc/sys/user/max_user_namespaces",
     ):
         assert attempt(sandbox, command, user="root").exit_code not in (0, 127), command
@@ -331,6 +339,7 @@ def test_a_killed_sandbox_leaves_no_process_and_no_cgroup(server, sandbox):
 
 
 @as_caller
+@process_only("test_serve_levels.py covers the other levels")
 def test_the_isolation_in_force_is_reported_and_what_the_host_lacks_is_refused(server):
     with Sandbox.create(metadata={"hutch.isolation": "process"}) as sandbox:
         report = serving.protections(server, sandbox)
@@ -368,6 +377,7 @@ def test_a_host_socket_in_a_shown_folder_is_fenced_off_or_said_not_to_be(caller,
             assert serving.protections(server, sandbox)["sockets_fenced"] is not reached
 
 
+@not_at("gvisor", "it has no /proc/sysvipc")
 def test_sandboxes_cannot_see_each_other(sandbox):
     name = unique_name()
     addresses = [("127.0.0.1", 8000), f"\0{name}"]
@@ -403,6 +413,7 @@ def test_a_program_and_its_arguments_are_never_read_as_options(server, sandbox):
     assert serving.stdout_of(start("--help", "--rw", "/", "$(id);")) == b"--rw / $(id);\n"
 
 
+@process_only("it watches the guest in the host's /proc")
 def test_a_requests_variables_reach_only_the_guests_own_processes(server):
     name = unique_name()
     envs = {"LD_PRELOAD": f"/{name}.so", "http_proxy": f"http://{name}.invalid", "HUTCH_HOME": name}

@@ -62,6 +62,16 @@ static enum call_failure classify(const struct call *call, struct span fields)
 	return code < 0 ? CALL_FAILED : CALL_SUCCEEDED;
 }
 
+/* Where the limit is the size of a disk, a file call cannot tell it from a full /dev/shm. */
+static void suggest_disk_limit(const struct sandbox *sandbox, struct error *err)
+{
+	if (err->code == -ENOSPC && sandbox && sandbox->protections &&
+	    sandbox->protections->limits[LIMIT_DISK].hard)
+		error_append(err,
+		             "; if that is the disk limit (%s), raise it with `hutch serve --disk`",
+		             limit_format(LIMIT_DISK, sandbox->info.limits.of[LIMIT_DISK]).text);
+}
+
 static int on_done(struct call *call, struct span fields)
 {
 	struct call_end *end = &call->end;
@@ -69,6 +79,7 @@ static int on_done(struct call *call, struct span fields)
 	bool runs_code = call->kind->runs_code;
 
 	field_error(fields, &end->error);
+	suggest_disk_limit(call->sandbox, &end->error);
 	end->failure = classify(call, fields);
 	end->has_status = status != UNLIMITED;
 	end->status = end->has_status ? (int)(status & 0xffff) : 0;

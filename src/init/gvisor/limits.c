@@ -44,6 +44,9 @@ static struct census take_census(void)
 		if (proc.pid == agent_pid)
 			continue;
 		census.tasks += proc.threads;
+		/* With its first thread gone, a process shows no memory, and may have it all. */
+		if (proc.dead && proc.threads > 1 && proc.resident_bytes == 0)
+			proc.resident_bytes = UNLIMITED;
 		census.has_victim |= proc.pid == victim && proc.resident_bytes > 0;
 		if (proc.resident_bytes > census.largest_bytes) {
 			census.largest = proc.pid;
