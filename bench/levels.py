@@ -125,6 +125,9 @@ class Gvisor(Level):
         }
         (self.bundle / "config.json").write_text(json.dumps(config))
         flags = [f"--root={self.bundle}/state", "--network=none", "--ignore-cgroups"]
+        # A current runsc leaves a mount there.
+        unmount = ["umount", "--quiet", str(self.bundle / "state/null-netns")]
+        self.stack.callback(subprocess.run, unmount, stderr=subprocess.DEVNULL, check=False)
         rootless = ["--rootless"] if os.getuid() else []
         return [find("runsc"), *flags, *rootless, "run", f"--bundle={self.bundle}"]
 

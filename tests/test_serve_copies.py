@@ -6,7 +6,7 @@ import tiny_images as images
 from e2b_code_interpreter import Sandbox
 from harness import wait_until
 from lasting import BOOT_ID, daemon, files_only, fork_files, log_of, ticks_of
-from levels import needs_attributes, not_at
+from levels import not_at
 from serving import MIB, START, STREAM_TYPE, access, as_caller, layers, output, start_request
 from tiny_images import busybox, store, stored_layers, text
 
@@ -24,7 +24,7 @@ python3 -c 'import os; print(os.getxattr("one", "user.note"))'
 """
 
 
-@needs_attributes
+@not_at("gvisor", "its FIFOs exist only in its memory, and it shows no holes")
 def test_a_fork_has_every_kind_of_file_as_it_was_and_goes_its_own_way(server):
     with Sandbox.create(envs={"KEPT": "yes"}, metadata={"a": "b"}) as source:
         source.commands.run(ODDITIES)

@@ -165,9 +165,10 @@ def test_filling_the_disk_is_stopped_and_deleting_cures_it(limited, filler):
     assert limited.files.write("uploaded", "fits").name == "uploaded"
 
 
+@not_at("microvm", "its own disk holds such a file, and is no longer full once it is closed")
 def test_a_deleted_file_that_is_held_open_counts_against_the_disk(limited):
     script = """
-for i in {1..8}; do exec {fd}> fill; rm fill; head -c 8M /dev/zero >&$fd || exit; done
+for i in {1..8}; do exec {fd}> fill; rm fill; head -c 8M /dev/zero >&$fd; done
 sleep 5
 """
     assert "disk limit (16M)" in (attempt(limited, script).error or "it was not stopped")

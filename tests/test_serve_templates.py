@@ -277,6 +277,7 @@ def test_a_rebuilt_template_lasts_as_long_as_its_sandboxes(caller, point_sdk):
         assert len(old_layers - stored_layers(caller)) == 1
 
 
+@not_at("microvm", "a keeper that a seed has started has no name, and does not stay")
 def test_few_idle_templates_are_kept(caller, point_sdk):
     with caller.serve() as server:
         point_sdk(server)
