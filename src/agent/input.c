@@ -65,7 +65,7 @@ static bool write_pending(struct writer *writer)
 			input->pressed ? keys_count_plain(input->slave_fd, bytes) : bytes.len;
 		ssize_t len = plain > 0 ? write(watch->fd, bytes.data, plain) : 1;
 
-		if (plain == 0)
+		if (plain == 0 && input->pressed)
 			input->pressed(input->owner, keys_press(input->slave_fd, bytes.data[0]));
 		if (len < 0 && errno == EAGAIN) {
 			watch_set(watch, EPOLLOUT);

@@ -73,7 +73,7 @@ static int gather(json_t *rows, const char *state, struct error *err)
 	r = r ?: names_list(state, &names, err);
 	for (size_t i = 0; i < names.count; i++)
 		add_runs(rows, state, names.items[i]);
-	for (struct dirent *entry; (entry = dir_next(stores));)
+	for (struct dirent *entry; stores && (entry = dir_next(stores));)
 		r = add_server(rows, dirfd(stores), entry->d_name, err) ?: r;
 	return r;
 }

@@ -83,7 +83,7 @@ static int format(struct vm *vm, struct error *err)
 		         journal,
 		         "-E",
 		         "lazy_itable_init,lazy_journal_init,root_owner=0:0",
-		         DRAFT_PATH,
+		         (DRAFT_PATH),
 		         NULL };
 	int r = begin_draft(vm->disk_bytes, false, err) ?: run_tool(vm, argv, err);
 

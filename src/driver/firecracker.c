@@ -61,8 +61,8 @@ static int connect_api(struct vm *vm, int sockets_fd, struct error *err)
 /* A restore has no `initrd_fd`. */
 static int launch(struct vm *vm, int initrd_fd, struct error *err)
 {
-	static char *const argv[] = { DRIVER_PROGRAM,         "--level", "error", "--api-sock",
-		                      SOCKETS "/" API_SOCKET, NULL };
+	static char *const argv[] = { DRIVER_PROGRAM,           "--level", "error", "--api-sock",
+		                      (SOCKETS "/" API_SOCKET), NULL };
 	AUTO_CLOSE int sockets_fd = fd_open(AT_FDCWD, SOCKETS, O_PATH | O_DIRECTORY, 0);
 	AUTO_FREE char *port = xformat(VSOCK_SOCKET "_%d", GUEST_LINK_VSOCK_PORT);
 

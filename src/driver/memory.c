@@ -8,7 +8,7 @@
 #include "driver/sparse.h"
 
 #define PAGE 4096
-#define BATCH_PAGES 512
+#define BATCH_PAGES ((size_t)512)
 
 /* Of an entry of /proc/PID/pagemap. */
 #define PAGE_PRESENT (1ULL << 63)
@@ -71,6 +71,7 @@ static int add_run(pid_t pid, uintptr_t address, size_t count, int fd, off_t off
                    struct error *err)
 {
 	static char pages[BATCH_PAGES * PAGE];
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr): it points into another process. */
 	struct iovec here = { pages, count * PAGE }, there = { (void *)address, count * PAGE };
 	ssize_t len = process_vm_readv(pid, &here, 1, &there, 1, 0);
 

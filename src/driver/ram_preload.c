@@ -18,6 +18,7 @@
 
 static void *real_mmap(void *at, size_t len, int prot, int flags, int fd, off_t offset)
 {
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel returns it so. */
 	return (void *)syscall(SYS_mmap, at, len, prot, flags, fd, offset);
 }
 

@@ -26,15 +26,11 @@
 #define EXIT_WITHIN_MS 30000
 
 static const char *const common_options[] = {
-	"--root=" STATE,
-	"--ignore-cgroups", /* we are in the sandbox's already */
-	"--network=none",
-	"--panic-log=/proc/self/fd/2",
-	"--traceback=none",
-	/* which would crowd its cause out of a report */ "--net-raw", /* for hutch-init's iptables;
-	                                                                  no guest has the
-	                                                                  capability */
-	"--overlay2=none", /* files go to the sandbox's layer */
+	("--root=" STATE),  "--ignore-cgroups", /* we are in the sandbox's already */
+	"--network=none",   "--panic-log=/proc/self/fd/2",
+	"--traceback=none", /* which would crowd its cause out of a report */
+	"--net-raw",        /* for hutch-init's iptables; no guest has the capability */
+	"--overlay2=none",  /* files go to the sandbox's layer */
 };
 
 /* A release is known by its settings. It refuses an option that it does not have. */

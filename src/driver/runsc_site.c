@@ -88,7 +88,7 @@ static bool is_mapped(const char *map_path, uint64_t id)
 	for (char *at = (char *)buf_string(&map); *at; at += strspn(at, "\n")) {
 		uint64_t first = strtoull(at, &at, 10);
 
-		strtoull(at, &at, 10);
+		(void)strtoull(at, &at, 10); /* the id outside */
 		if (id - first < strtoull(at, &at, 10))
 			return true;
 	}

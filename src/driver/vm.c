@@ -90,7 +90,7 @@ static pid_t start(struct vm *vm, const struct launch *launch, int *exit_fd, str
 	int first = launch->has_stdio ? STDIN_FILENO : STDERR_FILENO + 1;
 	AUTO_FDS struct fds copies = { 0 };
 	posix_spawn_file_actions_t actions;
-	pid_t pid;
+	pid_t pid = 0;
 
 	posix_spawn_file_actions_init(&actions);
 	posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);

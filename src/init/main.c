@@ -5,7 +5,6 @@
 #include "base/log.h"
 #include "init/init.h"
 
-
 int main(int argc, char **argv)
 {
 	bool in_gvisor = argc > 1 && strcmp(argv[1], "gvisor") == 0;

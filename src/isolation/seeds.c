@@ -79,7 +79,7 @@ static int link_entry(int from_fd, int to_fd, const char *name, unsigned depth)
 	AUTO_DIR DIR *dir = dir_open(from_fd, name);
 	AUTO_CLOSE int fd = dir ? make_folder(to_fd, name) : last_errno();
 	int r = MIN(fd, 0);
-	for (struct dirent *entry; r == 0 && (entry = dir_next(dir));)
+	for (struct dirent *entry; r == 0 && dir && (entry = dir_next(dir));)
 		r = link_entry(dirfd(dir), fd, entry->d_name, depth + 1);
 	return r;
 }

@@ -18,8 +18,9 @@
 
 void kernel_source_done(struct kernel_source *source)
 {
-	free(TAKE_PTR(source->image));
-	free(TAKE_PTR(source->modules));
+	free(source->image);
+	free(source->modules);
+	*source = (struct kernel_source){ 0 };
 }
 
 static bool is_better(const char *image, const char *than)

@@ -98,7 +98,7 @@ int dial_pair(int *a, int *b)
 {
 	static union socket_address at;
 	static int listener_fd = -1;
-	union socket_address from;
+	union socket_address from = loopback(0);
 
 	if (listener_fd < 0 && (listener_fd = listen_on_loopback(&at)) < 0)
 		return listener_fd;

@@ -144,9 +144,9 @@ static void settle(struct seed *seed, bool is_ready, const struct error *err)
 	timer_start(&seed->timer, is_ready ? IDLE_FOR_MS : BARREN_FOR_MS, on_idle);
 	for (struct sandbox *waiter; (waiter = next_waiter(seed));)
 		task_go_on(waiter, AWAIT_SEED, err);
+	collect_soon(seed->fleet->seeds);
 	if (err)
 		retire(seed);
-	collect_soon(seed->fleet->seeds);
 }
 
 static void on_grown(struct sandbox_waiter *waiter, struct sandbox *sandbox,

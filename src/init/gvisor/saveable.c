@@ -228,9 +228,10 @@ int gvisor_make_saveable(int proc_fd, struct error *err)
 	if (r < 0)
 		return r;
 	if (has_moved_mount(proc_fd))
-		return error_set(err, -ENOTSUP,
-		                 "gVisor cannot save a sandbox in which a volume or a shown path has "
-		                 "moved with its folder; move that back");
+		return error_set(
+			err, -ENOTSUP,
+			"gVisor cannot save a sandbox in which a volume or a shown path has "
+			"moved with its folder; move that back");
 	if (has_foreign_socket(proc_fd, "1/net/udp", ""))
 		return error_set(err, -ENOTSUP, foreign);
 	link_reset_outgoing(init_link());

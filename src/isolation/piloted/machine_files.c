@@ -53,7 +53,7 @@ static int tidy_own(int machine_fd)
 	AUTO_DIR DIR *own = dir_open(machine_fd, OWN);
 	int r = own ? sys_result(fchmod(dirfd(own), 0755)) : 0;
 
-	for (struct dirent *entry; r == 0 && (entry = dir_next(own));)
+	for (struct dirent *entry; r == 0 && own && (entry = dir_next(own));)
 		r = strcmp(entry->d_name, DRIVER_DISK) == 0 && is_regular(dirfd(own), DRIVER_DISK)
 		            ? sys_result(fchmodat(dirfd(own), DRIVER_DISK, DISK_MODE, 0))
 		            : tree_remove(dirfd(own), entry->d_name);

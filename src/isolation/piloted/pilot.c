@@ -172,10 +172,9 @@ void pilot_ask(struct pilot *pilot, enum pilot_request type, struct span fields,
 static void ask_for_measures(struct pilot *pilot, bool is_awaited)
 {
 	struct list *last = pilot->requests.prev;
-	struct request *waiting =
-		last != pilot->requests.next ? CONTAINER_OF(last, struct request, link) : NULL;
+	struct request *waiting = CONTAINER_OF(last, struct request, link);
 
-	if (waiting && waiting->type == FRAME_MEASURE)
+	if (last != pilot->requests.next && waiting->type == FRAME_MEASURE)
 		waiting->is_awaited |= is_awaited;
 	else
 		enqueue(pilot, (struct request){ .type = FRAME_MEASURE, .is_awaited = is_awaited },

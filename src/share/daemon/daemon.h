@@ -95,6 +95,7 @@ fuse_handler on_lookup, on_getattr, on_setattr, on_access, on_readlink, on_statf
 bool entries_lost_track(void);
 
 /* files.c */
+struct open_file *file_of(uint64_t fh);
 fuse_handler on_open, on_create, on_read, on_write, on_fsync, on_fallocate, on_release;
 /* Before a node loses a name: opens its files outside, while that can still be done. */
 void files_secure(struct node *node);

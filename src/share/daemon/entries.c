@@ -249,7 +249,7 @@ int on_setattr(struct fuse_call *call)
 		          .owner = { in.uid, in.gid },
 		          .size = in.size },
 		.node = call->node,
-		.file = in.valid & FATTR_FH     ? (struct open_file *)(uintptr_t)in.fh
+		.file = in.valid & FATTR_FH     ? file_of(in.fh)
 		        : in.valid & FATTR_SIZE ? NULL /* it may not be open for writing */
 		                                : any_handle(call->node),
 	};

@@ -31,8 +31,9 @@ static bool keeps_pages(struct node *node)
 	return TAKE(node->cached_version, is_settled ? version_of(node) : 0) == version_of(node);
 }
 
-static struct open_file *file_of(uint64_t fh)
+struct open_file *file_of(uint64_t fh)
 {
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr): the guest's kernel hands it back. */
 	return (struct open_file *)(uintptr_t)fh;
 }
 

@@ -16,6 +16,7 @@ struct open_folder {
 
 static struct open_folder *folder_of(uint64_t fh)
 {
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr): the guest's kernel hands it back. */
 	return (struct open_folder *)(uintptr_t)fh;
 }
 

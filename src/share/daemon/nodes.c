@@ -32,6 +32,7 @@ void nodes_init(void)
 
 struct node *node_of(uint64_t id)
 {
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr): the guest's kernel hands it back. */
 	return id == FUSE_ROOT_ID ? root : (struct node *)(uintptr_t)id;
 }
 

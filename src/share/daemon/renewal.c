@@ -29,6 +29,11 @@ static bool is_loaded_program(const struct node *node)
 	return node && node->is_program && node->was_read;
 }
 
+static void add_name(struct buf *addresses, struct name *name)
+{
+	buf_add(addresses, (struct span){ (const char *)&name, sizeof(struct name *) });
+}
+
 static void judge(struct renewal *renewal, struct name *name, uint32_t stamp)
 {
 	struct node *node = name->node;
@@ -36,7 +41,7 @@ static void judge(struct renewal *renewal, struct name *name, uint32_t stamp)
 	if (stamp == (node ? node->stamp : 0))
 		return;
 	if (!node || SHARE_TYPE_OF_STAMP(stamp) != (node->attr.mode & S_IFMT)) {
-		buf_add(&renewal->replaced, SPAN_OF_OBJECT(name));
+		add_name(&renewal->replaced, name);
 		return;
 	}
 	node->stamp = stamp;
@@ -44,7 +49,7 @@ static void judge(struct renewal *renewal, struct name *name, uint32_t stamp)
 	if (S_ISDIR(node->attr.mode))
 		fuse_invalidate(node, true);
 	else
-		buf_add(&renewal->changed, SPAN_OF_OBJECT(name));
+		add_name(&renewal->changed, name);
 }
 
 static struct name *next_name(struct span *addresses)
@@ -95,7 +100,7 @@ static void add_folder(struct renewal *renewal, const struct node *folder)
 		buf_add_u8(&renewal->records, (uint8_t)name->len);
 		buf_add(&renewal->records, name_text(name));
 		buf_add_u8(&renewal->records, is_loaded_program(name->node));
-		buf_add(&renewal->asked, SPAN_OF_OBJECT(name));
+		add_name(&renewal->asked, name);
 	}
 }
 

@@ -212,7 +212,7 @@ static int on_write(struct task *task)
 	const struct iovec part = { (char *)task->data.data, task->data.len };
 
 	return sys_result(pwritev2(task->spot.fd, &part, 1, (off_t)task->request->offset,
-	                           task->request->flags & RWF_APPEND));
+	                           (int)(task->request->flags & RWF_APPEND)));
 }
 
 static int on_sync(struct task *task)
