@@ -68,6 +68,10 @@ static int pass_inwards(struct relay *relay, const struct frame *frame)
 		if (fstat(fd, &st) < 0 || !S_ISFIFO(st.st_mode))
 			return -EPROTO;
 		bool is_input = (fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDONLY;
+		/* A guest may never let go of the earlier ones. */
+		if (tunnel_kind_is_full(relay->tunnel->carrier,
+		                        is_input ? TUNNEL_INPUT : TUNNEL_OUTPUT))
+			return -EBUSY;
 		if (is_input)
 			input_begin(open_passed(relay, frame->stream, TUNNEL_INPUT, SPAN(""),
 			                        TAKE_FD(fd)));
