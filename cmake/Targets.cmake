@@ -51,7 +51,8 @@ endfunction()
 
 # In a sanitized build: a static program of all in src/PART, on the unsanitized library `plain`.
 function(hutch_plain_program name folder part)
-  file(GLOB sources CONFIGURE_DEPENDS src/${part}/*.c)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${part}/*.c)
+  list(FILTER sources EXCLUDE REGEX "_preload\\.c$")
   add_executable(${name} ${sources})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/${folder})
   target_link_libraries(${name} PRIVATE plain)
