@@ -7,7 +7,7 @@ apt_lists_are_fresh=false
 
 # PACKAGE=COMMAND is met by the command too, wherever it came from.
 readonly BUILD_PACKAGES=(cmake=cmake gcc=gcc libc6-dev libjansson-dev libseccomp-dev libsqlite3-dev
-	libssl-dev zlib1g-dev libarchive-dev libcurl4-openssl-dev=curl-config libzstd-dev)
+	libssl-dev zlib1g-dev libarchive-dev libcurl4-openssl-dev=curl-config libzstd-dev libyaml-dev)
 # Sandboxes run the host's /usr/bin/python3, so pandas must be the distribution's.
 readonly EXAMPLE_PACKAGES=(ca-certificates python3-pandas uidmap)
 readonly TEST_PACKAGES=(

@@ -144,7 +144,7 @@ def test_the_doctor_agrees_with_a_real_run_and_leaves_nothing(hutch):
     levels, checks = found["levels"], found["protections"]
     assert (process.returncode, list(levels)) == (0, LEVELS)
     assert statuses(levels, *LEVELS[:2]) == {"available"}, levels
-    assert statuses(levels, "kubernetes") == {"not_in_this_version"}
+    assert statuses(levels, "kubernetes") == {"not_needed"}
     always = ["namespaces", "proc", "seccomp", "network_capture", "state_folder", "overlay"]
     assert statuses(checks, *always) == {"available"}, checks
 

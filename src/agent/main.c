@@ -91,6 +91,18 @@ static void on_connection(struct watch *watch, uint32_t events)
 		session_start(TAKE_FD(fd));
 }
 
+/* In a pod, where guests could reach any socket that listened. See link/pod.h. */
+static void on_handed(struct watch *watch, uint32_t events)
+{
+	AUTO_FDS struct fds fds = { 0 };
+	char word;
+
+	if (socket_receive(watch->fd, &word, 1, &fds, NULL, 0) == 0)
+		_exit(125);
+	if (fds.count == 1 && session_count < SESSIONS_MAX)
+		session_start(fds_shift(&fds));
+}
+
 static void on_trim_due(struct timer *timer)
 {
 	malloc_trim(0);
@@ -112,14 +124,17 @@ static _Noreturn void serve(void)
 
 int main(int argc, char **argv)
 {
-	bool listening = argc == 2 && strcmp(argv[1], "listen") == 0;
+	const char *role = argc == 2 ? argv[1] : "";
+	watch_fn *on_channel = strcmp(role, "listen") == 0   ? on_connection
+	                       : strcmp(role, "handed") == 0 ? on_handed
+	                                                     : NULL;
 	sigset_t harmless;
 
-	if (argc == 2 && strcmp(argv[1], "clerk") == 0)
+	if (strcmp(role, "clerk") == 0)
 		return clerk_main();
 	/* Outside the walls, "end every process" would reach the host's. */
 	if (!sharing_begin(argc, argv) &&
-	    (getpid() != 1 || (!listening && (argc != 2 || strcmp(argv[1], "channel") != 0)))) {
+	    (getpid() != 1 || (!on_channel && strcmp(role, "channel") != 0))) {
 		log_line("hutch-agent is started by hutch, inside a sandbox");
 		return 125;
 	}
@@ -142,8 +157,8 @@ int main(int argc, char **argv)
 	if (launch_init() < 0 || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 ||
 	    fcntl(AGENT_FD, F_SETFD, FD_CLOEXEC) < 0 || loop_init() < 0 || children_init() < 0)
 		return 125;
-	if (listening)
-		watch_start(&listener, AGENT_FD, EPOLLIN, on_connection);
+	if (on_channel)
+		watch_start(&listener, AGENT_FD, EPOLLIN, on_channel);
 	else
 		session_start(AGENT_FD);
 	serve();

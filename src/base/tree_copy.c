@@ -24,6 +24,7 @@ struct copy {
 	int to_fd, links_fd;
 	const char *links;
 	dev_t device; /* of the source */
+	bool takes_over;
 	uint64_t left_bytes, unchecked_bytes;
 	char names[XATTR_LIST_MAX], value[XATTR_SIZE_MAX];
 };
@@ -68,9 +69,10 @@ static int copy_attributes(struct copy *copy, int from, int to)
 /* Last, since a write or a new owner takes setuid bits and capabilities away. */
 static int copy_status(struct copy *copy, int from, int to, const struct stat *st)
 {
-	if (fchown(to, st->st_uid, st->st_gid) < 0 || fchmod(to, st->st_mode & ALLPERMS) < 0)
+	if ((!copy->takes_over && fchown(to, st->st_uid, st->st_gid) < 0) ||
+	    fchmod(to, st->st_mode & ALLPERMS) < 0)
 		return last_errno();
-	int r = copy_attributes(copy, from, to);
+	int r = copy->takes_over ? 0 : copy_attributes(copy, from, to);
 	return r < 0 ? r
 	             : sys_result(futimens(to, (struct timespec[]){ st->st_atim, st->st_mtim }));
 }
@@ -128,7 +130,8 @@ static int copy_file(struct copy *copy, int from_dir, int to_dir, const char *na
 }
 
 /* A link, a FIFO, a socket, or an overlay's whiteout. */
-static int copy_special(int from_dir, int to_dir, const char *name, const struct stat *st)
+static int copy_special(const struct copy *copy, int from_dir, int to_dir, const char *name,
+                        const struct stat *st)
 {
 	char target[PATH_MAX] = "";
 
@@ -137,7 +140,8 @@ static int copy_special(int from_dir, int to_dir, const char *name, const struct
 	                         : mknodat(to_dir, name, st->st_mode, st->st_rdev) < 0 ||
 	                                   fchmodat(to_dir, name, st->st_mode & ALLPERMS, 0) < 0)
 		return last_errno();
-	if (fchownat(to_dir, name, st->st_uid, st->st_gid, AT_SYMLINK_NOFOLLOW) < 0)
+	if (!copy->takes_over &&
+	    fchownat(to_dir, name, st->st_uid, st->st_gid, AT_SYMLINK_NOFOLLOW) < 0)
 		return last_errno();
 	return sys_result(utimensat(to_dir, name, (struct timespec[]){ st->st_atim, st->st_mtim },
 	                            AT_SYMLINK_NOFOLLOW));
@@ -163,7 +167,7 @@ static int copy_leaf(struct copy *copy, int from_dir, int to_dir, const char *na
 		return 0;
 
 	int r = S_ISREG(st->st_mode) ? copy_file(copy, from_dir, to_dir, name)
-	                             : copy_special(from_dir, to_dir, name, st);
+	                             : copy_special(copy, from_dir, to_dir, name, st);
 	return r < 0 || !is_shared ? r : sys_result(linkat(to_dir, name, copy->links_fd, inode, 0));
 }
 
@@ -174,6 +178,9 @@ static int copy_entry(struct copy *copy, int from_dir, int to_dir, const char *n
 
 	if (r < 0 || fstatat(from_dir, name, &st, AT_SYMLINK_NOFOLLOW) < 0)
 		return r ?: last_errno();
+	if (copy->takes_over && !S_ISLNK(st.st_mode) &&
+	    faccessat(from_dir, name, S_ISDIR(st.st_mode) ? R_OK | X_OK : R_OK, 0) < 0)
+		return 0;
 	if (!S_ISDIR(st.st_mode))
 		return copy_leaf(copy, from_dir, to_dir, name, &st);
 	if (st.st_dev != copy->device)
@@ -191,7 +198,7 @@ static int copy_entry(struct copy *copy, int from_dir, int to_dir, const char *n
 	return r < 0 ? r : copy_status(copy, dirfd(from), to, &st);
 }
 
-int tree_copy(int from_fd, const char *name, int to_fd, uint64_t most_bytes)
+static int copy_tree(int from_fd, const char *name, int to_fd, uint64_t most_bytes, bool takes_over)
 {
 	AUTO_FREE struct copy *copy = NEW(struct copy);
 	struct stat top;
@@ -199,6 +206,7 @@ int tree_copy(int from_fd, const char *name, int to_fd, uint64_t most_bytes)
 	if (fstat(from_fd, &top) < 0)
 		return last_errno();
 	copy->device = top.st_dev;
+	copy->takes_over = takes_over;
 	copy->links = strcmp(name, LINKS) == 0 ? LINKS "-too" : LINKS;
 	copy->to_fd = to_fd;
 	copy->links_fd = -1;
@@ -208,6 +216,16 @@ int tree_copy(int from_fd, const char *name, int to_fd, uint64_t most_bytes)
 	int r = copy_entry(copy, from_fd, to_fd, name, 0);
 	fd_close(&copy->links_fd);
 	return r < 0 ? r : tree_remove(to_fd, copy->links);
+}
+
+int tree_copy(int from_fd, const char *name, int to_fd, uint64_t most_bytes)
+{
+	return copy_tree(from_fd, name, to_fd, most_bytes, false);
+}
+
+int tree_copy_as_own(int from_fd, const char *name, int to_fd)
+{
+	return copy_tree(from_fd, name, to_fd, UINT64_MAX, true);
 }
 
 int tree_copy_contents(int from_fd, int to_fd, uint64_t *left_bytes)

@@ -13,5 +13,7 @@
  * failure stays.
  */
 int tree_copy(int from_fd, const char *name, int to_fd, uint64_t most_bytes);
+/* The same for one who is not root: all becomes its own, and what it may not read is left out. */
+int tree_copy_as_own(int from_fd, const char *name, int to_fd);
 /* Only the bytes and holes of one open file, counted off `*left_bytes`. -ESTALE if not regular. */
 int tree_copy_contents(int from_fd, int to_fd, uint64_t *left_bytes);

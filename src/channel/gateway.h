@@ -21,11 +21,16 @@
 #define GATEWAY_ROOTS_MAX (8 * MIB)
 #define GATEWAY_ALIASES_BYTES (2 * MIB)
 #define AUDIT_FORMAT 1
+/* The files in which a guest finds the roots that it is to trust. */
+#define TRUST_BUNDLE_NAME "ca-bundle.pem"
+#define TRUST_KEYSTORE_NAME "cacerts"
 
 enum guest_kind {
 	GUEST_CAPTURED = 'G', /* a DNS socket, and a listener if it has a network */
 	GUEST_LASTING = 'L',  /* the same, after a file that keeps its aliases */
 	GUEST_PROXIED = 'P',  /* a listener for the requests of an HTTP proxy's clients */
+	/* A SOCK_SEQPACKET, whose every message is NAME:PORT and carries a connection to that. */
+	GUEST_HANDED = 'H',
 };
 
 enum gateway_report {

@@ -8,7 +8,7 @@
 
 #define PROTOCOL_VERSION 1
 
-/* The agent finds its channel, or a socket that listens for channels, here. */
+/* The agent finds its channel here, or a socket on which channels come. */
 #define AGENT_FD 3
 
 enum frame_type {

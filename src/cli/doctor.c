@@ -30,7 +30,6 @@ static const struct {
 	[CHECK_LIMITED] = { "partly", "limited" },
 	[CHECK_UNAVAILABLE] = { "NO", "unavailable" },
 	[CHECK_NOT_NEEDED] = { "-", "not_needed" },
-	[CHECK_NOT_IN_VERSION] = { "no", "not_in_this_version" },
 };
 
 /* Lines are not wrapped, so that a command in one can be copied. Paths may hold any byte. */

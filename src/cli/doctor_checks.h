@@ -8,7 +8,6 @@ enum check_status {
 	CHECK_LIMITED,
 	CHECK_UNAVAILABLE,
 	CHECK_NOT_NEEDED,
-	CHECK_NOT_IN_VERSION,
 };
 
 /* Without these two, the `process` level cannot start. */

@@ -229,8 +229,8 @@ void doctor_check_runs(const struct invocation *invocation, struct checks *level
 	check_landlock_level(levels);
 	check_own_kernel(levels, LEVEL_GVISOR, invocation->state, has_process);
 	check_own_kernel(levels, LEVEL_MICROVM, invocation->state, has_process);
-	checks_add(levels, "kubernetes", CHECK_NOT_IN_VERSION, NULL, "hutch %s does not have it",
-	           HUTCH_VERSION);
+	checks_add(levels, "kubernetes", CHECK_NOT_NEEDED, NULL,
+	           "it needs nothing of this host; `hutch serve` tries the cluster as it starts");
 
 	/* The rules are loaded at the start. Nothing connects, so nothing is looked up or sent. */
 	if (has_process)

@@ -14,11 +14,13 @@
 #include "cli/options.h"
 #include "policy/document.h"
 #include "state/keys.h"
+#include "state/shared.h"
 
 struct session {
 	struct key_request request;
 	struct invocation invocation;
 	int state_fd, folder_fd;
+	int server_fd; /* through which a cluster's keys are changed, or -1 */
 	struct keyring ring;
 	struct key_record first; /* its tenant is NULL if no server has made it yet */
 	json_t *rows;            /* the keys that the command was about */
@@ -314,6 +316,9 @@ static int open_session(struct session *session, struct error *err)
 	session->state_fd = fd_open(session->folder_fd, "..", O_RDONLY | O_DIRECTORY, 0);
 	if (flock(session->folder_fd, LOCK_EX) < 0)
 		return error_errno(err, "cannot lock the keys in %s", state);
+	if (session->request.verb != KEY_LIST &&
+	    (r = keys_begin_change(session->state_fd, &session->server_fd, err)) < 0)
+		return r;
 
 	AUTO_CLOSE int fd = fd_open(session->folder_fd, KEYS_FILE, O_RDONLY, 0);
 	if ((r = keyring_read(&session->ring, fd, state, err)) < 0)
@@ -331,18 +336,22 @@ int key_main(char **args)
 		[KEY_LIST] = list_keys,
 		[KEY_REVOKE] = revoke_keys,
 	};
-	struct session session = { .state_fd = -1, .folder_fd = -1, .rows = json_array() };
+	struct session session = {
+		.state_fd = -1, .folder_fd = -1, .server_fd = -1, .rows = json_array()
+	};
 	struct error err;
 	int r = key_request_parse(&session.request, args, &err);
 
 	if (r == 0 && (r = open_session(&session, &err)) == 0 &&
-	    (r = actions[session.request.verb](&session, &err)) == 0)
+	    (r = actions[session.request.verb](&session, &err)) == 0 &&
+	    (r = keys_commit(session.server_fd, &err)) == 0)
 		r = print_result(&session, &err);
 	if (r < 0)
 		log_line("%s", err.text);
 	json_decref(session.rows);
 	keyring_done(&session.ring);
 	fd_close(&session.folder_fd);
+	fd_close(&session.server_fd);
 	fd_close(&session.state_fd);
 	invocation_done(&session.invocation);
 	strv_done(&session.request.words);

@@ -12,11 +12,13 @@
 #include "base/program.h"
 #include "cli/client_env.h"
 #include "cli/options.h"
+#include "cluster/cluster.h"
 #include "http/site.h"
 #include "layers/unseen.h"
 #include "policy/quantity.h"
 #include "sandbox/admission.h"
 #include "sandbox/roster.h"
+#include "state/shared.h"
 
 #define DEFAULT_ADDRESS "127.0.0.1:7480"
 
@@ -29,6 +31,7 @@ struct server {
 	struct rlimit open_files; /* as we were started with */
 	struct site site;
 	struct state state;
+	const char *cluster_settings;
 	struct e2b_front front;
 	char *whereabouts; /* as client_env_build() takes them */
 	struct watch signals, roster;
@@ -96,6 +99,13 @@ static void say_what_differs(const struct server *server)
 		fleet_protections(access_operator(server->front.access)->fleet);
 	AUTO_BUF struct buf soft = { 0 };
 
+	if (protections->pod) {
+		if (!protections->multiuser)
+			log_line("pods have no root, so every command runs as `user`, even one "
+			         "meant for "
+			         "root; see `root` in docs/kubernetes.md");
+		return;
+	}
 	if (protections->is_emulated)
 		log_line("microVMs are emulated here: slow, and not a security boundary");
 	else if (server->invocation.policy.emulate &&
@@ -137,11 +147,15 @@ static int announce(const struct server *server, struct error *err)
 
 	if (r < 0)
 		return r;
-	log_line("sandboxes of the template `host` see this host's system folders, read-only; all "
-	         "%s",
+	log_line("%s %s",
+	         server->state.cluster ? "sandboxes are pods, and"
+	                               : "sandboxes of the template `host` see this host's system "
+	                                 "folders, read-only; all",
 	         !policy_has_network(policy) ? "have no network"
 	         : policy->allow_named       ? "can reach what --allow names"
-	                               : "can reach any public address; --allow narrows that");
+	         : server->state.cluster
+	                 ? "can reach any public name on ports 80 and 443; --allow changes that"
+	                 : "can reach any public address; --allow narrows that");
 	say_if_host_stands_in(server, "base");
 	say_if_host_stands_in(server, "code-interpreter-v1");
 	log_line("listening on %s; point the SDKs here with: eval \"$(hutch env)\"",
@@ -218,6 +232,31 @@ static int open_tenants(struct server *server, struct error *err)
 	                   server->site.listener.on_loopback, &server->front.access, err);
 }
 
+static int check_cluster_flags(const struct server *server, struct error *err)
+{
+	bool is_wanted = server->invocation.policy.level == LEVEL_KUBERNETES;
+
+	if (is_wanted && !server->cluster_settings)
+		return error_set(
+			err, -EINVAL,
+			"--isolation kubernetes needs --kubernetes FILE, which names hutch's "
+			"image and the templates'; see docs/kubernetes.md");
+	if (!is_wanted && server->cluster_settings)
+		return error_set(err, -EINVAL, "--kubernetes is for --isolation kubernetes");
+	/* A private store has keys of its own, and leaves the folder's alone. */
+	return server->invocation.command[0]
+	               ? 0
+	               : state_claim_kind(server->invocation.state, is_wanted, err);
+}
+
+static int open_cluster(struct server *server, struct error *err)
+{
+	return !server->cluster_settings
+	               ? 0
+	               : cluster_open(server->cluster_settings, &server->invocation.policy,
+	                              &server->state, &server->state.cluster, err);
+}
+
 static int start(struct server *server, struct site_options *where, struct error *err)
 {
 	static const int signals[] = { SIGINT, SIGTERM, SIGHUP, SIGCHLD, 0 };
@@ -238,8 +277,10 @@ static int start(struct server *server, struct site_options *where, struct error
 	}
 	if (!where->address)
 		where->address = has_command ? "0" : DEFAULT_ADDRESS;
-	if ((r = state_open(&server->state, invocation->state, has_command, err)) < 0 ||
-	    (r = listen_on(server, where, err)) < 0 || (r = open_tenants(server, err)) < 0 ||
+	if ((r = check_cluster_flags(server, err)) < 0 ||
+	    (r = state_open(&server->state, invocation->state, has_command, err)) < 0 ||
+	    (r = listen_on(server, where, err)) < 0 || (r = open_cluster(server, err)) < 0 ||
+	    (r = open_tenants(server, err)) < 0 ||
 	    (r = roster_open(&server->roster, &server->state, err)) < 0)
 		return r;
 	site_serve(&server->site, e2b_handle, &server->front);
@@ -266,6 +307,7 @@ int main(int argc, char **argv)
 {
 	static struct room_flags room;
 	static struct site_options where;
+	static const char *cluster_settings;
 	static const struct own_option options[] = {
 		{ "listen", "ADDR", "[HOST:]PORT; by default " DEFAULT_ADDRESS, &where.address },
 		{ "domain", "NAME", "a sandbox's port is at PORT-ID.NAME, and the API at api.NAME",
@@ -273,6 +315,8 @@ int main(int argc, char **argv)
 		{ "tls-cert", "FILE", "serve HTTPS, with this chain in PEM; renewals are picked up",
 		  &where.chain_path },
 		{ "tls-key", "FILE", "that certificate's private key", &where.key_path },
+		{ "kubernetes", "FILE", "the settings of --isolation kubernetes, in YAML",
+		  &cluster_settings },
 		{ "reserve-memory", "SIZE",
 		  "Refuse sandboxes while less is available; by default 256M", &room.memory },
 		{ "reserve-disk", "SIZE", "The same for the state folder's disk; by default 512M",
@@ -295,6 +339,7 @@ int main(int argc, char **argv)
 
 	process_prepare();
 	int r = invocation_parse(&server.invocation, &syntax, argv + 1, &err);
+	server.cluster_settings = cluster_settings;
 	if (r == 0 && (r = configure_admission(&room, &err)) == 0)
 		r = start(&server, &where, &err);
 	if (r < 0)
@@ -308,6 +353,7 @@ int main(int argc, char **argv)
 	access_close(server.front.access,
 	             server.ends_sandboxes || server.state.private ? fleet_close : fleet_leave);
 	site_done(&server.site);
+	cluster_close(server.state.cluster);
 	e2b_done();
 	state_done(&server.state);
 	free(server.whereabouts);

@@ -4,12 +4,14 @@
 #include <sys/stat.h>
 
 #include "base/alloc.h"
+#include "base/fd.h"
 
 void view_done(struct view *view)
 {
 	for (size_t i = 0; i < view->count; i++) {
 		free(view->entries[i].path);
 		free(view->entries[i].source);
+		free(view->entries[i].copy);
 	}
 	free(view->entries);
 	free(view->lower);
@@ -66,4 +68,20 @@ int view_add_checked_bind(struct view *view, const char *path, const char *sourc
 	entry->device = st->st_dev;
 	entry->inode = st->st_ino;
 	return 0;
+}
+
+void view_copy_in_place(struct view *view, struct view_entry *entry)
+{
+	AUTO_BUF struct buf bytes = { 0 };
+
+	if (entry->kind != VIEW_BIND || !S_ISREG(entry->mode) ||
+	    file_read(AT_FDCWD, entry->source, &bytes, 4 * MIB) < 0)
+		return;
+
+	char *copy = span_dup(buf_span(&bytes));
+	free(entry->source);
+	*entry = (struct view_entry){ VIEW_FILE, .path = entry->path,
+		                      .contents = { copy, buf_len(&bytes) }, .copy = copy,
+		                      .mode = 0644 };
+	view->root_bytes += buf_len(&bytes) + 64 * KIB;
 }

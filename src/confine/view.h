@@ -55,8 +55,9 @@ struct view_entry {
 	enum view_kind kind;
 	unsigned flags;
 	char *path, *source;
-	struct span contents; /* borrowed */
-	mode_t mode;          /* for a bind, the type of its source */
+	struct span contents; /* borrowed, unless it is `copy` */
+	char *copy;
+	mode_t mode; /* for a bind, the type of its source */
 	uid_t uid;
 	gid_t gid;
 	uint64_t bytes;
@@ -91,6 +92,8 @@ void view_add_folder(struct view *view, enum view_kind kind, const char *path, m
 /* Checks the source now, following links. */
 int view_add_bind(struct view *view, const char *path, const char *source, unsigned flags,
                   struct error *err);
+/* Makes the bind of a small regular file a copy of it. Anything else stays as it is. */
+void view_copy_in_place(struct view *view, struct view_entry *entry);
 /* For a source that the caller has looked at itself. */
 int view_add_checked_bind(struct view *view, const char *path, const char *source,
                           const struct stat *st, unsigned flags, struct error *err);

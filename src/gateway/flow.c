@@ -177,7 +177,7 @@ flow_step *flow_judge(struct flow *flow)
 	return step;
 }
 
-void flow_start(struct guest *guest, int fd)
+void flow_start(struct guest *guest, int fd, const struct destination *to)
 {
 	struct flow *flow = NEW(struct flow);
 
@@ -186,9 +186,11 @@ void flow_start(struct guest *guest, int fd)
 	guest->flow_count++;
 	list_append(&guest->flows, &flow->link);
 	link_open(&flow->client, fd, on_client);
+	if (to)
+		flow->to = *to;
 	if (guest->is_proxied) {
 		flow->step = step_proxy;
-	} else if (socket_original_destination(fd, &flow->to)) {
+	} else if (to || socket_original_destination(fd, &flow->to)) {
 		flow->step = flow_judge(flow);
 	} else {
 		flow_cut(flow, "its destination is not known");

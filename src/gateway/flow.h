@@ -66,8 +66,8 @@ struct flow {
 	char *outcome; /* why it was refused, or failed */
 };
 
-/* Takes over a connection that was accepted inside the sandbox. */
-void flow_start(struct guest *guest, int fd);
+/* Takes over a connection that was accepted inside the sandbox. `to` is NULL unless it was told. */
+void flow_start(struct guest *guest, int fd, const struct destination *to);
 void flow_free(struct flow *flow);
 /* After a change of rules. Unless it returns false, the flow no longer points into the old ones. */
 bool flow_judge_again(struct flow *flow);

@@ -65,13 +65,32 @@ static void on_accept_again(struct timer *timer)
 	watch_set(&CONTAINER_OF(timer, struct guest, accept_again)->listener, EPOLLIN);
 }
 
+static bool take_handed(struct guest *guest)
+{
+	AUTO_FDS struct fds connection = { 0 };
+	struct destination to = { 0 };
+	struct span host, port;
+	char text[sizeof(struct address_text)];
+	ssize_t len = socket_receive(guest->listener.fd, text, sizeof(text), &connection, NULL,
+	                             MSG_DONTWAIT);
+
+	if (len > 0 && connection.count == 1 &&
+	    authority_split((struct span){ text, (size_t)len }, &host, &port) &&
+	    hostname_parse(host, &to.name) && port_parse(port, &to.port))
+		flow_start(guest, fds_shift(&connection), &to);
+	return len > 0;
+}
+
 static void accept_some(struct guest *guest, int most)
 {
+	while (guest->is_handed && most-- > 0)
+		if (!take_handed(guest))
+			return;
 	for (; watch_active(&guest->listener) && most > 0; most--) {
 		int fd = accept4(guest->listener.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 
 		if (fd >= 0) {
-			flow_start(guest, fd);
+			flow_start(guest, fd, NULL);
 			continue;
 		}
 		if (errno == EMFILE || errno == ENFILE) {
@@ -211,6 +230,7 @@ void guest_start(struct fds *sockets, enum guest_kind kind)
 	struct guest *guest = NEW(struct guest);
 
 	guest->is_proxied = kind == GUEST_PROXIED;
+	guest->is_handed = kind == GUEST_HANDED;
 	list_init(&guest->flows);
 	list_init(&guest->questions);
 	lookups_init(&guest->lookups);
@@ -220,7 +240,7 @@ void guest_start(struct fds *sockets, enum guest_kind kind)
 
 		aliases_keep_in(&guest->aliases, fd);
 	}
-	if (!guest->is_proxied)
+	if (!guest->is_proxied && !guest->is_handed)
 		watch_start(&guest->dns, fds_shift(sockets), EPOLLIN, on_question);
 	if (sockets->count > 0)
 		watch_start(&guest->listener, fds_shift(sockets), EPOLLIN, on_connection);

@@ -18,6 +18,7 @@ struct guest {
 	char *flag;        /* the one that would allow a destination */
 	bool is_proxied;   /* its listener takes a proxy's requests, and it has no DNS */
 	char *proxy_token; /* which must carry this */
+	bool is_handed;    /* see GUEST_HANDED; it has no DNS either */
 	struct network network;
 	struct client_rules client;
 	struct socks_proxy socks;

@@ -46,7 +46,7 @@ static int take_flag(int flag, struct import_request *request, struct invocation
 		request->image = optarg;
 		return 0;
 	case 'l':
-		return level_parse(optarg, false, &request->level, err);
+		return level_parse_for_template(optarg, &request->level, err);
 	case 'H':
 		request->plain_http = true;
 		return 0;

@@ -20,6 +20,14 @@ static int check_opened(const struct policy *policy, struct isolation **isolatio
 	return r;
 }
 
+int isolation_refuse_pods(enum level level, struct error *err)
+{
+	return level != LEVEL_KUBERNETES ? 0
+	                                 : error_set(err, -ENOTSUP,
+	                                             "only a server that is started with "
+	                                             "--isolation kubernetes has that level");
+}
+
 int isolation_open_for_run(const struct policy *policy, struct isolation **out, struct error *err)
 {
 	int r = trifecta_enforce(policy, err);
@@ -33,7 +41,7 @@ int isolation_open_for_run(const struct policy *policy, struct isolation **out, 
 int isolation_open_for_server(const struct policy *policy, const struct server_site *site,
                               struct isolation **out, struct error *err)
 {
-	int r = trifecta_enforce(policy, err);
+	int r = isolation_refuse_pods(policy->level, err) ?: trifecta_enforce(policy, err);
 
 	if (r == 0)
 		r = process_open_kept(policy, site, out, err);
@@ -43,7 +51,7 @@ int isolation_open_for_server(const struct policy *policy, const struct server_s
 int isolation_open_for_step(const struct policy *policy, const struct layer_draft *draft,
                             struct isolation **out, struct error *err)
 {
-	int r = trifecta_enforce(policy, err);
+	int r = isolation_refuse_pods(policy->level, err) ?: trifecta_enforce(policy, err);
 
 	if (r == 0)
 		r = process_open_step(policy, draft, out, err);

@@ -18,10 +18,18 @@ struct enforcement {
 	const char *means; /* for people */
 };
 
+/* What differs among the pods of the level `kubernetes`. */
+struct pod_protections {
+	const char *runtime_class; /* NULL for the cluster's default */
+	bool has_user_namespace;
+	bool keeps_files; /* it has a volume, and so can be paused */
+	bool is_unfenced; /* no NetworkPolicy keeps it from going around the gateway */
+};
+
 /* What is in force, for reports and the API. */
 struct protections {
 	const char *level;
-	const char *ids;        /* "reserved", "subordinate" or "single" */
+	const char *ids;        /* "reserved", "subordinate", "single" or "runtime" */
 	bool shares_namespaces; /* it has none of its own */
 	bool multiuser;         /* root and setuid programs are real */
 	bool sockets_fenced;
@@ -38,6 +46,7 @@ struct protections {
 	 */
 	const char *const *unenforced;
 	struct enforcement limits[LIMIT_COUNT];
+	const struct pod_protections *pod; /* NULL at the other levels */
 };
 
 struct usage {
@@ -67,6 +76,8 @@ struct machine_events {
 	void (*stilled)(void *owner, bool is_still);
 	/* After `save`. `err` is NULL if its memory is now among its files. */
 	void (*saved)(void *owner, const struct error *err);
+	/* It has a new pod, which we are the first to reach. */
+	void (*renewed)(void *owner);
 };
 
 /* Which files a server's machine starts with. They go by its id, and outlast it. */
@@ -136,6 +147,7 @@ struct isolation {
 	struct strv python_argv; /* starts a kernel; empty if the template has no Python */
 	const struct guest_defaults *run_defaults; /* for a run in a stored template; else NULL */
 	char epoch[40]; /* files that are not synced are whole for as long as this stays the same */
+	uint64_t start_within_ms; /* for a machine; 0 for the usual time */
 };
 
 struct isolation_ops {
@@ -193,6 +205,8 @@ struct machine {
 	const struct guest_defaults *defaults; /* for a server; NULL in `host` */
 	bool is_restored;       /* by `connected`: it goes on with processes that it had before */
 	const char *unrestored; /* or else why not, for people, if it was to; may be NULL */
+	const char *trouble;    /* why it cannot be reached at present, for people; may be NULL */
+	const struct protections *protections; /* by `connected`, if not the level's; or NULL */
 };
 
 /* For one machine, which cannot outlive this process, and whose guest is the caller. */
@@ -212,6 +226,9 @@ int isolation_open_for_server(const struct policy *policy, const struct server_s
 /* For the one machine of a build's step, whose files stay in the draft. See step.h. */
 int isolation_open_for_step(const struct policy *policy, const struct layer_draft *draft,
                             struct isolation **out, struct error *err);
+
+/* None of those has the level `kubernetes`; see cluster/cluster.h. */
+int isolation_refuse_pods(enum level level, struct error *err);
 
 /* The limit that has stopped something since `before` was measured, or LIMIT_COUNT. */
 enum limit usage_new_hit(const struct usage *before, const struct usage *after);

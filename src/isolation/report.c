@@ -14,6 +14,19 @@ static json_t *limit_to_json(enum limit limit, uint64_t value, const struct enfo
 	                 "enforcement", kept->hard ? "hard" : "soft", "means", kept->means);
 }
 
+/* What a runtime class has for a kernel is the cluster's to say. */
+static json_t *describe_pod(json_t *object, const struct pod_protections *pod)
+{
+	if (!pod->has_user_namespace)
+		json_array_remove(json_object_get(object, "namespaces"), 0);
+	if (pod->runtime_class)
+		json_object_update_new(object, json_pack("{s:s, s:s}", "kernel", "runtime_class",
+		                                         "runtime_class", pod->runtime_class));
+	if (pod->is_unfenced)
+		json_object_set_new(object, "network", json_string("open"));
+	return object;
+}
+
 json_t *protections_to_json(const struct protections *protections, const struct limits *limits)
 {
 	json_t *by_name = json_object(), *unenforced = json_array();
@@ -29,12 +42,14 @@ json_t *protections_to_json(const struct protections *protections, const struct 
 	                             ? json_array()
 	                             : json_pack("[s,s,s,s,s,s,s]", "user", "mount", "pid", "net",
 	                                         "ipc", "uts", "cgroup");
-	return json_pack("{s:s, s:s, s:s*, s:o, s:b, s:b, s:s, s:s, s:b, s:o, s:o}", "isolation",
-	                 protections->level, "kernel", protections->runner ? "own" : "shared",
-	                 "runner", protections->runner, "namespaces", namespaces, "seccomp", true,
-	                 "no_new_privs", !protections->multiuser, "ids", protections->ids,
-	                 "network", protections->has_network ? "gateway" : "none", "sockets_fenced",
-	                 protections->sockets_fenced, "limits", by_name, "unenforced", unenforced);
+	json_t *object = json_pack(
+		"{s:s, s:s, s:s*, s:o, s:b, s:b, s:s, s:s, s:b, s:o, s:o}", "isolation",
+		protections->level, "kernel", protections->runner ? "own" : "shared", "runner",
+		protections->runner, "namespaces", namespaces, "seccomp", true, "no_new_privs",
+		!protections->multiuser, "ids", protections->ids, "network",
+		protections->has_network ? "gateway" : "none", "sockets_fenced",
+		protections->sockets_fenced, "limits", by_name, "unenforced", unenforced);
+	return protections->pod ? describe_pod(object, protections->pod) : object;
 }
 
 int protections_refuse_soft(const struct protections *protections, const struct policy *policy,
@@ -49,7 +64,9 @@ int protections_refuse_soft(const struct protections *protections, const struct 
 		                 "--strict accepts only hard limits, and here the %s limit is soft "
 		                 "(%s); %slift it with --%s none",
 		                 limit_name(limit), kept.means,
-		                 limit == LIMIT_DISK ? "" : "run hutch in a delegated cgroup, or ",
+		                 limit == LIMIT_DISK || protections->pod
+		                         ? ""
+		                         : "run hutch in a delegated cgroup, or ",
 		                 limit_name(limit));
 	}
 	return 0;

@@ -1,7 +1,8 @@
 /*
  * The one byte stream between a pilot, outside a guest's kernel, and hutch-init, inside it. It
- * carries tunnels, which either end may open. A tunnel joins a descriptor here to one there, with
- * flow control of its own. All that the other end sends is hostile.
+ * joins a server to a pod's sidecar too. It carries tunnels, which either end may open. A tunnel
+ * joins a descriptor here to one there, with flow control of its own. All that the other end sends
+ * is hostile.
  *
  * Callbacks come only from the event loop, and none may free the link but `failed`. SIGPIPE must be
  * ignored or blocked. The inside answers the outside's pings by itself, so a loop that stands still
@@ -70,8 +71,8 @@ void link_keep_dialling(struct link *link, int (*dial)(void *owner));
 /* For the outside. Only a parked guest is saved, so that it is restored at a frame's edge. */
 void link_park(struct link *link);
 
-/* A CHANNEL or a SHARE. Takes over `fd`, even if it fails. It is closed when the tunnel breaks. */
-int link_open(struct link *link, enum tunnel_kind kind, struct span fields, int fd);
+/* A CHANNEL, SHARE or TCP. Takes over `fd`, even if it fails. It is closed as the tunnel breaks. */
+int link_open_tunnel(struct link *link, enum tunnel_kind kind, struct span fields, int fd);
 /* At most FRAME_REQUEST_MAX from outside, and FRAME_BODY_MAX from inside. */
 void link_tell(struct link *link, uint8_t type, struct span fields);
 /*

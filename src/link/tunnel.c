@@ -301,7 +301,7 @@ struct tunnel *tunnel_open(struct link *link, enum tunnel_kind kind, struct span
 	return tunnel;
 }
 
-int link_open(struct link *link, enum tunnel_kind kind, struct span fields, int fd)
+int link_open_tunnel(struct link *link, enum tunnel_kind kind, struct span fields, int fd)
 {
 	if (tunnel_kind_is_full(link, kind)) {
 		fd_close(&fd);

@@ -10,6 +10,7 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/loop.h"
+#include "link/sockets.h"
 #include "pilot/pilot.h"
 
 #define CONTROLLERS_MAX 16
@@ -39,7 +40,7 @@ static void on_channel(struct watch *watch, uint32_t events)
 	int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC);
 
 	if (fd >= 0)
-		link_open(the_link, TUNNEL_CHANNEL, SPAN(""), fd);
+		link_open_tunnel(the_link, TUNNEL_CHANNEL, SPAN(""), fd);
 }
 
 void pilot_open_for_channels(void)
@@ -47,7 +48,7 @@ void pilot_open_for_channels(void)
 	if (is_listening)
 		watch_start(&channels, AGENT_FD, EPOLLIN, on_channel);
 	else
-		link_open(the_link, TUNNEL_CHANNEL, SPAN(""), AGENT_FD);
+		link_open_tunnel(the_link, TUNNEL_CHANNEL, SPAN(""), AGENT_FD);
 }
 
 static void on_request(void *owner, struct stream *stream, struct frame *request)
@@ -109,11 +110,6 @@ static void on_link_failed(void *owner, const struct error *err)
 	driver_inquest(err);
 }
 
-static int make_pair(void *owner, int *a, int *b)
-{
-	return dial_pair(a, b);
-}
-
 static bool listens(int fd)
 {
 	int value = 0;
@@ -134,7 +130,7 @@ static void allow_many_files(void)
 int main(int argc, char **argv)
 {
 	static const struct link_ops ops = { on_opened, on_message, on_parked, on_link_failed,
-		                             .make_pair = make_pair };
+		                             .make_pair = tunnel_make_pair };
 
 	/* Outside the walls, a guest would be served the host's files and its network. */
 	if (getpid() != 1 || fcntl(PILOT_DRIVER_FD, F_GETFD) < 0) {

@@ -45,7 +45,6 @@ void watchdog_set_busy(bool is_busy);
 /* dial.c. All these stay within the pilot's own network, where the gateway's capture is. */
 int dial_connection(struct span fields);
 int dial_lookup(void);
-int dial_pair(int *a, int *b);
 
 /* file_servers.c */
 int file_servers_begin(void);

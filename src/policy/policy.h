@@ -67,15 +67,18 @@ enum level {
 	LEVEL_PROCESS,
 	LEVEL_GVISOR,
 	LEVEL_MICROVM,
+	LEVEL_KUBERNETES, /* stands apart: a server has either this one alone, or those above */
 };
 
 const char *level_name(enum level level);
-/* A server has no `landlock`. */
+/* A server has no `landlock`, and a run no `kubernetes`. */
 int level_parse(const char *name, bool for_run, enum level *out, struct error *err);
+/* A stored template can ask for neither. */
+int level_parse_for_template(const char *name, enum level *out, struct error *err);
 
 static inline bool level_has_own_kernel(enum level level)
 {
-	return level > LEVEL_PROCESS;
+	return level == LEVEL_GVISOR || level == LEVEL_MICROVM;
 }
 
 /* What becomes of changes to the current folder. */

@@ -43,6 +43,11 @@ int policy_apply_for_tenant(struct policy *policy, const struct policy *server,
 	int r = document ? policy_apply_document(policy, document, err) : 0;
 	if (r < 0)
 		return r;
+	if (server->level == LEVEL_KUBERNETES && level_has_own_kernel(policy->level))
+		return error_set(err, -ENOTSUP,
+		                 "a server at the level 'kubernetes' cannot give a tenant '%s'; a "
+		                 "template's `runtimeClassName` selects gVisor or Kata",
+		                 level_name(policy->level));
 	/* Each is the weakest that a client may get, and both hold. */
 	policy->level = MAX(policy->level, server->level);
 	if (!TAKE(policy->allow_named, true))

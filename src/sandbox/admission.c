@@ -104,7 +104,9 @@ static int check_host(const struct tenant *tenant, uint64_t starting, struct err
 		                 "%" PRIu64 " sandboxes are starting, which is the most at once; "
 		                 "try again in a moment",
 		                 starting);
-	if (host.had_room_ms && now_ms - host.had_room_ms < ROOM_LASTS_MS)
+	/* A cluster's room is for its scheduler to find. */
+	if (tenant->state->cluster ||
+	    (host.had_room_ms && now_ms - host.had_room_ms < ROOM_LASTS_MS))
 		return 0;
 
 	AUTO_CLOSE int root_fd = fd_open(AT_FDCWD, "/", O_PATH | O_DIRECTORY, 0);

@@ -105,7 +105,8 @@ void fleet_adopt(struct fleet *fleet, json_t *records)
 	json_t *record;
 
 	json_array_foreach(records, i, record) {
-		struct sandbox *sandbox = sandbox_from_record(fleet, record);
+		struct sandbox *sandbox =
+			sandbox_from_record(fleet, json_get_string(record, "id"), record);
 		bool is_stale = false;
 		enum fate fate = decide(sandbox, json_get_string(record, "epoch") ?: "", &is_stale);
 

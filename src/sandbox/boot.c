@@ -6,8 +6,8 @@
 #include "sandbox/call_kind.h"
 #include "sandbox/call_memory.h"
 #include "sandbox/seeding.h"
+#include "sandbox/shared.h"
 #include "sandbox/startup.h"
-#include "sandbox/task.h"
 #include "sandbox/tenants.h"
 
 #define START_WITHIN_MS 60000
@@ -104,36 +104,23 @@ static void on_measured(void *owner, const struct usage *usage)
 
 static void on_agent_ready(void *owner)
 {
+	((struct sandbox *)owner)->is_answered = true;
 	task_go_on(owner, AWAIT_AGENT, NULL);
+}
+
+static void on_renewed(void *owner)
+{
+	shared_start_anew(owner);
 }
 
 static void on_channel_failed(void *owner, const struct error *err)
 {
-	sandbox_abort(owner, err->text);
-}
-
-static void on_connected(void *owner, int channel_fd)
-{
-	static const struct channel_ops ops = { .ready = on_agent_ready,
-		                                .failed = on_channel_failed };
 	struct sandbox *sandbox = owner;
 
-	sandbox->channel = channel_new(channel_fd, &ops, sandbox);
-}
-
-int sandbox_reconnect(struct sandbox *sandbox, struct error *err)
-{
-	const struct isolation_ops *ops = sandbox->fleet->isolation->ops;
-
-	ops->stir(sandbox->machine);
-	sandbox->excused_until_ms = clock_monotonic_ms() + ANSWER_WITHIN_MS;
-	if (sandbox->channel)
-		return 0;
-
-	int fd = ops->connect(sandbox->machine, err);
-	if (fd >= 0)
-		on_connected(sandbox, fd);
-	return MIN(fd, 0);
+	if (sandbox->stored && err->code == -EPIPE)
+		shared_lose_channel(sandbox, "the connection to its pod was lost");
+	else
+		sandbox_abort(sandbox, err->text);
 }
 
 static void gather_env(struct sandbox *sandbox)
@@ -151,6 +138,36 @@ static void gather_env(struct sandbox *sandbox)
 	env_set(env, "E2B_TEMPLATE_ID", sandbox->info.template_name);
 }
 
+static void on_connected(void *owner, int channel_fd)
+{
+	static const struct channel_ops ops = { .ready = on_agent_ready,
+		                                .failed = on_channel_failed };
+	struct sandbox *sandbox = owner;
+
+	sandbox->channel = channel_new(channel_fd, &ops, sandbox);
+	sandbox->is_answered = false;
+	/* Only a pod can tell what is in its image. */
+	if (sandbox->machine->protections) {
+		sandbox->protections = sandbox->machine->protections;
+		gather_env(sandbox);
+	}
+}
+
+int sandbox_reconnect(struct sandbox *sandbox, struct error *err)
+{
+	const struct isolation_ops *ops = sandbox->fleet->isolation->ops;
+
+	ops->stir(sandbox->machine);
+	sandbox->excused_until_ms = clock_monotonic_ms() + ANSWER_WITHIN_MS;
+	if (sandbox->channel)
+		return 0;
+
+	int fd = ops->connect(sandbox->machine, err);
+	if (fd >= 0)
+		on_connected(sandbox, fd);
+	return MIN(fd, 0);
+}
+
 const struct strv *sandbox_python(const struct sandbox *sandbox)
 {
 	const struct guest_defaults *defaults = sandbox->machine->defaults;
@@ -160,7 +177,8 @@ const struct strv *sandbox_python(const struct sandbox *sandbox)
 
 int sandbox_check_template(const struct sandbox *sandbox, struct error *err)
 {
-	if (*sandbox->record_id || fleet_tenant(sandbox->fleet)->offers_host_template)
+	if (*sandbox->record_id || sandbox->fleet->cluster ||
+	    fleet_tenant(sandbox->fleet)->offers_host_template)
 		return 0;
 	return error_set(err, -EPERM,
 	                 "its template is `host`, which the server now offers only if started with "
@@ -191,7 +209,8 @@ static int get_machine(struct sandbox *sandbox, __typeof__(machine_start) *how,
                        struct template_handle *template, struct error *err)
 {
 	static const struct machine_events events = { on_connected, on_measured, on_stopped,
-		                                      on_removed,   on_stilled,  on_saved };
+		                                      on_removed,   on_stilled,  on_saved,
+		                                      on_renewed };
 	struct fleet *fleet = sandbox->fleet;
 	AUTO_JSON json_t *rules = sandbox_expanded_rules(sandbox);
 	AUTO_STRV struct strv volumes = { 0 }, paths = { 0 };
@@ -253,7 +272,8 @@ int step_boot(struct sandbox *sandbox, struct task *task, struct error *err)
 	task->restores = sandbox->restores;
 	if ((r = get_machine(sandbox, machine_start, &template, err)) < 0)
 		return r;
-	return task_await_within(sandbox, AWAIT_AGENT, START_WITHIN_MS);
+	return task_await_within(sandbox, AWAIT_AGENT,
+	                         sandbox->fleet->isolation->start_within_ms ?: START_WITHIN_MS);
 }
 
 static void on_started_up(struct sandbox *sandbox, const struct error *err)

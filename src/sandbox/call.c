@@ -1,6 +1,7 @@
 #include "base/alloc.h"
 #include "policy/quantity.h"
 #include "sandbox/call_kind.h"
+#include "sandbox/shared.h"
 
 #define DEFAULT_USER "user"
 #define LISTED_MAX (16 * MIB)
@@ -161,6 +162,8 @@ static void on_lost(void *owner)
 	call->end = (struct call_end){ .failure = sandbox ? CALL_SANDBOX_GONE : CALL_FAILED };
 	if (!sandbox)
 		error_format(&call->end.error, -EPIPE, false, "the volume's helper has ended");
+	else if (sandbox->failure.code == KUBE_UNAVAILABLE)
+		call->end = (struct call_end){ .failure = CALL_FAILED, .error = sandbox->failure };
 	else
 		error_format(&call->end.error, -ESHUTDOWN, false, "%s",
 		             sandbox->failure.code ? sandbox->failure.text
@@ -175,6 +178,9 @@ static void on_no_answer(struct timer *timer)
 
 	if (clock_monotonic_ms() < call->sandbox->excused_until_ms)
 		call_expect_answer(call);
+	else if (call->sandbox->stored)
+		shared_lose_channel(call->sandbox,
+		                    call->sandbox->machine->trouble ?: "its agent does not answer");
 	else
 		sandbox_abort(call->sandbox, "its agent stopped answering");
 }

@@ -64,6 +64,9 @@ static int admit(struct fleet *fleet, const struct sandbox_request *request, str
 		return r;
 	if (fleet->closing)
 		return error_set(err, -EAGAIN, "the server is shutting down");
+	if (fleet->cluster && request->lifecycle.pauses &&
+	    !cluster_template_keeps_files(fleet->cluster, request->template->name))
+		return error_set(err, -ENOTSUP, NO_PAUSE_WITHOUT_STORAGE);
 	if (fleet->count >= SANDBOXES_MAX)
 		return error_set(
 			err, -EAGAIN,
@@ -122,7 +125,9 @@ int sandbox_begin(struct fleet *fleet, const struct sandbox_request *request, en
 	info->lifecycle = request->lifecycle;
 	info->rules = json_incref(request->rules);
 	info->mounts = TAKE_PTR(mounts);
-	info->serial = ++fleet->last_serial;
+	/* Servers that share sandboxes have only the time to order them by. */
+	info->serial = fleet->last_serial =
+		MAX(fleet->last_serial + 1, fleet->cluster ? clock_unix_ns() / 1000 : 0);
 	sandbox_hold_volumes(sandbox);
 	sandbox_note(sandbox, "created from the template %s", info->template_name);
 

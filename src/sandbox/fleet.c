@@ -1,13 +1,16 @@
 /* Opening and closing all that a server's sandboxes stand on. */
 #include "base/alloc.h"
+#include "base/text.h"
 #include "sandbox/builds.h"
 #include "sandbox/record.h"
 #include "sandbox/seeding.h"
+#include "sandbox/shared.h"
 #include "sandbox/snapshot_parts.h"
 #include "sandbox/vault.h"
 #include "sandbox/volumes.h"
 
 #define TRIAL_LIFETIME_MS 1000
+#define OPENINGS_MAX 5
 /* The setting that holds what the isolation level remembers. */
 #define LEVEL_SETTING "level"
 
@@ -100,6 +103,51 @@ static int open_level(struct fleet *fleet, const struct state *state, struct err
 	return r;
 }
 
+/* All servers must give guests the same authority and placeholders, so the first one's stand. */
+static int open_shared_level(struct fleet *fleet, const char *scope, struct error *err)
+{
+	AUTO_JSON json_t *settings = NULL;
+	int r = record_read_all(fleet, TABLE_SETTINGS, &settings, err);
+	json_t *former = json_object_get(settings, LEVEL_SETTING);
+	AUTO_JSON json_t *remembered = json_deep_copy(former) ?: json_object();
+
+	isolation_close(TAKE_PTR(fleet->isolation));
+	if (r < 0 || (r = cluster_open_level(fleet->cluster, fleet->policy, scope, remembered,
+	                                     &fleet->isolation, err)) < 0)
+		return r;
+	fleet->protections = &fleet->isolation->protections;
+	return fleet->lasts && !json_equal(former, remembered) ? remember(fleet, remembered, err)
+	                                                       : 0;
+}
+
+static int join_cluster(struct fleet *fleet, const struct state *state, struct error *err)
+{
+	const char *tenant = fleet->policy->tenant;
+	char unique[13];
+	int r = 0;
+
+	text_random(unique, sizeof(unique), ALPHABET_ID);
+	/* No tenant's name has a dot. It is to be a label, which cannot end in "-". */
+	AUTO_FREE char *scope =
+		fleet->lasts
+			? xformat("%s%s", tenant, span_ends_with(span_of(tenant), "-") ? ".0" : "")
+			: xformat("private.%s", unique);
+	fleet->cluster = state->cluster;
+	if (fleet->lasts)
+		fleet->store = store_open_shared(fleet->cluster, scope);
+	else
+		r = store_open(state->store_path, &fleet->store, err);
+	if (r < 0 || (r = vault_open(state, fleet->store, fleet_on_secret_changed, fleet,
+	                             &fleet->vault, err)) < 0)
+		return r;
+	r = KUBE_CONFLICT;
+	for (int i = 0; i < OPENINGS_MAX && r == KUBE_CONFLICT; i++)
+		r = open_shared_level(fleet, scope, err);
+	if (r == 0)
+		fleet_follow_cluster(fleet);
+	return r;
+}
+
 static bool wants_files(void *fleet, const char *id)
 {
 	return fleet_look_up(fleet, id) || fleet_has_snapshot_files(fleet, id);
@@ -136,7 +184,8 @@ int fleet_open(const struct policy *policy, const struct state *state, struct fl
 	ARRAY_EACH(bucket, fleet->buckets)
 		list_init(bucket);
 
-	int r = take_over(fleet, state, err) ?: try_a_sandbox(fleet, err);
+	/* A cluster has been tried as it was opened, and may have no room for a whole sandbox. */
+	int r = state->cluster ? join_cluster(fleet, state, err) : take_over(fleet, state, err) ?: try_a_sandbox(fleet, err);
 	if (r < 0)
 		fleet_leave(fleet);
 	else
@@ -183,6 +232,11 @@ const struct protections *fleet_protections(const struct fleet *fleet)
 const struct limits *fleet_ceiling(const struct fleet *fleet)
 {
 	return &fleet->policy->limits;
+}
+
+bool fleet_is_in_cluster(const struct fleet *fleet)
+{
+	return fleet->cluster != NULL;
 }
 
 struct vault *fleet_vault(const struct fleet *fleet)

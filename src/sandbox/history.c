@@ -26,6 +26,26 @@ void sandbox_note(struct sandbox *sandbox, const char *format, ...)
 	                                                json_text(span_of(text))));
 }
 
+void sandbox_merge_notes(struct sandbox *sandbox, json_t *notes)
+{
+	json_t *own = sandbox->notes, *note;
+	size_t i;
+
+	json_array_foreach(notes, i, note) {
+		json_int_t time = json_integer_value(json_array_get(note, 0));
+		size_t at = 0, place = 0;
+
+		for (; at < json_array_size(own) && !json_equal(json_array_get(own, at), note);
+		     at++)
+			place += json_integer_value(json_array_get(json_array_get(own, at), 0)) <=
+			         time;
+		if (at == json_array_size(own))
+			json_array_insert(own, place, note);
+	}
+	while (json_array_size(own) > NOTES_MAX)
+		json_array_remove(own, 0);
+}
+
 size_t sandbox_count_notes(const struct sandbox *sandbox)
 {
 	return json_array_size(sandbox->notes);

@@ -4,10 +4,13 @@
 #include "base/loop.h"
 #include "base/sha256.h"
 #include "channel/channel.h"
+#include "cluster/cluster.h"
 #include "sandbox/sandbox.h"
 #include "sandbox/volumes.h"
 
 #define FLEET_BUCKETS 1024
+#define NO_PAUSE_WITHOUT_STORAGE                                                                   \
+	"a sandbox whose template has `storage: false` has no volume, and cannot be paused"
 
 /* Any of them may lead to stopping. task.h has what leads from one to the next. */
 enum sandbox_state {
@@ -45,6 +48,7 @@ enum awaited {
 struct fleet {
 	const struct policy *policy;
 	struct isolation *isolation;
+	struct cluster *cluster;               /* at the level `kubernetes`; see shared.h */
 	const struct protections *protections; /* at the policy's level */
 	struct sha256_text credentials;        /* changes with those that guests are given */
 	struct seeds *seeds;
@@ -93,11 +97,18 @@ struct sandbox {
 	bool has_image;  /* it has no machine, and the memory among its files goes with them */
 	bool files_only; /* its client had it paused without them */
 
+	/* In a cluster: its record as we last read it, or NULL until it has one. */
+	json_t *stored;
+	struct buf sealed;
+	struct mirror_waiter news;
+	bool needs_start; /* its start command has yet to run in its pod */
+
 	struct machine *machine;
 	enum machine_state machine_state;
 	enum files_origin files;
 	bool restores; /* its next machine is to go on from the memory among its files */
 	struct channel *channel;
+	bool is_answered; /* on that channel */
 	struct startup *startup;
 	uint64_t excused_until_ms; /* from answering, as it has been frozen */
 	struct usage usage;
@@ -123,6 +134,8 @@ struct sandbox {
 /* In sandbox.c. The caller fills in all but the id, which may be NULL for a new one. */
 struct sandbox *sandbox_new(struct fleet *fleet, const char *id);
 void sandbox_free(struct sandbox *sandbox);
+/* Moves it to where its serial belongs among the fleet's. */
+void sandbox_take_place(struct sandbox *sandbox);
 /* In any state. */
 struct sandbox *fleet_look_up(struct fleet *fleet, const char *id);
 /* Does nothing once it is stopping. */
@@ -138,6 +151,10 @@ void sandbox_release(struct sandbox *sandbox, bool leaves_processes);
 
 /* In lifetime.c. Sets the timer that its state calls for. */
 void sandbox_watch_deadline(struct sandbox *sandbox);
+/* Unix time, or 0 if it has none. */
+uint64_t sandbox_due_ms(const struct sandbox *sandbox);
+/* Pauses or ends it. */
+void sandbox_meet_deadline(struct sandbox *sandbox);
 uint64_t sandbox_latest_end_ms(const struct sandbox *sandbox);
 int fleet_check_limits(const struct fleet *fleet, const struct limits *limits, struct error *err);
 
@@ -188,7 +205,9 @@ void sandbox_release_volumes(struct sandbox *sandbox);
 /* Adds the "id" or the "path" of each. */
 void sandbox_list_mounts(const struct sandbox *sandbox, const char *key, struct strv *out);
 
-/* In history.c: samples until it is cut off. */
+/* In history.c. Adds those of a record that it lacks. */
+void sandbox_merge_notes(struct sandbox *sandbox, json_t *notes);
+/* Samples until it is cut off. */
 void sandbox_begin_metrics(struct sandbox *sandbox, bool is_new);
 
 /* In rules.c. */

@@ -21,8 +21,8 @@ bool lane_open(struct lane *lane, struct sandbox *sandbox, enum file_verb verb, 
 {
 	int ends[2];
 
-	/* No socket reaches into a kernel of the sandbox's own. */
-	if (sandbox->protections->runner || lane_count == LANES_MAX ||
+	/* No socket reaches into a kernel of the sandbox's own, or into a pod. */
+	if (sandbox->protections->runner || sandbox->protections->pod || lane_count == LANES_MAX ||
 	    !channel_is_clear(sandbox->channel) ||
 	    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0)
 		return false;

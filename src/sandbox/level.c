@@ -7,7 +7,8 @@
 int fleet_offer_level(struct fleet *fleet, enum level level, const struct protections **out,
                       struct error *err)
 {
-	int r = fleet->isolation->ops->offer(fleet->isolation, level, out, err);
+	int r = (fleet->cluster ? 0 : isolation_refuse_pods(level, err))
+	                ?: fleet->isolation->ops->offer(fleet->isolation, level, out, err);
 
 	if (r < 0)
 		*out = NULL;
@@ -63,7 +64,7 @@ static int choose(const struct fleet *fleet, const struct sandbox_request *reque
 		return check_floor(fleet, *out, "the snapshot's", err);
 	}
 	*out = asked ? *asked : least;
-	if (*out >= least)
+	if (*out >= least || (fleet->cluster && level_has_own_kernel(*out)))
 		return 0;
 	return error_set(
 		err, -EINVAL,

@@ -1,11 +1,9 @@
 /* How long a sandbox runs, and how long it may then stay paused. */
 #include "policy/quantity.h"
-#include "sandbox/internal.h"
+#include "sandbox/shared.h"
 
-static void on_deadline(struct timer *timer)
+void sandbox_meet_deadline(struct sandbox *sandbox)
 {
-	struct sandbox *sandbox = CONTAINER_OF(timer, struct sandbox, deadline);
-
 	if (sandbox->state == SANDBOX_RUNNING)
 		egress_audit_limit(sandbox->fleet->isolation->egress, sandbox->info.id,
 		                   LIMIT_TIMEOUT, sandbox->info.ends_ms - sandbox->run_began_ms);
@@ -13,6 +11,16 @@ static void on_deadline(struct timer *timer)
 		sandbox_pause_at_deadline(sandbox);
 	else
 		sandbox_kill(sandbox, NULL);
+}
+
+static void on_deadline(struct timer *timer)
+{
+	struct sandbox *sandbox = CONTAINER_OF(timer, struct sandbox, deadline);
+
+	if (sandbox->stored)
+		shared_check_deadline(sandbox);
+	else
+		sandbox_meet_deadline(sandbox);
 }
 
 uint64_t sandbox_expiry_ms(const struct sandbox *sandbox)
@@ -24,11 +32,15 @@ uint64_t sandbox_expiry_ms(const struct sandbox *sandbox)
 	               : 0;
 }
 
+uint64_t sandbox_due_ms(const struct sandbox *sandbox)
+{
+	return sandbox->state == SANDBOX_RUNNING ? sandbox->info.ends_ms
+	                                         : sandbox_expiry_ms(sandbox);
+}
+
 void sandbox_watch_deadline(struct sandbox *sandbox)
 {
-	uint64_t due_ms = sandbox->state == SANDBOX_RUNNING ? sandbox->info.ends_ms
-	                                                    : sandbox_expiry_ms(sandbox);
-	uint64_t now_ms = clock_unix_ms();
+	uint64_t due_ms = sandbox_due_ms(sandbox), now_ms = clock_unix_ms();
 
 	if (due_ms)
 		timer_start(&sandbox->deadline, due_ms - MIN(now_ms, due_ms), on_deadline);

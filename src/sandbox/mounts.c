@@ -55,6 +55,9 @@ int fleet_resolve_mounts(struct fleet *fleet, json_t *asked, json_t **out, struc
 {
 	int r = 0;
 
+	if (json_array_size(asked) > 0 && fleet->cluster)
+		return error_set(err, -ENOTSUP,
+		                 "the level 'kubernetes' has no volumes; leave `volumeMounts` out");
 	if (json_array_size(asked) > MOUNTS_MAX)
 		return error_set(err, -EINVAL, "a sandbox can mount %d volumes", MOUNTS_MAX);
 	*out = json_array_size(asked) > 0 ? json_array() : NULL;

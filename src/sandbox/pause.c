@@ -8,7 +8,7 @@
  * record gives it up before a machine may touch those.
  */
 #include "sandbox/admission.h"
-#include "sandbox/task.h"
+#include "sandbox/shared.h"
 
 /* The least that a sandbox runs for once traffic has woken it. */
 #define WAKE_FOR_MS 300000
@@ -165,19 +165,24 @@ static int recover_from_pause(struct sandbox *sandbox, struct task *task, struct
 static task_step *const after_failed_pause[] = { recover_from_pause, NULL };
 static const struct task_kind pausing = { check_pause, frozen, after_failed_pause };
 
+static const struct task_kind *pause_kind(const struct sandbox *sandbox)
+{
+	return sandbox->fleet->cluster ? &shared_pausing : &pausing;
+}
+
 int sandbox_pause(struct sandbox *sandbox, bool keeps_memory, struct sandbox_waiter *waiter,
                   struct error *err)
 {
 	int r = task_check_room(sandbox, err);
 
 	if (r == 0)
-		task_add(sandbox, &pausing, waiter)->drops_memory = !keeps_memory;
+		task_add(sandbox, pause_kind(sandbox), waiter)->drops_memory = !keeps_memory;
 	return r;
 }
 
 void sandbox_force_pause(struct sandbox *sandbox, bool keeps_memory)
 {
-	struct task *task = task_add(sandbox, &pausing, NULL);
+	struct task *task = task_add(sandbox, pause_kind(sandbox), NULL);
 
 	task->is_forced = true;
 	task->drops_memory = !keeps_memory;
@@ -193,7 +198,7 @@ void sandbox_pause_at_once(struct sandbox *sandbox)
 
 void sandbox_pause_at_deadline(struct sandbox *sandbox)
 {
-	struct task *task = task_add(sandbox, &pausing, NULL);
+	struct task *task = task_add(sandbox, pause_kind(sandbox), NULL);
 
 	task->is_due = true;
 	task->drops_memory = sandbox->info.lifecycle.drops_memory;
@@ -201,7 +206,7 @@ void sandbox_pause_at_deadline(struct sandbox *sandbox)
 
 bool sandbox_has_memory(const struct sandbox *sandbox)
 {
-	return sandbox->is_intact || sandbox->has_image;
+	return !sandbox->fleet->cluster && (sandbox->is_intact || sandbox->has_image);
 }
 
 static int check_running(struct sandbox *sandbox, struct task *task, struct error *err)
@@ -283,6 +288,11 @@ static task_step *const resume_steps[] = {
 static task_step *const after_failed_resume[] = { recover_from_resume, NULL };
 static const struct task_kind resuming = { check_resume, resume_steps, after_failed_resume };
 
+static const struct task_kind *resume_kind(const struct sandbox *sandbox)
+{
+	return sandbox->fleet->cluster ? &shared_resuming : &resuming;
+}
+
 int sandbox_resume(struct sandbox *sandbox, const struct sandbox_resumption *how,
                    struct sandbox_waiter *waiter, struct error *err)
 {
@@ -291,7 +301,7 @@ int sandbox_resume(struct sandbox *sandbox, const struct sandbox_resumption *how
 
 	if (r < 0)
 		return r;
-	struct task *task = task_add(sandbox, &resuming, waiter);
+	struct task *task = task_add(sandbox, resume_kind(sandbox), waiter);
 	task->lifetime_ms = how->lifetime_ms;
 	task->drops_memory = how->from_files;
 	task->limits = how->limits;
@@ -301,14 +311,14 @@ int sandbox_resume(struct sandbox *sandbox, const struct sandbox_resumption *how
 bool sandbox_wake(struct sandbox *sandbox, struct sandbox_waiter *waiter)
 {
 	struct task *task = task_last(sandbox);
-	bool is_coming = task && task->kind == &resuming;
+	bool is_coming = task && task->kind == resume_kind(sandbox);
 	struct error err;
 
 	if (!is_coming) {
 		if (!sandbox->info.lifecycle.wakes || sandbox->files_only ||
 		    task_check_room(sandbox, &err) < 0)
 			return false;
-		task = task_add(sandbox, &resuming, NULL);
+		task = task_add(sandbox, resume_kind(sandbox), NULL);
 		task->is_wake = true;
 		task->lifetime_ms = MAX(sandbox->info.limits.of[LIMIT_TIMEOUT], WAKE_FOR_MS);
 	}

@@ -78,29 +78,31 @@ enum level record_level(const json_t *object)
 	return level;
 }
 
-int record_put(struct fleet *fleet, const struct store_change *change, json_t *object,
-               struct error *err)
+int record_seal(struct fleet *fleet, const char *id, json_t *object, struct buf *out,
+                struct error *err)
 {
-	AUTO_BUF struct buf text = { 0 }, sealed = { 0 };
+	AUTO_BUF struct buf text = { 0 };
 
 	json_object_set_new(object, "format", json_integer(format_of(object)));
 	json_add(&text, object);
+	return vault_seal(fleet->vault, id, buf_span(&text), out, err);
+}
 
-	int r = vault_seal(fleet->vault, change->id, buf_span(&text), &sealed, err);
+int record_put(struct fleet *fleet, const struct store_change *change, json_t *object,
+               struct error *err)
+{
+	AUTO_BUF struct buf sealed = { 0 };
+	int r = record_seal(fleet, change->id, object, &sealed, err);
+
 	if (r == 0)
 		store_put(fleet->store, change, buf_span(&sealed));
 	return r;
 }
 
-struct reading {
-	const struct fleet *fleet;
-	json_t *all;
-};
-
-static int read_row(void *owner, const char *id, struct span sealed, struct error *err)
+int record_open(const struct fleet *fleet, const char *id, struct span sealed, json_t **out,
+                struct error *err)
 {
-	struct reading *reading = owner;
-	AUTO_FREE char *text = vault_unseal(reading->fleet->vault, id, sealed);
+	AUTO_FREE char *text = vault_unseal(fleet->vault, id, sealed);
 	AUTO_JSON json_t *object = text ? json_loads(text, JSON_ALLOW_NUL, NULL) : NULL;
 	enum level level;
 
@@ -114,7 +116,23 @@ static int read_row(void *owner, const char *id, struct span sealed, struct erro
 	    parse_level(object, &level, err) < 0)
 		return error_set(err, -ENOTSUP, "a newer hutch wrote the stored record %s; upgrade",
 		                 id);
-	json_object_set(reading->all, id, object);
+	*out = TAKE_PTR(object);
+	return 0;
+}
+
+struct reading {
+	const struct fleet *fleet;
+	json_t *all;
+};
+
+static int read_row(void *owner, const char *id, struct span sealed, struct error *err)
+{
+	struct reading *reading = owner;
+	json_t *object = NULL;
+
+	if (record_open(reading->fleet, id, sealed, &object, err) < 0)
+		return err->code;
+	json_object_set_new(reading->all, id, object);
 	return 0;
 }
 
@@ -192,9 +210,10 @@ static void field_from_json(const struct field *field, json_t *value, void *plac
 	else if (field->kind == NUMBER)
 		*(json_int_t *)place = json_integer_value(value);
 	else if (field->kind == JSON)
-		*(json_t **)place = json_is_null(value) ? NULL : json_incref(value);
+		json_decref(
+			TAKE(*(json_t **)place, json_is_null(value) ? NULL : json_incref(value)));
 	else if (field->kind == TEXT)
-		*(char **)place = xstrdup(json_string_value(value) ?: "");
+		free(TAKE(*(char **)place, xstrdup(json_string_value(value) ?: "")));
 	else
 		snprintf(place, field->size, "%s", json_string_value(value) ?: "");
 }
@@ -216,15 +235,20 @@ json_t *sandbox_to_record(const struct sandbox *sandbox)
 	return record;
 }
 
-struct sandbox *sandbox_from_record(struct fleet *fleet, json_t *record)
+void sandbox_take_record(struct sandbox *sandbox, json_t *record)
 {
-	struct sandbox *sandbox = sandbox_new(fleet, json_get_string(record, "id"));
-
 	ARRAY_EACH(field, fields)
 		field_from_json(field, json_object_get(record, field->name),
 		                (char *)sandbox + field->offset);
+	sandbox_merge_notes(sandbox, json_object_get(record, "notes"));
+}
+
+struct sandbox *sandbox_from_record(struct fleet *fleet, const char *id, json_t *record)
+{
+	struct sandbox *sandbox = sandbox_new(fleet, id);
+
+	sandbox_take_record(sandbox, record);
 	record_to_list(json_object_get(record, "env"), &sandbox->own_env);
-	json_array_extend(sandbox->notes, json_object_get(record, "notes"));
 	sandbox->info.level = record_level(record);
 	sandbox->is_stored = true;
 	sandbox->files = FILES_OWN;

@@ -5,7 +5,12 @@
 #include "sandbox/internal.h"
 #include "sandbox/store.h"
 
-/* Adds the format to `object`. On failure `done` is not called. */
+/* Adds the format to `object`. */
+int record_seal(struct fleet *fleet, const char *id, json_t *object, struct buf *out,
+                struct error *err);
+int record_open(const struct fleet *fleet, const char *id, struct span sealed, json_t **out,
+                struct error *err);
+/* Seals it for the store. On failure `done` is not called. */
 int record_put(struct fleet *fleet, const struct store_change *change, json_t *object,
                struct error *err);
 /* A table as one object, by id. */
@@ -23,7 +28,9 @@ void record_to_list(json_t *array, struct strv *out);
 
 json_t *sandbox_to_record(const struct sandbox *sandbox);
 /* It is added to the fleet, as starting. */
-struct sandbox *sandbox_from_record(struct fleet *fleet, json_t *record);
+struct sandbox *sandbox_from_record(struct fleet *fleet, const char *id, json_t *record);
+/* Of what may change in a sandbox's life. */
+void sandbox_take_record(struct sandbox *sandbox, json_t *record);
 
 /* In adopt.c: takes over the sandboxes of these records, or forgets them. */
 void fleet_adopt(struct fleet *fleet, json_t *records);

@@ -84,6 +84,8 @@ int fleet_check_rules(const struct fleet *fleet, json_t *rules, struct error *er
 	    (r = socks_proxy_from_json(&proxy, json_object_get(rules, "proxy"), err)) < 0 ||
 	    (r = socks_proxy_check(&proxy, &fleet->policy->network, err)) < 0)
 		return r;
+	if (fleet->cluster && (r = cluster_check_rules(fleet->isolation, &parsed, err)) < 0)
+		return r;
 	for (size_t i = 0; i < parsed.allowed_count; i++) {
 		parsed.allowed[i].port = PORTS_WEB;
 		if (!network_covers(&fleet->policy->network, &parsed.allowed[i]))

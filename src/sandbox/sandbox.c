@@ -4,9 +4,9 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "sandbox/shared.h"
 #include "sandbox/startup.h"
 #include "sandbox/store.h"
-#include "sandbox/task.h"
 
 static struct list *bucket_of(struct fleet *fleet, const char *id)
 {
@@ -53,9 +53,24 @@ void sandbox_free(struct sandbox *sandbox)
 	json_decref(sandbox->info.rules);
 	json_decref(sandbox->info.mounts);
 	json_decref(sandbox->notes);
+	json_decref(sandbox->stored);
+	buf_done(&sandbox->sealed);
 	free(sandbox->metrics);
 	explicit_bzero(&sandbox->info, sizeof(sandbox->info));
 	free(sandbox);
+}
+
+void sandbox_take_place(struct sandbox *sandbox)
+{
+	struct fleet *fleet = sandbox->fleet;
+	struct list *before = &fleet->all;
+
+	list_remove(&sandbox->link);
+	while (before->prev != &fleet->all &&
+	       CONTAINER_OF(before->prev, struct sandbox, link)->info.serial > sandbox->info.serial)
+		before = before->prev;
+	list_append(before, &sandbox->link);
+	fleet->last_serial = MAX(fleet->last_serial, sandbox->info.serial);
 }
 
 struct sandbox *fleet_look_up(struct fleet *fleet, const char *id)
@@ -159,13 +174,14 @@ int sandbox_save(struct sandbox *sandbox, struct sandbox_waiter *waiter, struct 
 {
 	static task_step *const steps[] = { save, NULL };
 	static const struct task_kind saving = { .steps = steps };
+	const struct task_kind *kind = sandbox->fleet->cluster ? &shared_saving : &saving;
 	struct task *last = task_last(sandbox);
 	int r = 0;
 
-	if (last && last->kind == &saving && !last->next)
+	if (last && last->kind == kind && !last->next)
 		list_append(&last->waiters, &waiter->link);
 	else if ((r = task_check_room(sandbox, err)) == 0)
-		task_add(sandbox, &saving, waiter);
+		task_add(sandbox, kind, waiter);
 	return r;
 }
 
@@ -209,6 +225,19 @@ static task_step *const ending_steps[] = {
 };
 static const struct task_kind ending = { NULL, ending_steps, ending_steps + 1, true };
 
+static int halt(struct sandbox *sandbox, struct task *task, struct error *err)
+{
+	sandbox_halt(sandbox);
+	return step_await_stop(sandbox, task, err);
+}
+
+/* Its record goes before its processes, or other servers would take their end for a fault. */
+static task_step *const shared_ending_steps[] = {
+	step_await_stop, step_remove_shared, halt, say_ended, step_await_removal, NULL,
+};
+static const struct task_kind shared_ending = { NULL, shared_ending_steps, shared_ending_steps + 2,
+	                                        true };
+
 static void begin_stopping(struct sandbox *sandbox)
 {
 	sandbox->state = SANDBOX_STOPPING;
@@ -220,9 +249,12 @@ void sandbox_kill(struct sandbox *sandbox, struct sandbox_waiter *waiter)
 {
 	if (sandbox->state == SANDBOX_STOPPING)
 		return;
-	task_add(sandbox, &ending, waiter);
+	task_add(sandbox, sandbox->fleet->cluster ? &shared_ending : &ending, waiter);
 	begin_stopping(sandbox);
-	sandbox_halt(sandbox);
+	if (sandbox->stored)
+		shared_interrupt(sandbox, &(struct error){ -ENOENT, "the sandbox has ended" });
+	else
+		sandbox_halt(sandbox);
 }
 
 static bool outlasts_processes(const struct sandbox *sandbox)
@@ -284,6 +316,8 @@ void sandbox_release(struct sandbox *sandbox, bool leaves_processes)
 
 	if (!sandbox->fleet->lasts || sandbox->state == SANDBOX_STARTING)
 		sandbox_kill(sandbox, NULL);
+	else if (sandbox->fleet->cluster)
+		shared_let_go(sandbox);
 	if (sandbox->state == SANDBOX_STOPPING)
 		return;
 	/* Its start command could take minutes. */

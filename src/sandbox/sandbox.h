@@ -96,6 +96,8 @@ void fleet_leave(struct fleet *fleet);
 const struct protections *fleet_protections(const struct fleet *fleet);
 /* The default for each limit, and the most that a client may ask for. */
 const struct limits *fleet_ceiling(const struct fleet *fleet);
+/* Then it has no volumes, snapshots, forks or stored templates. */
+bool fleet_is_in_cluster(const struct fleet *fleet);
 struct vault *fleet_vault(const struct fleet *fleet);
 struct volumes *fleet_volumes(const struct fleet *fleet);
 /* Leaves `out` zeroed if the name means `host`. -ENOENT if it means nothing. */

@@ -4,6 +4,7 @@
 #include "base/buf.h"
 #include "base/error.h"
 
+struct cluster;
 struct store;
 
 enum store_table {
@@ -36,6 +37,8 @@ struct store_change {
 };
 
 int store_open(const char *folder, struct store **out, struct error *err);
+/* Of its tables, only the settings have rows. One that has changed since it was read is -ESTALE. */
+struct store *store_open_shared(struct cluster *cluster, const char *scope);
 /* Finishes what was asked for. Accepts NULL. */
 void store_close(struct store *store);
 
@@ -48,7 +51,9 @@ void store_write_secret(struct store *store, const struct secret_record *record,
 /* In order of creation. Only just after opening, as it does not wait its turn. */
 int store_load_secrets(struct store *store, struct secret_record **records, size_t *count,
                        struct error *err);
-/* The same holds for this. It stops at the first row that `visit` fails on. */
+/* True for a shared store, which then calls `changed` whenever they are to be loaded again. */
+bool store_follow_secrets(struct store *store, void (*changed)(void *owner), void *owner);
+/* Only just after opening, too. It stops at the first row that `visit` fails on. */
 int store_read(struct store *store, enum store_table table,
                int (*visit)(void *owner, const char *id, struct span sealed, struct error *err),
                void *owner, struct error *err);

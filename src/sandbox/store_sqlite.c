@@ -1,6 +1,4 @@
 /* The embedded store: SQLite in WAL mode, used by one thread. */
-#include "sandbox/store.h"
-
 #include <sqlite3.h>
 #include <stdio.h>
 
@@ -8,6 +6,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/worker.h"
+#include "sandbox/store_kind.h"
 
 /* Entry N takes the schema from version N to N + 1. Entries are only ever added. */
 static const char *const migrations[] = {
@@ -31,7 +30,8 @@ static const char *const table_names[TABLE_COUNT] = {
 	[TABLE_SETTINGS] = "settings",
 };
 
-struct store {
+struct sqlite_store {
+	struct store base;
 	sqlite3 *db;
 	sqlite3_stmt *put[TABLE_COUNT], *delete[TABLE_COUNT];
 	struct worker *worker;
@@ -39,7 +39,7 @@ struct store {
 
 struct change {
 	struct job job;
-	struct store *store;
+	struct sqlite_store *store;
 	enum store_table table;
 	char *id;
 	struct buf sealed;
@@ -50,18 +50,18 @@ struct change {
 	struct error err;
 };
 
-static int fail(const struct store *store, struct error *err)
+static int fail(const struct sqlite_store *store, struct error *err)
 {
 	return error_set(err, sqlite3_errcode(store->db) == SQLITE_FULL ? -ENOSPC : -EIO,
 	                 "the store failed: %s", sqlite3_errmsg(store->db));
 }
 
-static bool run(const struct store *store, const char *sql)
+static bool run(const struct sqlite_store *store, const char *sql)
 {
 	return sqlite3_exec(store->db, sql, NULL, NULL, NULL) == SQLITE_OK;
 }
 
-static int migrate(struct store *store, struct error *err)
+static int migrate(struct sqlite_store *store, struct error *err)
 {
 	sqlite3_stmt *query = NULL;
 	int version = -1;
@@ -85,7 +85,7 @@ static int migrate(struct store *store, struct error *err)
 	return r;
 }
 
-static int prepare(struct store *store, const char *path, struct error *err)
+static int prepare(struct sqlite_store *store, const char *path, struct error *err)
 {
 	/* A running sandbox does not survive a power cut, so its record need not either. */
 	if (sqlite3_open(path, &store->db) != SQLITE_OK ||
@@ -107,25 +107,10 @@ static int prepare(struct store *store, const char *path, struct error *err)
 	return r < 0 ? error_sys(err, r, "cannot start a thread") : 0;
 }
 
-int store_open(const char *folder, struct store **out, struct error *err)
+static void close_store(struct store *base)
 {
-	AUTO_FREE char *path = path_resolve(folder, "store.db");
-	struct store *store = NEW(struct store);
-	int r = prepare(store, path, err);
+	struct sqlite_store *store = CONTAINER_OF(base, struct sqlite_store, base);
 
-	if (r < 0) {
-		error_prefix(err, "%s", path);
-		store_close(store);
-		return r;
-	}
-	*out = store;
-	return 0;
-}
-
-void store_close(struct store *store)
-{
-	if (!store)
-		return;
 	worker_free(store->worker);
 	for (enum store_table table = 0; table < TABLE_COUNT; table++) {
 		sqlite3_finalize(store->put[table]);
@@ -138,7 +123,7 @@ void store_close(struct store *store)
 static void apply(struct job *job)
 {
 	struct change *change = CONTAINER_OF(job, struct change, job);
-	struct store *store = change->store;
+	struct sqlite_store *store = change->store;
 	struct span sealed = buf_span(&change->sealed);
 	sqlite3_stmt *statement = (sealed.len ? store->put : store->delete)[change->table];
 
@@ -167,7 +152,7 @@ static void report(struct job *job)
 	free(change);
 }
 
-static struct change *change_new(struct store *store, const char *id)
+static struct change *change_new(struct sqlite_store *store, const char *id)
 {
 	struct change *change = NEW(struct change);
 
@@ -177,8 +162,9 @@ static struct change *change_new(struct store *store, const char *id)
 	return change;
 }
 
-void store_put(struct store *store, const struct store_change *asked, struct span sealed)
+static void put_row(struct store *base, const struct store_change *asked, struct span sealed)
 {
+	struct sqlite_store *store = CONTAINER_OF(base, struct sqlite_store, base);
 	struct change *change = change_new(store, asked->id);
 
 	change->table = asked->table;
@@ -187,27 +173,6 @@ void store_put(struct store *store, const struct store_change *asked, struct spa
 	change->owner = asked->owner;
 	buf_add(&change->sealed, sealed);
 	worker_submit(store->worker, &change->job);
-}
-
-struct secret_record secret_record_copy(const struct secret_record *record)
-{
-	struct secret_record copy = {
-		xstrdup(record->id),       xstrdup(record->name), xstrdup(record->reference),
-		xstrdup(record->metadata), record->version,       record->created_ms,
-		record->updated_ms
-	};
-
-	buf_add(&copy.sealed, buf_span(&record->sealed));
-	return copy;
-}
-
-void secret_record_done(struct secret_record *record)
-{
-	free(record->id);
-	free(record->name);
-	free(record->reference);
-	free(record->metadata);
-	buf_done(&record->sealed);
 }
 
 static void apply_secret(struct job *job)
@@ -239,9 +204,10 @@ static void apply_secret(struct job *job)
 	run(change->store, "PRAGMA synchronous = NORMAL");
 }
 
-void store_write_secret(struct store *store, const struct secret_record *record,
-                        store_done_fn *done, void *owner)
+static void write_secret(struct store *base, const struct secret_record *record,
+                         store_done_fn *done, void *owner)
 {
+	struct sqlite_store *store = CONTAINER_OF(base, struct sqlite_store, base);
 	struct change *change = change_new(store, record->id);
 
 	change->job.run = apply_secret;
@@ -256,9 +222,10 @@ static char *column_text(sqlite3_stmt *row, int column)
 	return span_dup(span_of((const char *)sqlite3_column_text(row, column)));
 }
 
-int store_load_secrets(struct store *store, struct secret_record **records, size_t *count,
-                       struct error *err)
+static int load_secrets(struct store *base, struct secret_record **records, size_t *count,
+                        struct error *err)
 {
+	struct sqlite_store *store = CONTAINER_OF(base, struct sqlite_store, base);
 	sqlite3_stmt *row = NULL;
 	int result = sqlite3_prepare_v2(store->db, "SELECT * FROM secrets ORDER BY created_ms, id",
 	                                -1, &row, NULL);
@@ -282,10 +249,12 @@ int store_load_secrets(struct store *store, struct secret_record **records, size
 	return r;
 }
 
-int store_read(struct store *store, enum store_table table,
-               int (*visit)(void *owner, const char *id, struct span sealed, struct error *err),
-               void *owner, struct error *err)
+static int read_table(struct store *base, enum store_table table,
+                      int (*visit)(void *owner, const char *id, struct span sealed,
+                                   struct error *err),
+                      void *owner, struct error *err)
 {
+	struct sqlite_store *store = CONTAINER_OF(base, struct sqlite_store, base);
 	AUTO_FREE char *query = xformat("SELECT id, sealed FROM %s", table_names[table]);
 	sqlite3_stmt *row = NULL;
 	int r = 0, result = sqlite3_prepare_v2(store->db, query, -1, &row, NULL);
@@ -301,4 +270,22 @@ int store_read(struct store *store, enum store_table table,
 		r = fail(store, err);
 	sqlite3_finalize(row);
 	return r;
+}
+
+int store_open(const char *folder, struct store **out, struct error *err)
+{
+	static const struct store_ops ops = { close_store, put_row, write_secret, load_secrets,
+		                              read_table };
+	AUTO_FREE char *path = path_resolve(folder, "store.db");
+	struct sqlite_store *store = NEW(struct sqlite_store);
+	int r = prepare(store, path, err);
+
+	store->base.ops = &ops;
+	if (r < 0) {
+		error_prefix(err, "%s", path);
+		close_store(&store->base);
+		return r;
+	}
+	*out = &store->base;
+	return 0;
 }

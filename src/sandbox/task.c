@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "sandbox/record.h"
+#include "sandbox/shared.h"
 
 #define TASKS_MAX 64
 
@@ -132,9 +133,12 @@ int task_await(struct sandbox *sandbox, enum awaited what)
 static void on_overdue(struct timer *timer)
 {
 	struct sandbox *sandbox = CONTAINER_OF(timer, struct sandbox, overdue);
+	const char *trouble = sandbox->machine ? sandbox->machine->trouble : NULL;
+	AUTO_FREE char *reason = xformat("it did not %s in time%s%s",
+	                                 sandbox->awaited == AWAIT_AGENT ? "start" : "come to rest",
+	                                 trouble ? ": " : "", trouble ?: "");
 
-	sandbox_abort(sandbox, sandbox->awaited == AWAIT_AGENT ? "it did not start in time"
-	                                                       : "it did not come to rest in time");
+	sandbox_abort(sandbox, reason);
 }
 
 int task_await_within(struct sandbox *sandbox, enum awaited what, uint64_t usual_ms)
@@ -176,6 +180,8 @@ void task_on_stored(void *sandbox, const struct error *err)
 
 int task_save(struct sandbox *sandbox, bool durable, struct error *err)
 {
+	if (sandbox->fleet->cluster)
+		return shared_propose(sandbox, NULL, NULL, err);
 	if (!sandbox->fleet->lasts || sandbox->state == SANDBOX_STOPPING)
 		return 0;
 

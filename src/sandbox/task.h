@@ -30,6 +30,7 @@ struct task {
 	bool restores, has_saved; /* what its machine was asked to do */
 	uint64_t lifetime_ms, former_end_ms;
 	struct limits limits;
+	unsigned conflicts; /* with other servers */
 	enum copy_mode mode;
 	struct snapshot *snapshot;
 	struct seed *seed;

@@ -135,6 +135,10 @@ int fleet_open_template(struct fleet *fleet, const char *name, struct template_h
                         struct error *err)
 {
 	const char *chosen = is_stock(name) ? fleet->policy->template : NULL;
+
+	if (fleet->cluster)
+		return cluster_open_template(fleet->cluster, chosen ?: name, out, err);
+
 	int r = strcmp(name, "host") == 0 ? 0 : open_stored(fleet, chosen ?: name, out, err);
 
 	if (r != -ENOENT)

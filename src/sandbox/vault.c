@@ -9,20 +9,19 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/list.h"
+#include "base/log.h"
 #include "base/text.h"
 
-/* Both the key's file and each sealed value start with this. */
+/* Each sealed value starts with this. */
 #define SEAL_FORMAT 1
-#define KEY_FILE "secret-key"
-#define KEY_BYTES 32
 #define NONCE_BYTES 12
 #define TAG_BYTES 16
 
 struct vault {
 	const struct state *state;
 	struct store *store;
-	unsigned char key[1 + KEY_BYTES];
-	bool has_key;
+	unsigned char key[SECRET_KEY_SIZE];
+	bool has_key, follows_store;
 	struct secret_record *records;
 	size_t count;
 	struct list pending;
@@ -82,9 +81,9 @@ static void load_key(struct vault *vault)
 	const struct state *state = vault->state;
 	AUTO_BUF struct buf key = { 0 };
 
-	vault->has_key = !state->private && file_read(state->fd, KEY_FILE, &key, KIB) == 0 &&
+	vault->has_key = !state->private && file_read(state->fd, SECRET_KEY_FILE, &key, KIB) == 0 &&
 	                 buf_len(&key) == sizeof(vault->key) &&
-	                 buf_span(&key).data[0] == SEAL_FORMAT;
+	                 buf_span(&key).data[0] == SECRET_KEY_FORMAT;
 	if (vault->has_key)
 		memcpy(vault->key, buf_span(&key).data, sizeof(vault->key));
 }
@@ -100,15 +99,16 @@ static int seal(struct vault *vault, struct secret_record *record, struct span v
 		load_key(vault);
 	/* Replacing one that merely cannot be read just now would lose the others' secrets. */
 	if (!vault->has_key && !vault->state->private &&
-	    faccessat(vault->state->fd, KEY_FILE, F_OK, 0) == 0)
+	    faccessat(vault->state->fd, SECRET_KEY_FILE, F_OK, 0) == 0)
 		return error_set(err, -EIO,
-		                 "the server cannot read its key for secrets, " KEY_FILE);
+		                 "the server cannot read its key for secrets, " SECRET_KEY_FILE);
 	if (!vault->has_key) {
-		vault->key[0] = SEAL_FORMAT;
-		int r = RAND_bytes(vault->key + 1, KEY_BYTES) == 1 ? 0 : -EIO;
+		int r = 0;
+
+		state_make_secret_key((char *)vault->key);
 		/* A private store ends with this process, so its key need not be written down. */
-		if (r == 0 && !vault->state->private)
-			r = file_replace(vault->state->fd, KEY_FILE,
+		if (!vault->state->private)
+			r = file_replace(vault->state->fd, SECRET_KEY_FILE,
 			                 (struct span){ (char *)vault->key, sizeof(vault->key) });
 		if (r < 0)
 			return error_sys(err, r, "cannot save the key for secrets");
@@ -122,6 +122,24 @@ static int seal(struct vault *vault, struct secret_record *record, struct span v
 	buf_add(&record->sealed, (struct span){ tag, sizeof(tag) });
 	buf_add(&record->sealed, buf_span(&hidden));
 	return 0;
+}
+
+static void drop_records(struct vault *vault)
+{
+	while (vault->count > 0)
+		secret_record_done(&vault->records[--vault->count]);
+	free(TAKE_PTR(vault->records));
+}
+
+static void on_store_changed(void *owner)
+{
+	struct vault *vault = owner;
+	struct error err;
+
+	drop_records(vault);
+	if (store_load_secrets(vault->store, &vault->records, &vault->count, &err) < 0)
+		log_line("%s", err.text);
+	vault->changed(vault->owner);
 }
 
 int vault_open(const struct state *state, struct store *store, void (*changed)(void *owner),
@@ -138,26 +156,25 @@ int vault_open(const struct state *state, struct store *store, void (*changed)(v
 		AUTO_FREE char *value = unseal(vault, &vault->records[i]);
 
 		if (!value)
-			r = error_set(
-				err, -EBADMSG,
-				"the stored secret %s cannot be decrypted; restore %s/" KEY_FILE
-				" from a backup",
-				vault->records[i].name, state->path);
+			r = error_set(err, -EBADMSG,
+			              "the stored secret %s cannot be decrypted; restore "
+			              "%s/" SECRET_KEY_FILE " from a backup",
+			              vault->records[i].name, state->path);
 	}
-	if (r < 0)
+	if (r < 0) {
 		vault_close(vault);
-	else
-		*out = vault;
-	return r;
+		return r;
+	}
+	vault->follows_store = store_follow_secrets(store, on_store_changed, vault);
+	*out = vault;
+	return 0;
 }
 
 void vault_close(struct vault *vault)
 {
 	if (!vault)
 		return;
-	for (size_t i = 0; i < vault->count; i++)
-		secret_record_done(&vault->records[i]);
-	free(vault->records);
+	drop_records(vault);
 	explicit_bzero(vault->key, sizeof(vault->key));
 	free(vault);
 }
@@ -208,7 +225,7 @@ static void on_stored(void *owner, const struct error *err)
 	struct pending *pending = owner;
 
 	list_remove(&pending->link);
-	if (!err)
+	if (!err && !pending->vault->follows_store)
 		take_effect(pending->vault, &pending->record);
 	if (pending->done)
 		pending->done(pending->owner, pending->record.id, err);

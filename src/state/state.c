@@ -105,6 +105,13 @@ void state_make_key(char key[API_KEY_SIZE])
 	snprintf(key, API_KEY_SIZE, "e2b_%s", digits);
 }
 
+void state_make_secret_key(char key[SECRET_KEY_SIZE])
+{
+	key[0] = SECRET_KEY_FORMAT;
+	if (getentropy(key + 1, SECRET_KEY_SIZE - 1) < 0)
+		abort();
+}
+
 int state_read_key(int fd, const char *path, char key[API_KEY_SIZE], struct error *err)
 {
 	AUTO_BUF struct buf text = { 0 };
@@ -243,7 +250,9 @@ int state_open_tenant(struct state *state, const struct state *server, const cha
 {
 	AUTO_FREE char *name = xformat(TENANT_PREFIX "%s", tenant);
 
-	*state = (struct state){ .path = xstrdup(server->path), .store_fd = -1 };
+	*state = (struct state){ .path = xstrdup(server->path),
+		                 .store_fd = -1,
+		                 .cluster = server->cluster };
 	state_make_key(state->api_key);
 	state->fd = fd_open(server->fd, ".", O_RDONLY | O_DIRECTORY, 0);
 	return state->fd < 0 ? error_sys(err, state->fd, "cannot use %s", state->path)
@@ -255,6 +264,8 @@ enum tenant_store state_inspect_tenant(const struct state *server, const char *t
 	AUTO_FREE char *path = xformat(STORES "/" TENANT_PREFIX "%s/" LAYERS, tenant);
 	AUTO_DIR DIR *layers = dir_open(server->fd, path);
 
+	if (server->cluster)
+		return STORE_HAS_SANDBOXES;
 	if (layers)
 		return dir_next(layers) ? STORE_HAS_SANDBOXES : STORE_HAS_NO_SANDBOX;
 	return faccessat(server->fd, path, F_OK, 0) < 0 ? STORE_IS_ABSENT : STORE_HAS_SANDBOXES;

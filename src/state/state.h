@@ -7,9 +7,15 @@
 #define API_KEY_SIZE (sizeof("e2b_") + 40)
 /* It holds the operator's first key, which alone can be read back. */
 #define API_KEY_FILE "api-key"
+/* What stored secrets and records are sealed under: a format, and a key for AES-256. */
+#define SECRET_KEY_FILE "secret-key"
+#define SECRET_KEY_FORMAT 1
+#define SECRET_KEY_SIZE (1 + 32)
 /* In a running server's store; see sandbox/roster.h. */
 #define ROSTER_SOCKET "roster.sock"
 #define STORES "stores"
+
+struct cluster;
 
 struct state {
 	char *path;
@@ -20,6 +26,7 @@ struct state {
 	int store_fd;
 	int pulse_fd; /* locked for as long as this very process lives */
 	bool private;
+	struct cluster *cluster; /* if set, that holds all that lasts; see shared.h */
 };
 
 /* $HUTCH_HOME, or its default. On the heap. */
@@ -52,6 +59,7 @@ int state_mark_for_one(const struct state *state, struct error *err);
 bool state_server_is_for_one(const char *path);
 
 void state_make_key(char key[API_KEY_SIZE]);
+void state_make_secret_key(char key[SECRET_KEY_SIZE]);
 /* The first key. `fd` and `path` are the state folder's. */
 int state_read_key(int fd, const char *path, char key[API_KEY_SIZE], struct error *err);
 int state_replace_key(int fd, const char *path, char key[API_KEY_SIZE], struct error *err);

@@ -69,7 +69,7 @@ static void pass_channel(struct link *link)
 	far_ends = (struct fds){ { host_fd, input[1], output[0] }, 3 };
 	frame_add(&spawn, 1, FRAME_SPAWN, passed.count, SPAN(""));
 	REQUIRE(socket_send(host_fd, buf_span(&spawn), &passed, 0) > 0);
-	REQUIRE(link_open(link, TUNNEL_CHANNEL, SPAN(""), pilot_fd) == 0);
+	REQUIRE(link_open_tunnel(link, TUNNEL_CHANNEL, SPAN(""), pilot_fd) == 0);
 	turn();
 	turn();
 }

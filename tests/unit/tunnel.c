@@ -118,7 +118,7 @@ static int open_from(struct end *end, enum tunnel_kind kind, struct span fields)
 
 	assert_int_equal(socket_pair(SOCK_STREAM, &ours, &theirs), 0);
 	fd_set_nonblocking(ours);
-	link_open(end->link, kind, fields, theirs);
+	link_open_tunnel(end->link, kind, fields, theirs);
 	return ours;
 }
 

@@ -251,14 +251,22 @@ static int read_order(struct order *order, json_t *body, struct error *err)
 	                                   &order->request.rules, err);
 }
 
+static int status_of_failed_start(int code)
+{
+	bool is_known =
+		code == -ENOSPC || code == -EFBIG || code == -E2BIG || code == KUBE_UNAVAILABLE;
+
+	return is_known ? job_status_of(code) : 500;
+}
+
 static void on_created(struct sandbox_waiter *waiter, struct sandbox *sandbox,
                        const struct error *err)
 {
 	struct e2b_job *job = CONTAINER_OF(waiter, struct e2b_job, waiter);
 
 	if (err)
-		job_fail(job, err->code == -ENOSPC || err->code == -EFBIG ? 507 : 500,
-		         "cannot create a sandbox: %s", err->text);
+		job_fail(job, status_of_failed_start(err->code), "cannot create a sandbox: %s",
+		         err->text);
 	else
 		job_reply(job, 201, e2b_describe_access(job->front, sandbox));
 }

@@ -45,6 +45,7 @@ void job_free(void *owner)
 	list_remove(&job->link);
 	job_count--;
 	list_remove(&job->access.link);
+	list_remove(&job->news.link);
 	ARRAY_EACH(part, job->parts)
 		free(*part);
 	free(job->user);
@@ -236,12 +237,31 @@ int job_status_of(int code)
 	static const struct {
 		int code, status;
 	} statuses[] = {
-		{ ENOENT, 404 },  { ENOTDIR, 400 },   { EISDIR, 400 },        { EINVAL, 400 },
-		{ ERANGE, 400 },  { EBADMSG, 400 },   { ELOOP, 400 },         { ENAMETOOLONG, 400 },
-		{ EACCES, 403 },  { EPERM, 403 },     { EROFS, 403 },         { E2BIG, 413 },
-		{ EBUSY, 429 },   { EAGAIN, 429 },    { EMFILE, 503 },        { ENFILE, 503 },
-		{ ENOTSUP, 501 }, { ETIMEDOUT, 504 }, { ENOSPC, 507 },        { EDQUOT, 507 },
-		{ EFBIG, 507 },   { EEXIST, 409 },    { -HOST_IS_FULL, 503 }, { ETXTBSY, 409 },
+		{ ENOENT, 404 },
+		{ ENOTDIR, 400 },
+		{ EISDIR, 400 },
+		{ EINVAL, 400 },
+		{ ERANGE, 400 },
+		{ EBADMSG, 400 },
+		{ ELOOP, 400 },
+		{ ENAMETOOLONG, 400 },
+		{ EACCES, 403 },
+		{ EPERM, 403 },
+		{ EROFS, 403 },
+		{ E2BIG, 413 },
+		{ EBUSY, 429 },
+		{ EAGAIN, 429 },
+		{ EMFILE, 503 },
+		{ ENFILE, 503 },
+		{ ENOTSUP, 501 },
+		{ ETIMEDOUT, 504 },
+		{ ENOSPC, 507 },
+		{ EDQUOT, 507 },
+		{ EFBIG, 507 },
+		{ EEXIST, 409 },
+		{ -HOST_IS_FULL, 503 },
+		{ ETXTBSY, 409 },
+		{ -KUBE_UNAVAILABLE, 503 },
 	};
 
 	ARRAY_EACH(known, statuses) {

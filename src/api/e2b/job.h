@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "base/loop.h"
 #include "sandbox/call.h"
+#include "sandbox/news.h"
 
 #define JOB_PARTS_MAX 3
 
@@ -39,6 +40,7 @@ struct e2b_job {
 	/* The router's own. */
 	struct list link;
 	struct access_waiter access;
+	struct mirror_waiter news;
 	struct key_id key_id; /* empty unless an API key let it in */
 	/* With one, the job outlives a client that leaves, and `exchange` is then NULL. */
 	struct replay *replay;

@@ -37,6 +37,13 @@ struct route {
 	route_guard *guard; /* may be NULL */
 };
 
+struct route_area {
+	const struct route *routes;
+	enum news news;             /* what its routes wait for, unless they name a sandbox */
+	const char *not_in_cluster; /* what it is about, if the level `kubernetes` lacks that */
+};
+const struct route_area *route_area(const struct route *route);
+
 /* Every route in turn; start with a zeroed cursor. NULL after the last. */
 struct route_cursor {
 	size_t area, row;

@@ -9,6 +9,7 @@
 #include "api/e2b/connect.h"
 #include "api/e2b/cors.h"
 #include "api/e2b/handlers.h"
+#include "api/e2b/hold.h"
 #include "api/e2b/ports.h"
 #include "api/e2b/replay.h"
 #include "base/alloc.h"
@@ -52,9 +53,9 @@ static void on_json_piece(void *owner, struct span bytes)
 		job_hold(job, bytes);
 }
 
-static void on_json_end(void *owner)
+static void parse_and_dispatch(struct mirror_waiter *news)
 {
-	struct e2b_job *job = owner;
+	struct e2b_job *job = CONTAINER_OF(news, struct e2b_job, news);
 	struct span text = buf_len(&job->body) > 0 ? buf_span(&job->body) : SPAN("{}");
 	AUTO_JSON json_t *body = NULL;
 	struct error err;
@@ -67,6 +68,18 @@ static void on_json_end(void *owner)
 	buf_done(&job->body);
 	if (!(job->route->flags & ROUTE_IDEMPOTENT) || replay_begin(job, body))
 		dispatch(job, body);
+}
+
+static void on_json_end(void *owner)
+{
+	struct e2b_job *job = owner;
+	bool names_secret =
+		job->route->planes == CONTROL &&
+		span_find(buf_span(&job->body), SPAN(SECRET_REFERENCE_START)) != SIZE_MAX;
+
+	job->news.done = parse_and_dispatch;
+	if (!names_secret || !news_await(NEWS_OF_SECRETS, SPAN(""), &job->news))
+		parse_and_dispatch(&job->news);
 }
 
 static void proceed(struct e2b_job *job)
@@ -172,8 +185,23 @@ static void on_fleet(struct access_waiter *waiter, struct fleet *fleet, const st
 		job_fail_with(job, err);
 }
 
+/* Before any credential is looked at, as some of these routes have their own. */
+static bool refuse_in_cluster(struct e2b_job *job)
+{
+	const struct fleet *fleet = access_operator(job->front->access)->fleet;
+	const char *lack = job->route && fleet && fleet_is_in_cluster(fleet)
+	                           ? route_area(job->route)->not_in_cluster
+	                           : NULL;
+
+	if (lack)
+		job_fail(job, 501, "the level 'kubernetes' has no %s", lack);
+	return lack != NULL;
+}
+
 static void admit_to_control_plane(struct e2b_job *job, const struct http_request *request)
 {
+	if (refuse_in_cluster(job))
+		return;
 	if (job->route && job->route->guard) {
 		if (job->route->guard(job, NULL))
 			reach(job, true);
@@ -319,19 +347,17 @@ static struct span id_of_holder(struct span token)
 	return SPAN("");
 }
 
-void e2b_handle(void *context, struct http_exchange *exchange)
+static bool is_for_port(const struct e2b_addressee *to)
 {
-	const struct e2b_front *front = context;
+	return to->id.data && to->port != ENVD_PORT && to->port != INTERPRETER_PORT;
+}
+
+static void hand_on(const struct e2b_front *front, struct http_exchange *exchange)
+{
 	const struct http_request *request = http_request(exchange);
 	const struct e2b_addressee to = e2b_addressee(front, request);
 
-	access_refresh(front->access);
-	/* A page in the operator's browser can reach loopback through a name that it rebinds. */
-	if (!e2b_host_is_ours(front, request))
-		http_respond_error(exchange, 403,
-		                   "the Host header must be localhost or a loopback address, or be "
-		                   "under the server's --domain");
-	else if (to.id.data && to.port != ENVD_PORT && to.port != INTERPRETER_PORT)
+	if (is_for_port(&to))
 		e2b_proxy_port(front, exchange, &to);
 	else if (has_only_token(&to, request))
 		start_job(front, exchange, ENVD,
@@ -340,4 +366,63 @@ void e2b_handle(void *context, struct http_exchange *exchange)
 		start_job(front, exchange, CONTROL, to.id);
 	else
 		start_job(front, exchange, to.port == ENVD_PORT ? ENVD : INTERPRETER, to.id);
+}
+
+/* A call into a sandbox that is known to run needs none, unless it asks just that. */
+static enum news news_wanted(const struct e2b_front *front, const struct http_request *request,
+                             struct span *id)
+{
+	const struct e2b_addressee to = e2b_addressee(front, request);
+	struct route_match match = { 0 };
+	struct key_id key;
+
+	if (has_only_token(&to, request))
+		return id_of_holder(http_header(request, "X-Access-Token")).len > 0
+		               ? NEWS_NONE
+		               : NEWS_OF_ALL_SANDBOXES;
+	if (is_for_port(&to) || !is_for_control_plane(&to, request)) {
+		AUTO_FREE char *text = span_dup(*id = to.id);
+		const struct sandbox *known = tenants_find_sandbox(text);
+		bool asks_health = !is_for_port(&to) && span_is(request->path, "/health");
+
+		return known && !sandbox_is_paused(known) && !asks_health ? NEWS_NONE
+		                                                          : NEWS_OF_SANDBOX;
+	}
+
+	const struct route *found = routes_find(CONTROL, request->method, request->path, &match);
+	if (!found || !access_check(front->access, http_header(request, "X-API-Key"), &key))
+		return NEWS_NONE;
+	*id = match.id;
+	return match.id.data ? NEWS_OF_SANDBOX : route_area(found)->news;
+}
+
+/* For a load balancer or a kubelet, which have no key. */
+static bool is_probe(const struct e2b_front *front, const struct http_request *request)
+{
+	return span_is(request->path, "/healthz") && strcmp(request->method, "GET") == 0 &&
+	       !e2b_addressee(front, request).id.data;
+}
+
+void e2b_handle(void *context, struct http_exchange *exchange)
+{
+	const struct e2b_front *front = context;
+	const struct http_request *request = http_request(exchange);
+	struct span id = { 0 };
+
+	access_refresh(front->access);
+	/* A page in the operator's browser can reach loopback through a name that it rebinds. */
+	if (!e2b_host_is_ours(front, request)) {
+		http_respond_error(exchange, 403,
+		                   "the Host header must be localhost or a loopback address, or be "
+		                   "under the server's --domain");
+	} else if (is_probe(front, request)) {
+		http_dismiss(exchange);
+		http_respond(exchange, 200, "text/plain", SPAN("ok\n"));
+	} else if (news_may_come()) {
+		enum news news = news_wanted(front, request, &id);
+
+		hold_for_news(front, exchange, news, id, hand_on);
+	} else {
+		hand_on(front, exchange);
+	}
 }

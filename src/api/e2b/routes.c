@@ -18,6 +18,8 @@ extern const struct route e2b_template_routes[];
 extern const struct route e2b_build_routes[];
 extern const struct route e2b_template_file_routes[];
 
+#define STORED_TEMPLATES "stored templates or builds; its settings name an image for each template"
+
 static void report_health(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
 	job_reply(job, 204, NULL);
@@ -29,33 +31,42 @@ static const struct route health_routes[] = {
 };
 
 /* clang-format off */
-static const struct route *const areas[] = {
-	e2b_process_routes,
-	e2b_file_routes,
-	e2b_filesystem_routes,
-	e2b_volume_routes,
-	e2b_volume_content_routes,
-	e2b_interpreter_routes,
-	health_routes,
-	e2b_list_routes,
-	e2b_team_routes,
-	e2b_sandbox_routes,
-	e2b_copy_routes,
-	e2b_history_routes,
-	e2b_network_routes,
-	e2b_secret_routes,
-	e2b_template_routes,
-	e2b_build_routes,
-	e2b_template_file_routes,
+static const struct route_area areas[] = {
+	{ e2b_process_routes },
+	{ e2b_file_routes },
+	{ e2b_filesystem_routes },
+	{ e2b_volume_routes, .not_in_cluster = "volumes" },
+	{ e2b_volume_content_routes, .not_in_cluster = "volumes" },
+	{ e2b_interpreter_routes },
+	{ health_routes },
+	{ e2b_list_routes, NEWS_OF_ALL_SANDBOXES },
+	{ e2b_team_routes },
+	{ e2b_sandbox_routes },
+	{ e2b_copy_routes, .not_in_cluster = "forks or snapshots" },
+	{ e2b_history_routes },
+	{ e2b_network_routes },
+	{ e2b_secret_routes, NEWS_OF_SECRETS },
+	{ e2b_template_routes, .not_in_cluster = STORED_TEMPLATES },
+	{ e2b_build_routes, .not_in_cluster = STORED_TEMPLATES },
+	{ e2b_template_file_routes, .not_in_cluster = STORED_TEMPLATES },
 };
 /* clang-format on */
 
 const struct route *routes_next(struct route_cursor *cursor)
 {
 	for (; cursor->area < ARRAY_LEN(areas); cursor->area++, cursor->row = 0)
-		if (areas[cursor->area][cursor->row].method)
-			return &areas[cursor->area][cursor->row++];
+		if (areas[cursor->area].routes[cursor->row].method)
+			return &areas[cursor->area].routes[cursor->row++];
 	return NULL;
+}
+
+const struct route_area *route_area(const struct route *route)
+{
+	struct route_cursor cursor = { 0 };
+
+	while (routes_next(&cursor) != route)
+		continue;
+	return &areas[cursor.area];
 }
 
 bool route_matches(const struct route *route, struct span path, struct route_match *out)

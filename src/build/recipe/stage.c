@@ -168,7 +168,7 @@ static int raise_level(struct template_record *record, const char *name, struct 
 {
 	enum level level;
 
-	if (level_parse(name, false, &level, err) < 0)
+	if (level_parse_for_template(name, &level, err) < 0)
 		return err->code;
 	if (level < record->level)
 		return error_set(err, -EINVAL, "the level '%s' is weaker than the base's '%s'",

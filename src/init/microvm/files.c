@@ -50,7 +50,7 @@ static int dial_file_server(void *owner)
 	int r = socket_pair(SOCK_STREAM, &ours, &theirs);
 
 	if (r == 0)
-		r = link_open(init_link(), TUNNEL_SHARE, SPAN(""), TAKE_FD(theirs));
+		r = link_open_tunnel(init_link(), TUNNEL_SHARE, SPAN(""), TAKE_FD(theirs));
 	return r < 0 ? r : TAKE_FD(ours);
 }
 

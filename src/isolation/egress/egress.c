@@ -242,6 +242,21 @@ int egress_write_trust(struct egress *egress, const char *folder, struct error *
 	return trust_write(&egress->trust, folder, err);
 }
 
+void egress_get_trust(const struct egress *egress, struct span *bundle, struct span *keystore)
+{
+	*bundle = buf_span(&egress->trust.bundle);
+	*keystore = buf_span(&egress->trust.keystore);
+}
+
+void egress_list_destinations(const struct egress *egress, struct strv *out)
+{
+	const struct network *network = &egress->policy->network;
+
+	for (size_t i = 0; i < network->rule_count; i++)
+		strv_add(out, host_pattern_format(&network->rules[i].host).text);
+	secret_values_list_databases(egress->secrets, out);
+}
+
 const char *egress_proxy_token(const struct egress *egress)
 {
 	return egress->proxy_token;

@@ -5,11 +5,9 @@
  */
 #pragma once
 
+#include "channel/gateway.h"
 #include "layers/image.h"
 #include "policy/policy.h"
-
-#define TRUST_BUNDLE_NAME "ca-bundle.pem"
-#define TRUST_KEYSTORE_NAME "cacerts"
 
 struct egress;
 struct egress_link;
@@ -51,6 +49,16 @@ int egress_write_trust(struct egress *egress, const char *folder, struct error *
  */
 struct egress_link *egress_attach(struct egress *egress, const char *id, bool is_setup,
                                   json_t *client_rules, int dns_fd, int tcp_fd);
+/* For a sandbox on another machine, whose connections come through egress_take(). NULL on failure.
+ */
+struct egress_link *egress_attach_remote(struct egress *egress, const char *id,
+                                         json_t *client_rules);
+/* Returns a socket, which is the guest's end of a connection to that name. */
+int egress_take(struct egress_link *link, const struct hostname *name, uint16_t port);
+/* For such a sandbox: what egress_write_trust() would write. Both may be empty. */
+void egress_get_trust(const struct egress *egress, struct span *bundle, struct span *keystore);
+/* Adds, as host patterns, all that the operator lets a guest connect to. */
+void egress_list_destinations(const struct egress *egress, struct strv *out);
 /* A file in memory for the addresses that a sandbox has been told, which its guests may cache. */
 int egress_new_aliases(struct span earlier);
 /* Another, to be read from its start, whose bytes can be a later one's `earlier`. */

@@ -26,6 +26,7 @@ struct egress_link {
 	json_t *client_rules;
 	struct watch dns, listener, gateway;
 	int aliases_fd; /* borrowed, or -1 */
+	int handing_fd; /* the other end of a remote sandbox's `listener`, or -1 */
 	struct timer timer;
 	unsigned logged;
 };
@@ -161,6 +162,8 @@ static void on_report(struct watch *watch, uint32_t events)
 /* So that the guest fails at once, instead of waiting for a gateway that is not coming. */
 static void turn_away(struct egress_link *link)
 {
+	while (link->handing_fd >= 0 && recv(link->listener.fd, &(char){ 0 }, 1, MSG_DONTWAIT) > 0)
+		continue;
 	for (int i = 0; i < DRAIN_MAX; i++) {
 		AUTO_CLOSE int fd = watch_active(&link->listener)
 		                            ? accept4(link->listener.fd, NULL, NULL, SOCK_CLOEXEC)
@@ -175,9 +178,10 @@ static void turn_away(struct egress_link *link)
 static int introduce(struct egress_link *link, int socket_fd, struct error *err)
 {
 	struct fds sockets = { { socket_fd }, 1 }; /* borrowed */
-	enum guest_kind kind = !watch_active(&link->dns) ? GUEST_PROXIED
-	                       : link->aliases_fd < 0    ? GUEST_CAPTURED
-	                                                 : GUEST_LASTING;
+	enum guest_kind kind = link->handing_fd >= 0       ? GUEST_HANDED
+	                       : !watch_active(&link->dns) ? GUEST_PROXIED
+	                       : link->aliases_fd < 0      ? GUEST_CAPTURED
+	                                                   : GUEST_LASTING;
 
 	if (kind == GUEST_LASTING)
 		fds_push(&sockets, link->aliases_fd);
@@ -223,7 +227,7 @@ struct egress_link *egress_attach(struct egress *egress, const char *id, bool is
 	link->egress = egress;
 	link->id = xstrdup(id);
 	link->is_setup = is_setup;
-	link->aliases_fd = -1;
+	link->aliases_fd = link->handing_fd = -1;
 	link->client_rules = json_incref(client_rules);
 	list_append(&egress->links, &link->link);
 	if (dns_fd >= 0)
@@ -231,6 +235,34 @@ struct egress_link *egress_attach(struct egress *egress, const char *id, bool is
 	if (tcp_fd >= 0)
 		watch_start(&link->listener, tcp_fd, EPOLLIN, on_first_connection);
 	return link;
+}
+
+struct egress_link *egress_attach_remote(struct egress *egress, const char *id,
+                                         json_t *client_rules)
+{
+	int ours, theirs;
+
+	if (socket_pair(SOCK_SEQPACKET, &ours, &theirs) < 0)
+		return NULL;
+
+	struct egress_link *link = egress_attach(egress, id, false, client_rules, -1, theirs);
+	link->handing_fd = ours;
+	return link;
+}
+
+int egress_take(struct egress_link *link, const struct hostname *name, uint16_t port)
+{
+	const struct address_text text =
+		destination_format(&(struct destination){ *name, .port = port });
+	int ends[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0)
+		return last_errno();
+
+	AUTO_CLOSE int ours = ends[0], theirs = ends[1];
+	ssize_t sent = socket_send(link->handing_fd, span_of(text.text),
+	                           &(struct fds){ { theirs }, 1 }, MSG_DONTWAIT);
+	return sent < 0 ? (int)sent : TAKE_FD(ours);
 }
 
 int egress_new_aliases(struct span earlier)
@@ -311,6 +343,7 @@ void egress_detach(struct egress_link *link)
 	link->egress->leaving++;
 	watch_close(&link->dns);
 	watch_close(&link->listener);
+	fd_close(&link->handing_fd);
 	if (!watch_active(&link->gateway)) {
 		link_free(link);
 		return;

@@ -288,3 +288,18 @@ void secret_values_add_placeholders(const struct secret_values *values, struct s
 	     value++)
 		env_set(env, value->secret->name, value->for_guest ?: value->placeholder);
 }
+
+void secret_values_list_databases(const struct secret_values *values, struct strv *out)
+{
+	for (const struct value *value = values->items; value < values->items + values->count;
+	     value++) {
+		struct database database;
+		struct error err;
+
+		if (!value->text || value->secret->host_count > 0)
+			continue;
+		if (database_parse(span_of(value->text), &database, &err) == 0)
+			strv_add(out, destination_format(&database.seen_as).text);
+		database_done(&database);
+	}
+}

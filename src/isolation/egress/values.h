@@ -18,3 +18,5 @@ void secret_values_free(struct secret_values *values);
 json_t *secret_values_to_json(const struct secret_values *values);
 /* What a guest gets instead. */
 void secret_values_add_placeholders(const struct secret_values *values, struct strv *env);
+/* Adds HOST:PORT, as guests know it, for each that is a login to a database. */
+void secret_values_list_databases(const struct secret_values *values, struct strv *out);

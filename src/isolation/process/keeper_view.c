@@ -57,8 +57,11 @@ static int add_template(struct view *view, const struct keeper_spec *spec,
 
 	add_folders(view, spec->ids->kind != IDS_SINGLE);
 	for (size_t i = 0; i < view->count; i++) {
-		const struct view_entry *entry = &view->entries[i];
+		struct view_entry *entry = &view->entries[i];
 
+		/* A package may replace such a file, as ld.so.cache, and then it cannot be bound.
+		 */
+		view_copy_in_place(view, entry);
 		if (entry->kind == VIEW_BIND && (!spec->furnished || entry->flags & VIEW_DEVICE))
 			describe_bind(configuration, entry->path, entry->path, entry,
 			              BIND_OF_TEMPLATE);
