@@ -15,6 +15,7 @@ readonly TEST_PACKAGES=(
 	shellcheck=shellcheck less=less strace tmux vim=vim
 	debian-archive-keyring e2fsprogs mmdebstrap qemu-system-x86 # for the emulated host
 	runsc=runsc # with QEMU, for the levels that have a kernel of their own
+	ipset iptables nftables # for the cluster
 	busybox-static musl-tools=musl-gcc skopeo=skopeo zstd # for templates
 	node-typescript python3-ipython python3-matplotlib r-base-core # for the interpreter
 	# The clients that must work through the gateway.
@@ -28,6 +29,11 @@ readonly AGENT_PACKAGES=(@anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3
 readonly CLANG_VERSION=14.0.6
 readonly NODE_VERSION=22.19.0 # the least that the JavaScript SDKs accept
 readonly HTTPTOOLS_VERSION=0.6.4
+# The tests' cluster. docs/kubernetes.md names the same versions.
+readonly CLUSTER_CONDA=(kubernetes-server=1.34.3 kubernetes-client=1.34.3 kubernetes-helm=4.2.0)
+readonly CLUSTER_PACKAGES=(containerd runc etcd-server containernetworking-plugins)
+readonly AGENT_SANDBOX=sigs.k8s.io/agent-sandbox AGENT_SANDBOX_VERSION=v1.0.13
+readonly KUBE_ROUTER=github.com/cloudnativelabs/kube-router/v2/cmd/kube-router@v2.1.0
 
 say() {
 	printf '==> %s\n' "$*" >&2
@@ -282,17 +288,20 @@ use_interpreter_packages() {
 	cached "$HUTCH_TEST_CHARTS" fetch_charts "$HUTCH_TEST_CHARTS" "$versions"
 }
 
-# Installing the package would start a registry that listens on every address.
-fetch_registry() {
-	say "Unpacking the package docker-registry into $1"
+# unpack_packages FOLDER PACKAGE...: for those that would start a server if they were installed.
+unpack_packages() (
+	local file
+	say "Unpacking the packages ${*:2} into $1"
 	refresh_apt_lists
-	mkdir -p "$1"
-	(cd "$1" && apt-get download -qq docker-registry && dpkg-deb --extract ./*.deb . && rm ./*.deb)
-}
+	mkdir -p "$1" && cd "$1" && apt-get download -qq "${@:2}"
+	for file in ./*.deb; do
+		dpkg-deb --extract "$file" . && rm "$file"
+	done
+)
 
 use_registry() {
 	has docker-registry && return
-	cached "$cache/registry" fetch_registry "$cache/registry"
+	cached "$cache/registry" unpack_packages "$cache/registry" docker-registry
 	PATH=$PATH:$cache/registry/usr/bin
 }
 
@@ -308,6 +317,39 @@ use_stock_root() {
 	folder=$cache/stock-$(cat "$repository"/templates/{make-root,base/packages} | digest)
 	cached "$folder" fetch_stock_root "$folder"
 	export HUTCH_TEST_STOCK_ROOT=$folder/root.tar
+}
+
+# Without inlining, these compile in about half the time.
+go_install() {
+	GOBIN=$1 GOTOOLCHAIN=auto CGO_ENABLED=0 go install -trimpath -ldflags '-s -w' \
+		-gcflags 'all=-l -dwarf=false' "$2"
+}
+
+fetch_cluster_tools() {
+	local module
+	say "Installing Kubernetes, Helm, Agent Sandbox and kube-router into $1"
+	mkdir -p "$1"
+	micromamba create --quiet --yes --root-prefix "$cache/micromamba" --prefix "$1/conda" \
+		--override-channels --channel conda-forge "${CLUSTER_CONDA[@]}"
+	unpack_packages "$1/debian" "${CLUSTER_PACKAGES[@]}"
+	go_install "$1/bin" "$AGENT_SANDBOX/cmd/agent-sandbox-controller@$AGENT_SANDBOX_VERSION"
+	go_install "$1/bin" "$KUBE_ROUTER"
+	module=$(go env GOMODCACHE)/$AGENT_SANDBOX@$AGENT_SANDBOX_VERSION
+	cp -r --no-preserve=mode "$module/k8s/crds" "$1/crds"
+	as_root "making Debian's root for the cluster's sandboxes" \
+		"$repository/templates/make-root" "$repository/tests/cluster" >"$1/root.tar"
+	HUTCH_TEST_CLUSTER_TOOLS=$1 python "$repository/tests/cluster/node.py"
+	rm "$1/root.tar"
+}
+
+# Sets HUTCH_TEST_CLUSTER_TOOLS, if they can be had. The cluster's tests say so if not.
+use_cluster_tools() {
+	local folder
+	folder=$cache/cluster-$(echo "${CLUSTER_CONDA[*]} $AGENT_SANDBOX_VERSION $KUBE_ROUTER" |
+		cat - "$repository/tests/cluster/packages" | digest)
+	[[ -e $folder/.complete ]] || has micromamba || return 0
+	cached "$folder" fetch_cluster_tools "$folder"
+	export HUTCH_TEST_CLUSTER_TOOLS=$folder
 }
 
 fetch_guest_kernel() {

@@ -12,6 +12,8 @@ from pathlib import Path
 import harness
 import levels
 import pytest
+from cluster import release
+from cluster.node import GUEST_IMAGE, Node
 from harness import Hutch, Identity
 
 REPOSITORY = Path(__file__).resolve().parent.parent
@@ -70,6 +72,7 @@ def pytest_generate_tests(metafunc):
     names = levels.of_test(metafunc.definition)
     if names and names != ["process"]:
         marks = dict.fromkeys(levels.OWN_KERNEL, pytest.mark.plain)
+        marks["kubernetes"] = pytest.mark.cluster
         params = [pytest.param(name, marks=marks.get(name, ())) for name in names]
         metafunc.parametrize("own_level", params, indirect=True, scope="module")
 
@@ -77,6 +80,7 @@ def pytest_generate_tests(metafunc):
 def is_wanted(item):
     names = levels.of_test(item)
     is_repeat = "process" in names and levels.of_item(item) != "process"
+    is_repeat |= levels.of_item(item) == "kubernetes"
     return bool(names) and not (is_repeat and user_of(item) not in (None, "caller"))
 
 
@@ -126,6 +130,8 @@ def own_level(request):
     require(not made.missing, made.missing)
     if made.name == "microvm":
         made.env["HUTCH_GUEST_KERNEL"] = str(request.getfixturevalue("guest_kernel"))
+    if made.name == "kubernetes":
+        made.node = request.getfixturevalue("node")
     harness.level = made
     yield made
     harness.level = levels.Level()
@@ -169,6 +175,20 @@ def prefix(workspace, build):
     # A seed's name depends on this time, and workers share seeds.
     os.utime(workspace / "installed/libexec/hutch/guest/kernels/python", (0, 0))
     return (workspace / "installed").rename(workspace / "prefix")
+
+
+@pytest.fixture(scope="session")
+def node(workspace, prefix):
+    """A sanitized build's programs do not run in an image, so another build may be named for it."""
+    (workspace / "node").mkdir()
+    with Node(workspace / "node") as started:
+        release.prepare(started, os.environ.get("HUTCH_TEST_IMAGE_BUILD", prefix))
+        yield started
+
+
+@pytest.fixture(scope="session")
+def chart(node):
+    return release.Release(node, "hutch", {"base": {"image": GUEST_IMAGE, "pool": 3}}).install()
 
 
 @pytest.fixture(scope="session")
@@ -252,6 +272,9 @@ def caller(prefix, identities, workspace):
 
 @pytest.fixture(scope="module", params=USERS)
 def shared_server(request, own_level, prefix, identities, workspace):
+    if own_level.node:
+        yield harness.Service(request.getfixturevalue("chart"))
+        return
     with fresh_hutch(prefix, identities, workspace, request.param) as made, made.serve() as served:
         yield served
 

@@ -15,6 +15,7 @@ import subprocess
 import time
 from pathlib import Path
 
+from cluster import release
 from levels import SYSTEM_PATH, Level
 
 CGROUPS = Path("/sys/fs/cgroup")
@@ -133,6 +134,10 @@ class Hutch:
             "HUTCH_HOME": str(self.state),
             **level.env,
         }
+        if level.node:
+            self.instance = f"i{os.getpid()}-{time.monotonic_ns() % 10**9}"
+            self.env["KUBECONFIG"] = str(level.node.kubeconfig)
+            self.set_cluster_settings()
         if identity.uid == os.getuid():
             for name in "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS":
                 if name in os.environ:
@@ -155,11 +160,16 @@ class Hutch:
         path.chmod(mode)
         return self.own(path)
 
+    def set_cluster_settings(self, **more):
+        text = json.dumps(release.settings(self.instance, **more))
+        self.cluster_settings = self.write(self.folder / "kubernetes.yaml", text)
+
     def _at_level(self, args):
         words = list(map(str, args))
         own = words[: words.index("--")] if "--" in words else words
         if own[:1] in (["run"], ["serve"]) and not any("--isolation" in word for word in own):
             words[1:1] = self.level.flags
+            words[1:1] = [f"--kubernetes={self.cluster_settings}"] if self.level.node else []
         return words
 
     def _options(self, args, env, options):
@@ -266,6 +276,8 @@ class Hutch:
 
     def clear(self):
         """Ends what a server has left for a next one that never came."""
+        if self.level.node:
+            release.remove_instance(self.level.node, self.instance)
         if not any(self.state.glob("stores/*/keepers/*")):
             return
         for pid in set(self.kept_processes()) & set(processes_with("/hutch-keeper")):
@@ -282,27 +294,9 @@ class Hutch:
         wait_until(is_clear, "its servers' cgroups are gone")
 
 
-class Server:
-    def __init__(self, hutch, process, log):
-        self.hutch = hutch
-        self.process = process
-        self._log = log
-        wait_until(
-            lambda: "listening on" in self.log or process.poll() is not None, "it starts", 60
-        )
-        assert process.poll() is None, self.log
-        self.env = dict(re.findall(r"export (\w+)='(.*)'", hutch("env").stdout))
-        self.key = self.env["E2B_API_KEY"]
-        self.port = int(self.env["E2B_API_URL"].rpartition(":")[2])
-
-    @property
-    def log(self):
-        return self._log.read_text()
-
-    def end(self, ending=signal.SIGKILL):
-        """Leaves its sandboxes to the next server."""
-        self.process.send_signal(ending)
-        assert self.process.wait(60) == (-ending if ending == signal.SIGKILL else 0), self.log
+class Endpoint:
+    def __init__(self, host, port, key):
+        self.host, self.port, self.key = host, port, key
 
     def request(self, method, path, body=None, headers=None):
         """One request with the API key. A dict goes as JSON; a header of None is left out."""
@@ -313,10 +307,47 @@ class Server:
         sent = {
             name: value for name, value in (sent | (headers or {})).items() if value is not None
         }
-        client = http.client.HTTPConnection("127.0.0.1", self.port, patient(60))
+        client = http.client.HTTPConnection(self.host, self.port, patient(60))
         with contextlib.closing(client):
             client.request(method, path, body, sent)
             response = client.getresponse()
             data = response.read()
         is_json = response.getheader("Content-Type") == "application/json"
         return response.status, json.loads(data) if is_json else data
+
+
+class Service(Endpoint):
+    """That of the chart, or one of the replicas behind it."""
+
+    def __init__(self, chart, pod=None):
+        place = (pod["status"]["podIP"], 7480) if pod else (chart.host, chart.port)
+        super().__init__(*place, chart.key)
+        self.chart = chart
+        self.env = chart.env_for(f"http://{self.host}:{self.port}")
+
+    @property
+    def log(self):
+        return self.chart.log
+
+
+class Server(Endpoint):
+    def __init__(self, hutch, process, log):
+        self.hutch = hutch
+        self.process = process
+        self._log = log
+        wait_until(
+            lambda: "listening on" in self.log or process.poll() is not None, "it starts", 60
+        )
+        assert process.poll() is None, self.log
+        self.env = dict(re.findall(r"export (\w+)='(.*)'", hutch("env").stdout))
+        port = int(self.env["E2B_API_URL"].rpartition(":")[2])
+        super().__init__("127.0.0.1", port, self.env["E2B_API_KEY"])
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def end(self, ending=signal.SIGKILL):
+        """Leaves its sandboxes to the next server."""
+        self.process.send_signal(ending)
+        assert self.process.wait(60) == (-ending if ending == signal.SIGKILL else 0), self.log

@@ -1,8 +1,9 @@
 """The levels that the behaviour suite runs at, and the marks that choose among them.
 
-A test runs at `process` unless it is marked. HUTCH_TEST_LEVEL=gvisor or microvm moves every test
-there, but for those whose marks leave that level out. The `hutch`, `caller` and `server` fixtures
-give `run` and `serve` the level's flags, unless a test gives --isolation itself.
+A test runs at `process` unless it is marked. HUTCH_TEST_LEVEL, set to another level, moves every
+test there, but for those whose marks leave that level out. The `hutch`, `caller` and `server`
+fixtures give `run` and `serve` the level's flags, unless a test gives --isolation itself. At
+`kubernetes`, `server` is the Service of the chart, with two replicas behind it.
 """
 
 import dataclasses
@@ -12,18 +13,22 @@ import shutil
 from pathlib import Path
 
 import pytest
+from cluster import node
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 OWN_KERNEL = "gvisor", "microvm"
-NAMES = "process", *OWN_KERNEL
+NAMES = "process", *OWN_KERNEL, "kubernetes"
 CHOSEN = os.environ.get("HUTCH_TEST_LEVEL")
 if CHOSEN not in (None, *NAMES):
     raise pytest.UsageError(f"HUTCH_TEST_LEVEL must be one of {', '.join(NAMES)}")
 
 at_gvisor, at_microvm = (pytest.mark.levels(name) for name in OWN_KERNEL)
+at_kubernetes = pytest.mark.levels("kubernetes")
 at_own_kernel = pytest.mark.levels(*OWN_KERNEL)
 # The cross-section of the suite that runs everywhere by default; beyond `process`, as one user.
 at_every_level = pytest.mark.levels(*NAMES)
+# The same, for what a pod lacks and test_kubernetes_*.py has its own test of.
+on_one_host = pytest.mark.levels("process", *OWN_KERNEL)
 
 
 def not_at(name, reason):
@@ -41,7 +46,7 @@ needs_setuid = not_with_old_runsc("setuid programs")
 
 
 def process_only(reason):
-    return pytest.mark.not_at(*OWN_KERNEL, reason=reason)
+    return pytest.mark.not_at(*NAMES[1:], reason=reason)
 
 
 def has_real_kvm():
@@ -58,6 +63,7 @@ class Level:
     patience: int = 1  # by which waits are multiplied
     missing: str = ""  # what the host lacks for it
     thrift: tuple = ()  # first among the flags of a server that has any, and so a seed of its own
+    node: object = None  # the cluster
 
     @property
     def has_kernel(self):
@@ -86,8 +92,14 @@ def microvm():
     return level
 
 
+def kubernetes():
+    return Level("kubernetes", ("--isolation=kubernetes",), patience=2, missing=node.missing())
+
+
 def named(name):
-    return {"process": Level, "gvisor": gvisor, "microvm": microvm}[name]()
+    return {"process": Level, "gvisor": gvisor, "microvm": microvm, "kubernetes": kubernetes}[
+        name
+    ]()
 
 
 def of_test(node):

@@ -141,7 +141,7 @@ class Wire:
     """A connection that sends whatever bytes it is given."""
 
     def __init__(self, server):
-        self.socket = socket.create_connection(("127.0.0.1", server.port), harness.patient(60))
+        self.socket = socket.create_connection((server.host, server.port), harness.patient(60))
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.reader = self.socket.makefile("rb")
 

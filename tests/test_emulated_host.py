@@ -53,7 +53,8 @@ def host(prefix, tmp_path_factory):
     if b"__asan_init" in (prefix / "bin/hutch").read_bytes():
         pytest.skip("the emulated host lacks the sanitizers' libraries")
     inner = tmp_path_factory.mktemp("inner")
-    shutil.copytree(TESTS / "probes", inner / "tests/probes")
+    for name in "probes", "cluster":
+        shutil.copytree(TESTS / name, inner / "tests" / name)
     for path in *TESTS.glob("*.py"), *TESTS.glob("emulated/*_check.py"):
         shutil.copy(path, inner / "tests")
     shutil.copy(REPOSITORY / "pyproject.toml", inner)
@@ -74,6 +75,7 @@ def run_inside(host, place, patterns, variables=""):
     files = " ".join(f"/opt/tests/{pattern}" for pattern in patterns)
     script = f"""
         export HUTCH_PREFIX=/opt/hutch HUTCH_TEST_USERS=caller HUTCH_EXPECTED_MEANS='{means}'
+        export HUTCH_TEST_LEVEL=process
         export CI={"" if EVERYTHING else "true"}  # The disk has what the chosen tests need.
         rm -f results.xml
         {variables} {starter} pytest-3 -q -p no:cacheprovider --assert=plain --tb=short \\
@@ -277,7 +279,8 @@ def test_a_user_who_may_not_open_kvm_is_told_of_its_group(kvm_host):
     assert "usermod --append --groups kvm" in refused.stderr
 
 
-@pytest.mark.parametrize("place", ["root", "logged-in user"])
+# Root's driver gets /dev/kvm in a way of its own. A user's case takes as long again.
+@pytest.mark.parametrize("place", ["root", "logged-in user"][: 2 if EVERYTHING else 1])
 def test_qemu_boots_forks_and_pauses_with_kvm(kvm_host, place):
     variables = f"HUTCH_GUEST_KERNEL={GUEST_KERNEL} HUTCH_EXPECTED_VMM=qemu-system-x86_64"
     tests = ["kvm_check.py::test_memory_is_carried"] if place == "root" else ["kvm_check.py"]

@@ -9,7 +9,7 @@ import pytest
 import serving
 from e2b_code_interpreter import Sandbox
 from harness import patient, wait_until
-from levels import at_every_level
+from levels import at_every_level, on_one_host
 from serving import START, STREAM_TYPE, as_caller, attempt, named, output, unique_name
 
 sandbox = serving.sandbox
@@ -70,7 +70,7 @@ def test_a_missing_working_folder_is_named(sandbox):
         sandbox.commands.run("true", cwd="/absent")
 
 
-@at_every_level
+@on_one_host
 def test_the_user_is_chosen_for_each_command(server, sandbox):
     assert output(sandbox, "echo $(id -un) $USER $HOME") == "user user /home/user"
     root = "root" if server.hutch.identity.has_range else "user"

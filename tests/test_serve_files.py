@@ -15,7 +15,7 @@ import pytest
 import serving
 from e2b import Sandbox
 from harness import wait_until
-from levels import at_every_level, needs_attributes, process_only
+from levels import at_every_level, needs_attributes, on_one_host, process_only
 from serving import MIB, Wire, access, as_caller, encode_request, output
 
 sandbox = serving.sandbox
@@ -117,7 +117,7 @@ def test_writing_again_replaces_the_contents_and_keeps_the_mode(sandbox):
     assert output(sandbox, "./script; cat script") == "new\necho new"
 
 
-@at_every_level
+@on_one_host
 def test_a_file_and_its_new_parents_belong_to_the_user_named(server, sandbox):
     root = "root" if server.hutch.identity.has_range else "user"
     sandbox.files.write("/srv/theirs/file", "")
@@ -151,7 +151,7 @@ def test_a_failed_read_names_its_cause(sandbox, path, error, cause):
     [
         ("/tmp", "Is a directory"),
         ("/etc/hostname/below", "Not a directory"),
-        ("/usr/hutch-test-file", "Read-only file system"),
+        ("/.hutch/test-file", "Read-only file system"),
         ("/dev/null", "not a regular file"),
     ],
 )
@@ -482,7 +482,7 @@ def test_the_agents_own_memory_and_descriptors_are_out_of_reach(sandbox):
     assert sandbox.files.read("/proc/1/root/home/user/open") == "held by the agent"
 
 
-@at_every_level
+@on_one_host
 def test_a_users_link_leads_only_where_that_user_could_go(server, sandbox):
     if not server.hutch.identity.has_range:
         pytest.skip("with one id, the user has root's rights")

@@ -93,7 +93,7 @@ def test_a_large_listing_that_nobody_reads_holds_up_nothing(server, sandbox):
 
 
 @at_every_level
-def test_a_removal_takes_a_whole_tree_and_nothing_that_it_links_to(sandbox):
+def test_a_removal_takes_a_whole_tree_and_nothing_that_it_links_to(sandbox, level):
     sandbox.files.write("kept/file", "intact")
     sandbox.commands.run("mkdir -p t/$(printf 'd/%.0s' {1..300}); ln -s ~/kept t/d/link")
     sandbox.commands.run("ln -s kept link; chmod 0 t/d/d")
@@ -102,7 +102,8 @@ def test_a_removal_takes_a_whole_tree_and_nothing_that_it_links_to(sandbox):
     assert output(sandbox, "ls; cat kept/file").split() == ["kept", "intact"]
     with pytest.raises(e2b.InvalidArgumentException, match="name the path"):
         sandbox.files.remove("")
-    with pytest.raises(e2b.SandboxException, match=r"mount point|Read-only"):
+    cause = "Permission denied" if level.node else "mount point|Read-only"
+    with pytest.raises(e2b.SandboxException, match=cause):
         sandbox.files.remove("/dev/shm")
 
 

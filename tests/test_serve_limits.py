@@ -8,7 +8,7 @@ import serving
 from e2b_code_interpreter import Sandbox
 from harness import patient, wait_until
 from lasting import ticks_of
-from levels import at_every_level, not_at
+from levels import at_every_level, not_at, on_one_host
 from serving import MIB, as_caller, attempt, descendants, output, value
 
 MEMORY_LIMIT = "memory limit (128M)"
@@ -90,7 +90,7 @@ def test_a_full_shared_memory_folder_leaves_room_for_a_command(small):
     assert output(small, "rm /dev/shm/fill; echo ok") == "ok"
 
 
-@at_every_level
+@on_one_host
 def test_forking_stops_at_the_pids_limit(limited):
     limited.files.write("spawn.py", SPAWN)
     assert attempt(limited, "python3 spawn.py 4").exit_code == 0

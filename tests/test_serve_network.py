@@ -37,9 +37,12 @@ def mock(trusted):
 
 
 @pytest.fixture
-def serve(trusted, point_sdk):
+def serve(trusted, point_sdk, request):
     @contextlib.contextmanager
     def start(hutch, *flags, ceiling=CEILING):
+        if hutch.level.node:  # where a rule must name its port
+            port = request.getfixturevalue("mock").port
+            ceiling = [word.replace(":*", f":{port}") for word in ceiling]
         env = {"SSL_CERT_FILE": str(trusted[0].pem), "TOKEN": VALUE}
         with hutch.serve(*NAMES, *ceiling, *flags, env=env) as server:
             yield point_sdk(server)
@@ -64,7 +67,11 @@ def test_the_operators_rules_decide_and_the_log_gives_the_cure(hutch, serve, moc
     with serve(hutch, ceiling=CEILING[:2]) as server, Sandbox.create() as sandbox:
         assert fetch(sandbox, mock) == "none"
         assert fetch(sandbox, mock, OTHER_HOST) is None
-        wait_until(lambda: f"--allow {OTHER_HOST}:{mock.port}" in server.log, "it is logged")
+        cure = f"--allow {OTHER_HOST}:{mock.port}"
+        if hutch.level.node:  # where only a refusal on the web's ports gets as far as the gateway
+            assert attempt(sandbox, f"curl -fsS https://{OTHER_HOST}/").exit_code
+            cure = f"--allow {OTHER_HOST}"
+        wait_until(lambda: cure in server.log, "it is logged")
     lines = map(json.loads, audit(hutch).splitlines())
     seen = {(line["sandbox"], line["host"], line["allowed"]) for line in lines}
     assert seen == {(sandbox.sandbox_id, HOST, True), (sandbox.sandbox_id, OTHER_HOST, False)}

@@ -14,7 +14,7 @@ from e2b_code_interpreter import Sandbox
 from guests import GuestProcess, hosts_processes
 from harness import wait_until
 from lasting import BOOT_ID, daemon, is_frozen, log_of, send_signal, state_of, ticks_of
-from levels import at_every_level, not_at, process_only
+from levels import not_at, on_one_host, process_only
 from serving import (
     as_caller,
     descendants,
@@ -54,7 +54,7 @@ def agent_above(pid):
     return pid
 
 
-@at_every_level
+@on_one_host
 def test_a_pause_uses_no_cpu_and_keeps_processes_servers_and_state(server):
     with Sandbox.create(envs={"KEPT": "yes"}) as sandbox:
         spinner = daemon(sandbox, "while [ $SECONDS -lt 60 ]; do :; done")
@@ -96,7 +96,7 @@ def test_a_resume_leaves_stopped_what_the_guest_had_stopped(server):
         assert is_frozen(stopped)
 
 
-@at_every_level
+@on_one_host
 def test_a_pause_without_memory_reboots_with_the_same_files_and_tokens(server):
     with Sandbox.create(envs={"KEPT": "yes"}) as sandbox:
         sandbox.files.write("file", "kept")

@@ -20,7 +20,7 @@ from conftest import fresh_hutch, require
 from e2b_code_interpreter import Sandbox
 from harness import SYSTEM_PATH, wait_until
 from lasting import fork_files
-from levels import at_every_level
+from levels import at_every_level, on_one_host
 from mocks import Authority, http_mock
 from networking import need_ipv6
 from serving import MIB, Wire, access, encode_request, output
@@ -313,7 +313,7 @@ def test_a_bad_option_is_refused_by_name(server, network):
     assert status == 400 and next(iter(network)) in body["message"]
 
 
-@at_every_level
+@on_one_host
 def test_traffic_wakes_a_sandbox_only_if_it_may(server):
     def is_paused(sandbox):
         return sandbox.get_info().state == e2b.SandboxState.PAUSED

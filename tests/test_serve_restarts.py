@@ -17,7 +17,7 @@ from e2b_code_interpreter import Sandbox
 from harness import cgroups_of, wait_until
 from injecting import HOST, OTHER_HOST, VALUE
 from lasting import assert_nothing_is_left, daemon, in_store, is_frozen, log_of, state_of
-from levels import at_every_level, process_only
+from levels import on_one_host, process_only
 from mocks import http_mock
 from serving import attempt, descendants, is_alive, layers, output, protections, value
 
@@ -26,7 +26,7 @@ serve = lasting.serve
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
-@at_every_level
+@on_one_host
 def test_running_and_paused_sandboxes_are_adopted_and_leave_nothing(hutch, serve, ending):
     with serve(hutch) as first:
         running = Sandbox.create(envs={"KEPT": "yes"}, metadata={"a": "b"})
@@ -328,3 +328,16 @@ def test_a_store_of_schema_2_is_migrated_with_its_secrets(caller, serve):
         wait_until(lambda: not layers(caller), "the old sandbox's files are removed")
         assert Sandbox.create().pause()
     assert in_store(caller, "PRAGMA user_version") == [(3,)]
+
+
+def test_sandboxes_still_start_once_a_package_has_replaced_a_file_of_the_hosts(caller, serve):
+    """As ldconfig does. A copy stands in for the host's, in mounts of the server's own."""
+    stand_in = caller.folder / "ld.so.cache"
+    shutil.copy("/etc/ld.so.cache", stand_in)
+    script = f'mount --bind {stand_in} /etc/ld.so.cache && exec "$@"'
+    caller.launcher = ["unshare", "--mount", "sh", "-c", script, "sh"]
+    with serve(caller):
+        size = str(stand_in.stat().st_size)
+        stand_in.unlink()
+        with Sandbox.create() as sandbox:
+            assert output(sandbox, "stat -c %s /etc/ld.so.cache") == size

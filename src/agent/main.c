@@ -5,6 +5,7 @@
  */
 #include <malloc.h>
 #include <sys/prctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "agent/children.h"
@@ -95,9 +96,15 @@ static void on_connection(struct watch *watch, uint32_t events)
 static void on_handed(struct watch *watch, uint32_t events)
 {
 	AUTO_FDS struct fds fds = { 0 };
-	char word;
+	char word = 0;
+	bool is_over = socket_receive(watch->fd, &word, 1, &fds, NULL, 0) == 0;
 
-	if (socket_receive(watch->fd, &word, 1, &fds, NULL, 0) == 0)
+	if (is_over || word == *HANDED_CULL)
+		kill(-1, SIGKILL);
+	/* Our exit would end them too, but would be noticed before it had. */
+	while (is_over && wait(NULL) > 0)
+		continue;
+	if (is_over)
 		_exit(125);
 	if (fds.count == 1 && session_count < SESSIONS_MAX)
 		session_start(fds_shift(&fds));

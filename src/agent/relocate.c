@@ -1,6 +1,7 @@
 #include "agent/relocate.h"
 
 #include <stdio.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "agent/files.h"
@@ -33,13 +34,20 @@ static int copy_through(const struct place *from, const struct place *to, const 
 	return 0;
 }
 
+/* gVisor's statvfs() does not tell, and access() may find the permissions wanting first. */
+static bool is_read_only(int dir_fd)
+{
+	struct statvfs fs;
+
+	return (fstatvfs(dir_fd, &fs) == 0 && fs.f_flag & ST_RDONLY) ||
+	       (faccessat(dir_fd, ".", W_OK, 0) < 0 && errno == EROFS);
+}
+
 int relocate(const struct place *from, const struct place *to)
 {
 	char draft[sizeof(DRAFT_PREFIX) + 16] = DRAFT_PREFIX;
 
-	/* gVisor's statvfs() would not tell. */
-	if ((faccessat(from->dir_fd, ".", W_OK, 0) < 0 && errno == EROFS) ||
-	    filesystem_is_virtual(from->dir_fd))
+	if (is_read_only(from->dir_fd) || filesystem_is_virtual(from->dir_fd))
 		return -EROFS;
 	text_random(draft + strlen(draft), sizeof(draft) - strlen(draft), ALPHABET_ID);
 	if (mkdirat(to->dir_fd, draft, 0700) < 0)

@@ -10,6 +10,12 @@
 
 /* The agent finds its channel here, or a socket on which channels come. */
 #define AGENT_FD 3
+/*
+ * In a pod, each message on that socket is one of these bytes. At its end the agent ends every
+ * process, and then itself.
+ */
+#define HANDED_CHANNEL "C" /* carries one */
+#define HANDED_CULL "K"    /* every process but the agent is to end */
 
 enum frame_type {
 	/* On stream 0, first in each direction: VERSION, ID. Ends the streams of an earlier ID. */

@@ -6,8 +6,6 @@
 #include "cluster/settings.h"
 #include "confine/ids.h"
 
-/* Not the guest's, so that nothing which is counted or checked by user takes them for one. */
-#define SIDECAR_ID 65532
 /* It holds a window's worth for each of a thousand connections, from each of two servers. */
 #define SIDECAR_MEMORY "256Mi"
 
@@ -21,11 +19,11 @@ static json_t *text_list(const char *const *items)
 }
 #define LIST_OF(...) text_list((const char *const[]){ __VA_ARGS__, NULL })
 
-static json_t *powerless(int id)
+static json_t *powerless(void)
 {
-	return json_pack("{s:i, s:i, s:b, s:b, s:b, s:{s:[s]}}", "runAsUser", id, "runAsGroup", id,
-	                 "runAsNonRoot", true, "privileged", false, "allowPrivilegeEscalation",
-	                 false, "capabilities", "drop", "ALL");
+	return json_pack("{s:i, s:i, s:b, s:b, s:b, s:{s:[s]}}", "runAsUser", GUEST_ID,
+	                 "runAsGroup", GUEST_ID, "runAsNonRoot", true, "privileged", false,
+	                 "allowPrivilegeEscalation", false, "capabilities", "drop", "ALL");
 }
 
 /* What root has in a sandbox at the other levels; see creds_multiuser(). */
@@ -35,6 +33,12 @@ static json_t *as_root(void)
 	                 "privileged", false, "capabilities", "drop", "ALL", "add",
 	                 LIST_OF("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETUID",
 	                         "SETGID", "SETFCAP", "NET_BIND_SERVICE"));
+}
+
+/* The sidecar has the same, as it must be able to weigh all of a guest's files. */
+static json_t *security_for(json_t *template)
+{
+	return settings_flag(template, "root") ? as_root() : powerless();
 }
 
 /* Takes over the last two. */
@@ -49,7 +53,7 @@ static json_t *container(const char *name, const char *image, json_t *template, 
 static json_t *own_container(const struct cluster *cluster, json_t *template, const char *name,
                              const char *role, const char *argument)
 {
-	json_t *security = powerless(SIDECAR_ID);
+	json_t *security = security_for(template);
 	json_t *made = container(name, json_get_string(cluster->settings, "image"), template,
 	                         LIST_OF(POD_SIDECAR, role, argument), security);
 
@@ -91,7 +95,7 @@ static json_t *guest_container(json_t *template, const struct limits *limits, co
                                json_t *command)
 {
 	json_t *made = container(name, json_get_string(template, "image"), template, command,
-	                         settings_flag(template, "root") ? as_root() : powerless(GUEST_ID));
+	                         security_for(template));
 
 	json_object_set_new(made, "resources", resources(template, limits));
 	return made;
@@ -213,6 +217,7 @@ json_t *blueprint_of(const struct cluster *cluster, json_t *template, const stru
 	mount(programs, "programs", NULL, POD_PROGRAMS, true);
 	mount(programs, "identity", NULL, POD_IDENTITY, true);
 	mount(sidecar, "identity", NULL, POD_IDENTITY, false);
+	mount(sidecar, "files", NULL, POD_FILES, true);
 	mount(sidecar, "trust", NULL, POD_TRUST, true);
 	json_object_update_new(json_object_get(made, "spec"),
 	                       json_pack("{s:[o, o], s:o}", "initContainers", programs,

@@ -116,15 +116,13 @@ static void describe(struct variant *variant, const struct pod_level *level)
 			[LIMIT_MEMORY] = { true, "the pod's resources" },
 			[LIMIT_CPUS] = { true, "the pod's resources" },
 			[LIMIT_PIDS] = { false, "polling" },
-			[LIMIT_DISK] = { false, "rlimit, the volume's size and eviction" },
+			[LIMIT_DISK] = { false, "rlimit, polling and eviction" },
 			[LIMIT_TIMEOUT] = { true, "shutdownTime" },
 		},
 	};
 	if (variant->pod.is_unfenced)
 		*unenforced++ = "the network's rules: the cluster does not enforce NetworkPolicy";
-	if (variant->pod.keeps_files)
-		*unenforced++ =
-			"the disk limit in the kept folders, if the storage class ignores sizes";
+	*unenforced++ = "the disk limit, for deleted files that are held open";
 	if (variant->pod.runtime_class)
 		*unenforced++ = "the pids limit, if the runtime shows the container no cgroup";
 }

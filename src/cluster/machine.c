@@ -138,6 +138,7 @@ static void on_answer_due(struct timer *timer)
 {
 	struct pod_machine *machine = CONTAINER_OF(timer, struct pod_machine, answer);
 	struct usage usage = { .peak_memory = machine->measures.peak_memory,
+		               .disk_full = machine->measures.disk_full,
 		               .stuck = (enum limit)machine->measures.stuck };
 
 	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
@@ -412,7 +413,7 @@ static void pod_measure(struct machine *base, bool closely)
 	struct pod_machine *machine = pod_machine_of(base);
 
 	if (machine->is_up)
-		tether_tell(machine->tether, ORDER_MEASURE);
+		tether_tell(machine->tether, closely ? ORDER_MEASURE_CLOSELY : ORDER_MEASURE);
 	if (!timer_active(&machine->answer))
 		timer_start(&machine->answer, machine->is_up ? END_WITHIN_MS : 0, on_answer_due);
 }

@@ -5,7 +5,7 @@
  *   programs  hutch's image   `hutch-sidecar prepare`: copies our programs, and makes the pod's key
  *   files     the template    `hutch-init pod-files`: fills a new volume from the image
  *   sandbox   the template    `hutch-init pod`, which becomes the agent
- *   sidecar   hutch's image   `hutch-sidecar serve`: TLS, DNS, and the way out
+ *   sidecar   hutch's image   `hutch-sidecar serve`: TLS, DNS, the way out, soft limits
  */
 #pragma once
 
@@ -32,7 +32,7 @@
 /*
  * An abstract SOCK_SEQPACKET, on which the sidecar takes one connection: hutch-init's, before any
  * guest runs. That sends the image's fields and perhaps its cgroup's folder, and then leaves the
- * socket to the agent, which is sent a descriptor for each channel.
+ * socket to the agent; see AGENT_FD.
  */
 #define POD_SOCKET "hutch-sidecar"
 #define POD_IMAGE_FIELDS_MAX (32 * KIB)
@@ -50,6 +50,7 @@
 enum pod_order {
 	/* New outgoing connections are to go to this server, whose rules are the newest. */
 	ORDER_LEAD = 32,
+	ORDER_MEASURE_CLOSELY = 33, /* for when a failure is to be explained */
 };
 
 enum pod_field {

@@ -193,8 +193,14 @@ void call_expect_answer(struct call *call)
 }
 
 /* Older SDKs always name "user", so where there is none that means the template's own. */
-static void add_user(struct buf *fields, const struct guest_defaults *defaults, const char *user)
+static void add_user(struct buf *fields, const struct sandbox *sandbox, const char *user)
 {
+	const struct guest_defaults *defaults = sandbox->machine->defaults;
+
+	/* Such a pod's one id could not even enter root's home. */
+	if (sandbox->protections->pod && !sandbox->protections->multiuser && user &&
+	    strcmp(user, "root") == 0)
+		user = NULL;
 	if (defaults && (!user || (!defaults->has_e2b_user && strcmp(user, DEFAULT_USER) == 0)))
 		field_add_text(fields, FIELD_IMAGE_USER, defaults->user);
 	else if (defaults && strcmp(user, "root") == 0)
@@ -210,7 +216,7 @@ int call_begin(const struct call_target *target, const struct call_kind *kind, s
 	struct sandbox *sandbox = target->sandbox;
 
 	if (sandbox)
-		add_user(fields, sandbox->machine->defaults, target->user);
+		add_user(fields, sandbox, target->user);
 	if (buf_len(fields) > FRAME_REQUEST_MAX)
 		return error_set(err, -E2BIG, "the command and its variables are larger than 4M");
 

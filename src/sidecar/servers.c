@@ -78,8 +78,7 @@ static int furnish_first(struct span order, struct error *err)
 	                ?: write_roots(TRUST_KEYSTORE_NAME, keystore);
 	if (r < 0)
 		return error_sys(err, r, "cannot write the trusted roots");
-	usage_watch(&limits, on_usage_changed);
-	return 0;
+	return usage_watch(&limits, on_usage_changed, err);
 }
 
 static int furnish(struct span order, struct buf *results, struct error *err)
@@ -139,6 +138,8 @@ static int on_message(void *owner, uint8_t type, struct span fields)
 		answer_if_ready(server);
 	} else if (!server->is_served) {
 		return -EPROTO;
+	} else if (type == ORDER_MEASURE_CLOSELY) {
+		usage_look_closely();
 	} else if (type == ORDER_MEASURE) {
 		const struct measures measures = usage_measure();
 
@@ -147,7 +148,7 @@ static int on_message(void *owner, uint8_t type, struct span fields)
 		list_remove(&server->member);
 		list_append(servers.next, &server->member);
 	} else if (type == ORDER_CULL) {
-		sidecar_end(128 + SIGKILL, "hutch has ended the sandbox's processes");
+		workload_end();
 	}
 	return 0;
 }

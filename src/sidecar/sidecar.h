@@ -29,11 +29,22 @@ int workload_await(void (*ready)(void), struct error *err);
 struct span workload_image_fields(void);
 /* Returns a socket, whose other end the agent has. */
 int workload_open_channel(void);
+/* Ends all in it but the agent. */
+void workload_cull(void);
+/* Ends the pod, as soon as all in it have ended. */
+void workload_end(void);
 
-/* usage.c. Takes over the folder, which may be -1. `changed` is called when a limit has struck. */
+/* usage.c. Takes over the folder, which may be -1. */
 void usage_begin(int cgroup_fd);
-void usage_watch(const struct limits *limits, void (*changed)(void));
+/* `tell` is called when a limit has struck, and after usage_look_closely(). */
+int usage_watch(const struct limits *limits, void (*tell)(void), struct error *err);
 struct measures usage_measure(void);
+void usage_look_closely(void);
+
+/* disk.c. `was_wanted` is set for the weighing that follows a true disk_weigh_now(). */
+int disk_watch(uint64_t most, void (*weighed)(uint64_t bytes, bool has_grown, bool was_wanted),
+               struct error *err);
+bool disk_weigh_now(void);
 
 /* names.c: DNS, and the connections that follow it. */
 int names_begin(struct error *err);

@@ -3,7 +3,9 @@
 #include "base/loop.h"
 #include "sidecar/sidecar.h"
 
-#define LOOK_EVERY_MS 250
+#define LOOK_EVERY_MS 100
+/* A sandbox that grows this many times while over its disk limit is given up on. */
+#define OFFENCES_MAX 5
 
 struct source {
 	const char *file, *key;
@@ -11,7 +13,8 @@ struct source {
 };
 
 static int folder_fd = -1;
-static uint64_t most_pids = UNLIMITED;
+static struct limits limits;
+static unsigned offences;
 static struct measures measures = { .stuck = LIMIT_COUNT };
 static struct timer tick;
 static void (*on_changed)(void);
@@ -35,19 +38,33 @@ static bool note_hits(void)
 	uint64_t tasks = read_either((struct source){ "pids.current" },
 	                             (struct source){ "pids/pids.current" });
 	/* Kubernetes has no such limit for one pod, so nothing refuses a fork. The agent is one. */
-	bool is_over = tasks > 0 && tasks - 1 > most_pids && measures.stuck == LIMIT_COUNT;
+	bool is_over = tasks > 0 && tasks - 1 > limits.of[LIMIT_PIDS];
 
 	if (is_over) {
 		measures.hits[LIMIT_PIDS]++;
-		measures.stuck = LIMIT_PIDS;
+		workload_cull();
 	}
 	return TAKE(measures.hits[LIMIT_MEMORY], kills) != kills || is_over;
 }
 
+static void on_tick(struct timer *timer)
+{
+	timer_start(timer, LOOK_EVERY_MS, on_tick);
+	if (note_hits())
+		on_changed();
+}
+
+static void on_struck(struct timer *timer)
+{
+	timer_start(timer, LOOK_EVERY_MS, on_tick);
+	on_changed();
+}
+
 struct measures usage_measure(void)
 {
-	if (note_hits() && on_changed)
-		on_changed();
+	/* The other servers must not blame their next command for it. */
+	if (note_hits())
+		timer_start(&tick, 0, on_struck);
 	measures.cpu_ms = read_either((struct source){ "cpu.stat", "usage_usec", 1000 },
 	                              (struct source){ "cpuacct/cpuacct.usage", NULL, 1000000 });
 	measures.memory_bytes = read_either((struct source){ "memory.stat", "anon" },
@@ -58,10 +75,25 @@ struct measures usage_measure(void)
 	return measures;
 }
 
-static void on_tick(struct timer *timer)
+static void on_weighed(uint64_t bytes, bool has_grown, bool was_wanted)
 {
-	timer_start(timer, LOOK_EVERY_MS, on_tick);
-	if (note_hits())
+	measures.disk_bytes = bytes;
+	measures.disk_full = bytes >= limits.of[LIMIT_DISK];
+	offences = measures.disk_full ? offences + has_grown : 0;
+	/* Commands that only delete may still run. */
+	if (measures.disk_full && has_grown) {
+		measures.hits[LIMIT_DISK]++;
+		workload_cull();
+	}
+	if (offences >= OFFENCES_MAX)
+		measures.stuck = LIMIT_DISK;
+	if (was_wanted || (measures.disk_full && has_grown))
+		on_changed();
+}
+
+void usage_look_closely(void)
+{
+	if (!disk_weigh_now())
 		on_changed();
 }
 
@@ -70,9 +102,10 @@ void usage_begin(int cgroup_fd)
 	folder_fd = cgroup_fd;
 }
 
-void usage_watch(const struct limits *limits, void (*changed)(void))
+int usage_watch(const struct limits *given, void (*tell)(void), struct error *err)
 {
-	most_pids = limits->of[LIMIT_PIDS];
-	on_changed = changed;
+	limits = *given;
+	on_changed = tell;
 	timer_start(&tick, LOOK_EVERY_MS, on_tick);
+	return disk_watch(limits.of[LIMIT_DISK], on_weighed, err);
 }

@@ -58,7 +58,17 @@ int workload_open_channel(void)
 	int r = socket_pair(SOCK_STREAM, &ours, &theirs);
 
 	if (r == 0)
-		r = (int)socket_send(agent.fd, SPAN("C"), &(struct fds){ { theirs }, 1 },
+		r = (int)socket_send(agent.fd, SPAN(HANDED_CHANNEL), &(struct fds){ { theirs }, 1 },
 		                     MSG_DONTWAIT);
 	return r < 0 ? r : TAKE_FD(ours);
+}
+
+void workload_cull(void)
+{
+	socket_send(agent.fd, SPAN(HANDED_CULL), NULL, MSG_DONTWAIT);
+}
+
+void workload_end(void)
+{
+	shutdown(agent.fd, SHUT_WR);
 }

@@ -51,7 +51,7 @@ int keys_commit(int fd, struct error *err)
 
 	if (fd < 0)
 		return 0;
-	if (socket_send(fd, SPAN("C"), NULL, 0) == 1)
+	if (fcntl(fd, F_SETFL, 0) == 0 && socket_send(fd, SPAN("C"), NULL, 0) == 1)
 		fd_read_all(fd, &answer, 4 * KIB);
 	if (span_is(buf_span(&answer), KEYS_COMMITTED))
 		return 0;

@@ -41,7 +41,7 @@ def missing_tools() -> list[str]:
 class EmulatedHost:
     """Boots on entry and is thrown away on exit. Use it from the thread that entered it."""
 
-    def __init__(self, cpus: int = 2, boot_timeout: float = 180) -> None:
+    def __init__(self, cpus: int = 1, boot_timeout: float = 180) -> None:
         self.cpus = cpus
         self.boot_timeout = boot_timeout
 
