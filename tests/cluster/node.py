@@ -180,10 +180,11 @@ class Node:
             ["setpriv", "--pdeathsig=KILL", *unshare, HERE / "inside.sh", self.folder],
             env={"PATH": PATH},
             stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
             preexec_fn=self._join_cgroups,  # noqa: PLW1509
         )
         with self.launcher.stdout as said:
-            assert said.readline() == b"ready\n"
+            assert (line := said.readline()) == b"ready\n", line
         launcher = self.launcher.pid
         self.pid = int(Path(f"/proc/{launcher}/task/{launcher}/children").read_text())
 
