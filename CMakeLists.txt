@@ -85,7 +85,7 @@ hutch_program(hutch-driver ${libexec}/guest STATIC SOURCES src/driver/main.c USE
 
 # A sanitized program needs the host's libraries, which neither a stored template nor an initrd has.
 if(HUTCH_SANITIZE)
-  file(GLOB plain_sources CONFIGURE_DEPENDS src/base/*.c src/channel/*.c src/confine/*.c
+  file(GLOB_RECURSE plain_sources CONFIGURE_DEPENDS src/base/*.c src/channel/*.c src/confine/*.c
     src/link/*.c src/share/*.c src/layers/host.c src/layers/unseen.c src/policy/quantity.c)
   list(FILTER plain_sources EXCLUDE REGEX "/(filter_compiler|syscalls)\\.c$")
   add_library(plain STATIC ${plain_sources})

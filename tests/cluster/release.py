@@ -57,7 +57,9 @@ class Release:
         make_namespace(node, name, "restricted")
 
     def helm(self, *args):
-        return run("helm", "--kubeconfig", self.node.kubeconfig, "-n", self.name, *args)
+        # Without a home it would keep its cache in the working folder.
+        home = "env", f"HOME={self.node.folder}"
+        return run(*home, "helm", "--kubeconfig", self.node.kubeconfig, "-n", self.name, *args)
 
     def install(self):
         path = self.node.folder / f"{self.name}-values.json"
