@@ -1,5 +1,6 @@
 """A server with a kubeconfig: its settings, its templates, and what it makes of the cluster."""
 
+import contextlib
 import json
 import sys
 
@@ -153,8 +154,10 @@ def test_a_server_for_one_command_ends_its_sandboxes(node, caller):
 
 
 def test_a_cluster_that_ignores_network_policy_is_found_out(node, caller, point_sdk):
-    with caller.serve() as fenced, node.without_network_policy():
+    with caller.serve() as fenced, contextlib.ExitStack() as later:
         point_sdk(fenced)
+        earlier = Sandbox.create().commands.run("sleep 100", background=True, timeout=0)
+        later.enter_context(node.without_network_policy())
         with caller.start(
             "serve", "--listen=0", env={"HUTCH_HOME": str(caller.folder / "b")}
         ) as late:
@@ -162,6 +165,8 @@ def test_a_cluster_that_ignores_network_policy_is_found_out(node, caller, point_
                 Sandbox.create()
             assert late.wait(120) == 125
             assert "does not enforce NetworkPolicy" in late.stderr.read()
+        with pytest.raises(e2b.SandboxException, match="out of reach"):
+            earlier.wait()
         fenced.end()
 
         caller.set_cluster_settings(unfenced=True)

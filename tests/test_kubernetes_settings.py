@@ -31,12 +31,19 @@ def refusal(hutch, settings=GOOD, *flags, env=None):
         (GOOD + "defaults: {keep: [/etc/ssl]}", "outside /etc"),
         (GOOD + "  other: {memory: 1G}", "the template other: it needs an `image`"),
         (GOOD + "servers: &a [*a]", "too deep"),
+        (GOOD + "clusterRanges: [10.0.0.1/8]", "not a CIDR range"),
         ("templates: {}", "it needs `image`"),
         ("image: [", "settings.yaml:2:"),
     ],
 )
 def test_settings_are_checked(caller, settings, words):
     assert words in refusal(caller, settings)
+
+
+def test_a_cluster_whose_addresses_look_public_must_have_them_listed(caller):
+    env = {"KUBERNETES_SERVICE_HOST": "34.118.224.1", "KUBECONFIG": str(caller.folder / "absent")}
+    assert "`clusterRanges`" in refusal(caller, env=env)
+    assert "absent" in refusal(caller, GOOD + "clusterRanges: [34.118.224.0/20]", env=env)
 
 
 @pytest.mark.parametrize(

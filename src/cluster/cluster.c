@@ -98,7 +98,9 @@ static int connect_to(struct cluster *cluster, const struct policy_context *cont
 	AUTO_JSON json_t *found = NULL;
 
 	cluster->name = json_get_string(cluster->settings, "name");
-	return kubeconfig_find(context->env, context->cwd, context->home,
+	return settings_check_inner(cluster->settings, "the Kubernetes API's Service",
+	                            env_get(context->env, "KUBERNETES_SERVICE_HOST"), err)
+	               ?: kubeconfig_find(context->env, context->cwd, context->home,
 	                       json_get_string(cluster->settings, "context"), &found, err)
 	               ?: kube_open(found, json_get_string(cluster->settings, "namespace"),
 	                            &cluster->kube, err);
@@ -137,6 +139,7 @@ void cluster_close(struct cluster *cluster)
 	if (!cluster)
 		return;
 	timer_stop(&cluster->sweep);
+	list_remove(&cluster->sweeper.link);
 	keys_done(cluster);
 	if (cluster->kube)
 		kube_settle(cluster->kube);

@@ -91,7 +91,8 @@ static int await_verdict(struct cluster *cluster, struct probe *probe, struct er
 
 		probe->is_fenced = strcmp(kube_text(pod, "verdict"), POD_FENCED) == 0;
 		if (*kube_text(pod, "verdict"))
-			return 0;
+			return settings_check_inner(cluster->settings, "a pod",
+			                            kube_text(pod, "ip"), err);
 		if (settings_flag(pod, "hopeless") || strstr(obstacle, "forbidden") ||
 		    !timer_active(&deadline))
 			return error_set(

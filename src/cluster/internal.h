@@ -38,6 +38,7 @@ struct cluster {
 	json_t *doomed;                /* ids, each with whether its deletion has been taken */
 	json_t *suspects; /* claims that the last sweep found wrong, with their versions */
 	struct timer sweep;
+	struct mirror_waiter sweeper;
 	struct list levels, machines, paper_followers, chores;
 	struct key_copy *keys;
 };
@@ -100,6 +101,8 @@ void records_on_sandbox_changed(struct cluster *cluster, json_t *before, json_t 
 /* In removal.c. */
 void removal_begin_sweeping(struct cluster *cluster);
 void removal_drop_claim(struct cluster *cluster, const char *name);
+/* On condition that the claim is still as in this digest. NULL or "" is never. */
+void removal_set_shutdown(struct cluster *cluster, json_t *claim, const char *time);
 
 /* In level.c. `about` is as NOTE_POD, or a template's settings. */
 const struct protections *level_protections(struct pod_level *level, json_t *about);

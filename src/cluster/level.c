@@ -206,6 +206,8 @@ int cluster_open_level(struct cluster *cluster, const struct policy *policy, con
 		level_close(isolation);
 		return r;
 	}
+	egress_set_inner_ranges(isolation->egress,
+	                        json_object_get(cluster->settings, "clusterRanges"));
 	*out = isolation;
 	return 0;
 }

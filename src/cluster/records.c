@@ -7,6 +7,8 @@
 
 /* Kubernetes allows 256K for all of an object's annotations. */
 #define RECORD_MAX (200 * KIB)
+/* One that is full can still take the note of a pause or a resume. */
+#define NOTE_BYTES (4 * KIB)
 /* The controller's own writes to a Sandbox conflict with ours too. */
 #define TRIES_MAX 10
 
@@ -15,6 +17,7 @@ struct writing {
 	struct pod_level *level;
 	char *id, *name, *sealed, *former; /* the last two in base64 */
 	json_t *shutdown, *about;
+	json_t *claim; /* its digest, if that is to be written after the record */
 	bool rests;
 	unsigned tries;
 	struct timer start;
@@ -106,11 +109,6 @@ void records_catch_up(struct cluster *cluster, const char *id, struct mirror_wai
 	mirror_catch_up(cluster->sandboxes, id ? LABEL_ID : NULL, id, waiter);
 }
 
-bool records_are_live(const struct cluster *cluster)
-{
-	return mirror_is_live(cluster->sandboxes);
-}
-
 static void writing_free(struct chore *chore)
 {
 	struct writing *writing = CONTAINER_OF(chore, struct writing, chore);
@@ -119,6 +117,7 @@ static void writing_free(struct chore *chore)
 	timer_stop(&writing->start);
 	json_decref(writing->shutdown);
 	json_decref(writing->about);
+	json_decref(writing->claim);
 	free(writing->id);
 	free(writing->name);
 	free(writing->sealed);
@@ -204,6 +203,8 @@ static void on_written(void *owner, json_t *object, const struct error *err)
 	}
 	if (object)
 		mirror_note(cluster->sandboxes, object);
+	if (object && writing->claim)
+		removal_set_shutdown(cluster, writing->claim, json_string_value(writing->shutdown));
 	conclude(writing, err);
 }
 
@@ -231,13 +232,16 @@ static void on_claim_written(void *owner, json_t *object, const struct error *er
 		write_sandbox(writing);
 }
 
-/* A claim keeps the time by itself. If the record does not follow, a sweep puts that right. */
+/*
+ * A claim keeps the time by itself. Of the two writes, the order is such that it is never the
+ * earlier to be due. If the second does not follow, a sweep puts that right.
+ */
 static void on_start(struct timer *timer)
 {
 	struct writing *writing = CONTAINER_OF(timer, struct writing, start);
 	const char *shutdown = json_string_value(writing->shutdown) ?: "";
 
-	if (strlen(writing->sealed) > RECORD_MAX) {
+	if (strlen(writing->sealed) > MAX(RECORD_MAX, strlen(writing->former) + NOTE_BYTES)) {
 		conclude(writing,
 		         &(struct error){ -E2BIG,
 		                          "at the level 'kubernetes', a sandbox's variables, "
@@ -248,8 +252,12 @@ static void on_start(struct timer *timer)
 	json_t *digest = check_condition(writing);
 	if (!digest)
 		return;
-	if (!*kube_text(digest, "claim") ||
-	    (*writing->former && strcmp(kube_text(digest, "shutdown"), shutdown) == 0)) {
+
+	const char *claim = kube_text(digest, "claim"), *until_now = kube_text(digest, "shutdown");
+	bool is_sooner = *shutdown && (!*until_now || strcmp(shutdown, until_now) < 0);
+	if (*claim && *writing->former && is_sooner && writing->level->cluster->claims)
+		writing->claim = json_incref(mirror_get(writing->level->cluster->claims, claim));
+	if (!*claim || (*writing->former && (is_sooner || strcmp(until_now, shutdown) == 0))) {
 		write_sandbox(writing);
 		return;
 	}
@@ -257,9 +265,8 @@ static void on_start(struct timer *timer)
 	AUTO_JSON json_t *patch =
 		json_pack("{s:{s:{s:O}}}", "spec", "lifecycle", "shutdownTime", writing->shutdown);
 	kube_send(writing->level->cluster->kube,
-	          &(struct kube_request){ KUBE_MERGE, &kind_claim, kube_text(digest, "claim"),
-	                                  .body = patch, .done = on_claim_written,
-	                                  .owner = writing });
+	          &(struct kube_request){ KUBE_MERGE, &kind_claim, claim, .body = patch,
+	                                  .done = on_claim_written, .owner = writing });
 }
 
 static char *in_base64(struct span bytes)

@@ -33,4 +33,3 @@ void records_remove(struct isolation *level, const char *id, cluster_done_fn *do
 
 /* See mirror_catch_up(). NULL is for all, of every scope. */
 void records_catch_up(struct cluster *cluster, const char *id, struct mirror_waiter *waiter);
-bool records_are_live(const struct cluster *cluster);

@@ -110,19 +110,26 @@ static void on_mended(void *owner, json_t *object, const struct error *err)
 {
 }
 
-static void mend_claim(struct cluster *cluster, json_t *claim, json_t *sandbox)
+void removal_set_shutdown(struct cluster *cluster, json_t *claim, const char *time)
 {
-	const char *wanted = kube_text(sandbox, "shutdown"), *version = kube_text(claim, "version");
 	AUTO_JSON json_t *patch =
-		json_pack("{s:{s:s}, s:{s:{s:s?}}}", "metadata", "resourceVersion", version, "spec",
-	                  "lifecycle", "shutdownTime", *wanted ? wanted : NULL);
-	AUTO_JSON json_t *condition =
-		json_pack("{s:{s:s}}", "preconditions", "resourceVersion", version);
+		json_pack("{s:{s:s}, s:{s:{s:s?}}}", "metadata", "resourceVersion",
+	                  kube_text(claim, "version"), "spec", "lifecycle", "shutdownTime",
+	                  time && *time ? time : NULL);
 
 	kube_send(cluster->kube,
-	          &(struct kube_request){ sandbox ? KUBE_MERGE : KUBE_DELETE, &kind_claim,
-	                                  kube_text(claim, "name"),
-	                                  .body = sandbox ? patch : condition, .done = on_mended });
+	          &(struct kube_request){ KUBE_MERGE, &kind_claim, kube_text(claim, "name"),
+	                                  .body = patch, .done = on_mended });
+}
+
+static void drop_orphan(struct cluster *cluster, json_t *claim)
+{
+	AUTO_JSON json_t *condition = json_pack("{s:{s:s}}", "preconditions", "resourceVersion",
+	                                        kube_text(claim, "version"));
+
+	kube_send(cluster->kube,
+	          &(struct kube_request){ KUBE_DELETE, &kind_claim, kube_text(claim, "name"),
+	                                  .body = condition, .done = on_mended });
 }
 
 /* One that is wrong at two sweeps is not merely between the two writes of a change. */
@@ -143,11 +150,24 @@ static void tend_claims(struct cluster *cluster)
 		json_t *bound = mirror_get(cluster->sandboxes, kube_text(claim, "sandbox"));
 		if (!sandbox && (!bound || *kube_text(bound, "record")))
 			continue;
-		if (json_equal(json_object_get(former, name), version))
-			mend_claim(cluster, claim, sandbox);
-		else
+		if (!json_equal(json_object_get(former, name), version))
 			json_object_set(cluster->suspects, name, version);
+		else if (sandbox)
+			removal_set_shutdown(cluster, claim, kube_text(sandbox, "shutdown"));
+		else
+			drop_orphan(cluster, claim);
 	}
+}
+
+static void on_sweep(struct timer *timer);
+
+static void on_caught_up(struct mirror_waiter *waiter)
+{
+	struct cluster *cluster = CONTAINER_OF(waiter, struct cluster, sweeper);
+
+	timer_start(&cluster->sweep, SWEEP_EVERY_MS, on_sweep);
+	if (waiter->is_current)
+		tend_claims(cluster);
 }
 
 static void on_sweep(struct timer *timer)
@@ -156,9 +176,16 @@ static void on_sweep(struct timer *timer)
 
 	timer_start(timer, SWEEP_EVERY_MS, on_sweep);
 	tend_doomed(cluster);
-	if (cluster->claims && mirror_is_live(cluster->claims) &&
-	    mirror_is_live(cluster->sandboxes))
+	if (!cluster->claims || !mirror_is_live(cluster->claims))
+		return;
+	if (json_object_size(cluster->suspects) == 0) {
 		tend_claims(cluster);
+		return;
+	}
+	/* A watch that has stalled would make a sound claim look wrong. */
+	timer_stop(timer);
+	cluster->sweeper.done = on_caught_up;
+	records_catch_up(cluster, NULL, &cluster->sweeper);
 }
 
 void removal_begin_sweeping(struct cluster *cluster)

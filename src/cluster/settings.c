@@ -47,19 +47,13 @@ struct field {
 };
 
 static const struct field top_fields[] = {
-	{ "version", COUNT },
-	{ "name", TEXT },
-	{ "namespace", TEXT },
-	{ "context", TEXT },
-	{ "image", TEXT },
-	{ "owner", TEXT },
-	{ "servers", LIST },
-	{ "unfenced", FLAG },
-	{ "clientImages", TEXTS },
-	{ "startTimeout", COUNT },
-	{ "defaults", OBJECT },
-	{ "templates", OBJECT },
-	{ 0 },
+	{ "version", COUNT },      { "name", TEXT },
+	{ "namespace", TEXT },     { "context", TEXT },
+	{ "image", TEXT },         { "owner", TEXT },
+	{ "servers", LIST },       { "clusterRanges", TEXTS },
+	{ "unfenced", FLAG },      { "clientImages", TEXTS },
+	{ "startTimeout", COUNT }, { "defaults", OBJECT },
+	{ "templates", OBJECT },   { 0 },
 };
 
 static const struct field template_fields[] = {
@@ -283,7 +277,29 @@ int settings_check(json_t *settings, struct error *err)
 			err, -EINVAL,
 			"it needs `image`, which is hutch's own; deploy/kubernetes/build-image "
 			"makes one");
-	return check_templates(settings, err);
+	return settings_check_inner(settings, "", NULL, err) ?: check_templates(settings, err);
+}
+
+int settings_check_inner(json_t *settings, const char *what, const char *address, struct error *err)
+{
+	AUTO_JSON json_t *ranges =
+		json_pack("{s:O*}", "inner", json_object_get(settings, "clusterRanges"));
+	CLEANUP(network_done) struct network network = { 0 };
+	struct destination to = { 0 };
+
+	if (network_from_json(&network, ranges, err) < 0) {
+		error_prefix(err, "`clusterRanges`");
+		return err->code;
+	}
+	if (!ip_parse(span_of(address), &to.ip) ||
+	    network_refuse_address(&network, NULL, &to, &to.ip, false))
+		return 0;
+	return error_set(
+		err, -EINVAL,
+		"%s has the address %s, which looks public, so the gateway would let "
+		"sandboxes into the cluster; put the ranges of its Services, pods and nodes "
+		"into `clusterRanges`",
+		what, address);
 }
 
 int settings_read(const char *path, json_t **out, struct error *err)

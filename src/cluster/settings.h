@@ -14,3 +14,6 @@ json_t *settings_find_template(json_t *settings, const char *name);
 /* The template's "cpus" or "memory", or 0. */
 uint64_t settings_limit(json_t *template, enum limit limit);
 bool settings_flag(const json_t *object, const char *key);
+/* Fails if the gateway would take this address of the cluster's, which may be NULL, for public. */
+int settings_check_inner(json_t *settings, const char *what, const char *address,
+                         struct error *err);

@@ -19,10 +19,13 @@
 #define CATCH_UP_WITHIN_MS 2000
 /*
  * Strangers can ask for a sandbox by any id, and must not be able to flood the API server. So
- * beyond this many at once, all who come within a while share one list.
+ * beyond a number of lists at once, or in a second, callers share a list of all. Those leave the
+ * server idle for several times as long as they take.
  */
 #define LISTINGS_MAX 16
-#define BULK_EVERY_MS 1000
+#define LISTINGS_A_SECOND 50
+#define BULK_REST_MS 100
+#define BULK_REST_TIMES 4
 
 struct listing {
 	struct list link, waiters;
@@ -30,6 +33,7 @@ struct listing {
 	char *label, *value; /* NULL for all */
 	bool is_first;       /* a watch is to follow it */
 	json_t *seen;
+	uint64_t began_ms;
 	struct kube_call *call;
 	struct timer start;
 };
@@ -41,8 +45,10 @@ struct mirror {
 	json_t *objects;
 	json_t *gone;     /* names, with the version by which the watch will have said so too */
 	uint64_t version; /* up to which it has seen all; 0 if it needs a list */
+	uint64_t highest; /* that `version` has been */
 	struct list listings;
-	size_t listing_count;
+	size_t listing_count, listings_this_second;
+	uint64_t second, no_bulk_before_ms;
 	struct listing *next_in_bulk; /* a list of all that has not been asked for yet */
 	struct kube_call *watch;
 	struct timer again;
@@ -116,6 +122,7 @@ static void advance_to(struct mirror *mirror, uint64_t version)
 	void *next;
 
 	mirror->version = MAX(mirror->version, version);
+	mirror->highest = MAX(mirror->highest, version);
 	json_object_foreach_safe(mirror->gone, next, name, until)
 	{
 		if ((uint64_t)json_integer_value(until) <= mirror->version)
@@ -232,9 +239,14 @@ static void drop_unseen(struct listing *listing, uint64_t version)
 static void conclude(struct listing *listing, uint64_t version, const struct error *err)
 {
 	struct mirror *mirror = listing->mirror;
+	uint64_t now_ms = clock_monotonic_ms();
 
 	if (!err)
 		drop_unseen(listing, version);
+	if (!err && !listing->label && !listing->is_first)
+		mirror->no_bulk_before_ms =
+			MAX(mirror->no_bulk_before_ms,
+		            now_ms + BULK_REST_TIMES * (now_ms - listing->began_ms));
 	if (listing->is_first && (!err || err->code != KUBE_EXPIRED))
 		note_outcome(mirror, err);
 	if (listing->is_first && err) {
@@ -248,9 +260,22 @@ static void conclude(struct listing *listing, uint64_t version, const struct err
 		struct mirror_waiter *waiter =
 			CONTAINER_OF(list_shift(&listing->waiters), struct mirror_waiter, link);
 
+		waiter->is_current = !err;
 		waiter->done(waiter);
 	}
 	listing_free(listing);
+}
+
+/* etcd has been restored from a backup, so the newest is no longer what has the highest version. */
+static void forget_versions(struct mirror *mirror)
+{
+	const char *name;
+	json_t *digest;
+
+	json_object_foreach(mirror->objects, name, digest)
+		json_object_set_new(digest, "version", json_string("0"));
+	json_object_clear(mirror->gone);
+	mirror->highest = 0;
 }
 
 static void ask_for_page(struct listing *listing, const char *token);
@@ -262,6 +287,8 @@ static void on_page(void *owner, json_t *page, const struct error *err)
 	size_t i;
 
 	listing->call = NULL;
+	if (page && listing->is_first && version_of(page) < listing->mirror->highest)
+		forget_versions(listing->mirror);
 	json_array_foreach(json_object_get(page, "items"), i, item) {
 		json_object_set_new(listing->seen, kube_text(item, "metadata.name"), json_true());
 		mirror_note(listing->mirror, item);
@@ -292,8 +319,15 @@ static void on_start(struct timer *timer)
 	struct listing *listing = CONTAINER_OF(timer, struct listing, start);
 	struct mirror *mirror = listing->mirror;
 
-	if (mirror->next_in_bulk == listing)
+	listing->began_ms = clock_monotonic_ms();
+	if (mirror->next_in_bulk == listing && listing->began_ms < mirror->no_bulk_before_ms) {
+		timer_start(timer, mirror->no_bulk_before_ms - listing->began_ms, on_start);
+		return;
+	}
+	if (mirror->next_in_bulk == listing) {
 		mirror->next_in_bulk = NULL;
+		mirror->no_bulk_before_ms = listing->began_ms + BULK_REST_MS;
+	}
 	listing->seen = json_object();
 	if (!listing->is_first && mirror->failure.code)
 		conclude(listing, 0, &mirror->failure);
@@ -318,15 +352,16 @@ static struct listing *listing_new(struct mirror *mirror, const char *label, con
 void mirror_catch_up(struct mirror *mirror, const char *label, const char *value,
                      struct mirror_waiter *waiter)
 {
+	uint64_t second = clock_monotonic_ms() / 1000;
 	struct listing *listing = mirror->next_in_bulk;
 
-	if (!listing && label && mirror->listing_count < LISTINGS_MAX)
+	if (TAKE(mirror->second, second) != second)
+		mirror->listings_this_second = 0;
+	if (label && mirror->listing_count < LISTINGS_MAX &&
+	    mirror->listings_this_second++ < LISTINGS_A_SECOND)
 		listing = listing_new(mirror, label, value);
-	if (!listing) {
+	if (!listing)
 		listing = mirror->next_in_bulk = listing_new(mirror, NULL, NULL);
-		timer_start(&listing->start,
-		            mirror->listing_count > LISTINGS_MAX ? BULK_EVERY_MS : 0, on_start);
-	}
 	list_append(&listing->waiters, &waiter->link);
 }
 

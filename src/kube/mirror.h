@@ -24,6 +24,7 @@ struct mirror_spec {
 struct mirror_waiter {
 	struct list link;
 	void (*done)(struct mirror_waiter *waiter);
+	bool is_current; /* set for `done`: the server has answered */
 };
 
 struct mirror *mirror_new(struct kube *kube, const struct mirror_spec *spec);

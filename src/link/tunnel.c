@@ -42,6 +42,12 @@ static const struct kind {
 	[TUNNEL_PORT] = { BOTH_WAYS | IS_TCP | IS_PASSED, 64 * KIB, 512, relay_accept_passed },
 };
 
+/* A server has a link to each of its pods. Once it carries this many, each gets only a few. */
+#define CONNECTIONS_IN_ALL 4096
+#define CONNECTIONS_ASSURED 16
+
+static size_t connections;
+
 static bool has_trait(const struct tunnel *tunnel, enum trait trait)
 {
 	return kinds[tunnel->kind].traits & trait;
@@ -55,6 +61,7 @@ static void say(struct tunnel *tunnel, enum wire_type type, struct span body)
 static void tunnel_free(struct tunnel *tunnel)
 {
 	tunnel->carrier->counts[tunnel->kind]--;
+	connections -= tunnel->kind == TUNNEL_TCP;
 	list_remove(&tunnel->link);
 	list_remove(&tunnel->waiting_link);
 	if (tunnel->settled)
@@ -269,7 +276,9 @@ struct tunnel *tunnel_find(struct link *link, uint32_t id)
 
 bool tunnel_kind_is_full(const struct link *link, enum tunnel_kind kind)
 {
-	return link->counts[kind] >= kinds[kind].most;
+	bool is_scarce = kind == TUNNEL_TCP && connections >= CONNECTIONS_IN_ALL;
+
+	return link->counts[kind] >= (is_scarce ? CONNECTIONS_ASSURED : kinds[kind].most);
 }
 
 static struct tunnel *tunnel_new(struct link *link, uint32_t id, enum tunnel_kind kind,
@@ -286,6 +295,7 @@ static struct tunnel *tunnel_new(struct link *link, uint32_t id, enum tunnel_kin
 	tunnel->takes = has_trait(tunnel, is_opener ? OPENER_TAKES : OPENER_SENDS);
 	list_append(&link->tunnels[id / 2 % TUNNEL_BUCKETS], &tunnel->link);
 	link->counts[kind]++;
+	connections += kind == TUNNEL_TCP;
 	return tunnel;
 }
 

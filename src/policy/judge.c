@@ -114,10 +114,20 @@ static bool operator_named(const struct network *network, const struct destinati
 	return false;
 }
 
+static const char *inner_kind(const struct network *network, const struct ip *ip)
+{
+	for (size_t i = 0; i < network->inner_count; i++)
+		if (ip_range_holds(&network->inner[i], ip))
+			return "the cluster's own";
+	return NULL;
+}
+
 const char *network_refuse_address(const struct network *network, const struct client_rules *client,
                                    const struct destination *to, const struct ip *ip, bool is_own)
 {
-	const char *kind = ip_special_kind(ip) ?: is_own ? "the host's own" : NULL;
+	const char *kind = ip_special_kind(ip)
+	                           ?: is_own ? "the host's own"
+	                                     : inner_kind(network, ip);
 
 	if (kind && !operator_named(network, to, ip))
 		return kind;

@@ -27,6 +27,7 @@ void network_done(struct network *network)
 	network_allow_nothing(network);
 	free(network->rules);
 	free(network->mappings);
+	free(network->inner);
 	*network = (struct network){ 0 };
 }
 
@@ -232,6 +233,13 @@ int network_from_json(struct network *network, json_t *object, struct error *err
 		r = r ?: network_map_name(network, json_span(item), err);
 	json_array_foreach(json_object_get(object, "host-port"), i, item)
 		r = r ?: network_open_host_port(network, json_span(item), err);
+	json_array_foreach(json_object_get(object, "inner"), i, item) {
+		struct ip_range *range = &APPEND(network->inner, network->inner_count);
+
+		if (r == 0 && !ip_range_parse(json_span(item), range))
+			r = error_set(err, -EINVAL, "'%.*s' is not a CIDR range, as 10.0.0.0/8 is",
+			              SPAN_SHOWN(json_span(item)));
+	}
 	return r;
 }
 

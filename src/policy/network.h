@@ -32,6 +32,8 @@ struct network {
 	size_t mapping_count;
 	uint16_t host_ports[HOST_PORTS_MAX];
 	size_t host_port_count;
+	struct ip_range *inner; /* a cluster's own, which count as private however they look */
+	size_t inner_count;
 };
 
 /* A client's rules, which can only narrow the operator's. What both lists match is allowed. */
@@ -81,7 +83,7 @@ bool network_permits_request(const struct network *network, const struct destina
 /* Is a client's request for these hosts within what the operator allows? */
 bool network_covers(const struct network *network, const struct host_pattern *hosts);
 
-/* For the gateway, which reads it back with network_from_json(). */
+/* For the gateway, which reads it back with network_from_json(). That also takes "inner". */
 json_t *network_to_json(const struct network *network);
 int network_from_json(struct network *network, json_t *object, struct error *err);
 /* {"allow": [...], "deny": [...]} */

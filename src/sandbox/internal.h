@@ -99,6 +99,8 @@ struct sandbox {
 
 	/* In a cluster: its record as we last read it, or NULL until it has one. */
 	json_t *stored;
+	json_t *proposed; /* its fields as they were here when the latest write began */
+	uint64_t look_again_ms;
 	struct buf sealed;
 	struct mirror_waiter news;
 	bool needs_start; /* its start command has yet to run in its pod */

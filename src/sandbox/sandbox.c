@@ -54,6 +54,7 @@ void sandbox_free(struct sandbox *sandbox)
 	json_decref(sandbox->info.mounts);
 	json_decref(sandbox->notes);
 	json_decref(sandbox->stored);
+	json_decref(sandbox->proposed);
 	buf_done(&sandbox->sealed);
 	free(sandbox->metrics);
 	explicit_bzero(&sandbox->info, sizeof(sandbox->info));

@@ -84,6 +84,9 @@ static void on_written(void *owner, const struct error *err)
 	struct sandbox *sandbox = owner;
 	struct task *task = task_first(sandbox);
 
+	/* Or a field that has meanwhile been changed back would pass for unchanged. */
+	if (!err && sandbox->stored)
+		json_object_update(sandbox->stored, sandbox->proposed);
 	if (err && err->code == KUBE_CONFLICT && sandbox->stored &&
 	    task->conflicts++ < CONFLICTS_MAX) {
 		task->next = task->kind->steps;
@@ -117,7 +120,8 @@ int shared_propose(struct sandbox *sandbox, json_t *changes, const char *note, s
 	AUTO_JSON json_t *record = json_copy(sandbox->stored) ?: json_object();
 	AUTO_BUF struct buf sealed = { 0 };
 
-	json_object_update_new(record, describe(sandbox));
+	json_decref(TAKE(sandbox->proposed, describe(sandbox)));
+	json_object_update(record, sandbox->proposed);
 	json_object_update_new(record, changes);
 	if (note)
 		json_array_append_new(json_object_get(record, "notes"),

@@ -162,7 +162,11 @@ static int await_agent(struct sandbox *sandbox, struct task *task, struct error 
 	if (sandbox->is_answered)
 		return 0;
 	task->next--;
-	return task_await_within(sandbox, AWAIT_AGENT, sandbox->fleet->isolation->start_within_ms);
+
+	uint64_t now_ms = clock_monotonic_ms();
+	task->give_up_ms = task->give_up_ms ?: now_ms + sandbox->fleet->isolation->start_within_ms;
+	return task_await_within(sandbox, AWAIT_AGENT,
+	                         task->give_up_ms - MIN(now_ms, task->give_up_ms));
 }
 
 static int recover_from_resume(struct sandbox *sandbox, struct task *task, struct error *err)
@@ -209,7 +213,8 @@ static int act_if_due(struct sandbox *sandbox, struct task *task, struct error *
 		return 0;
 	}
 	timer_start(&sandbox->deadline, LOOK_AGAIN_MS, on_look_again);
-	if (records_are_live(sandbox->fleet->cluster))
+	sandbox->look_again_ms = clock_monotonic_ms() + LOOK_AGAIN_MS;
+	if (sandbox->news.is_current)
 		sandbox_meet_deadline(sandbox);
 	return 0;
 }
@@ -218,6 +223,11 @@ void shared_check_deadline(struct sandbox *sandbox)
 {
 	static task_step *const steps[] = { catch_up, step_follow, act_if_due, NULL };
 	static const struct task_kind checking = { .steps = steps };
+	uint64_t now_ms = clock_monotonic_ms();
 
-	task_add(sandbox, &checking, NULL);
+	/* A pause that the cluster refuses makes it due again at once. */
+	if (now_ms < sandbox->look_again_ms)
+		timer_start(&sandbox->deadline, sandbox->look_again_ms - now_ms, on_look_again);
+	else
+		task_add(sandbox, &checking, NULL);
 }

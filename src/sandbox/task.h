@@ -28,7 +28,7 @@ struct task {
 
 	bool is_trial, drops_memory, is_forced, is_due, is_wake, leaves_processes;
 	bool restores, has_saved; /* what its machine was asked to do */
-	uint64_t lifetime_ms, former_end_ms;
+	uint64_t lifetime_ms, former_end_ms, give_up_ms;
 	struct limits limits;
 	unsigned conflicts; /* with other servers */
 	enum copy_mode mode;

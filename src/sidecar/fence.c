@@ -10,12 +10,16 @@
 #include "sidecar/sidecar.h"
 
 #define ANSWER_WITHIN_MS 500
-#define AGAIN_AFTER_MS 200
+#define AGAIN_AFTER_MS 100
+/* A lost packet, or a route that is late, must not pass for a fence. */
+#define FAILURES_WANTED 3
+#define RECHECK_EVERY_MS 10000
 
 static union socket_address target;
 static struct watch attempt;
 static struct timer timer;
 static uint64_t give_up_ms;
+static unsigned failures;
 static enum fence state;
 static void (*on_settled)(void);
 
@@ -30,12 +34,18 @@ static void conclude(bool is_reached)
 {
 	watch_close(&attempt);
 	timer_stop(&timer);
-	if (is_reached && clock_monotonic_ms() < give_up_ms) {
+	failures = is_reached ? 0 : failures + 1;
+	if (state == FENCE_UNKNOWN &&
+	    (is_reached ? clock_monotonic_ms() < give_up_ms : failures < FAILURES_WANTED)) {
 		timer_start(&timer, AGAIN_AFTER_MS, on_due);
 		return;
 	}
-	state = is_reached ? FENCE_OPEN : FENCE_CLOSED;
-	on_settled();
+
+	enum fence found = is_reached ? FENCE_OPEN : FENCE_CLOSED;
+	if (found == FENCE_CLOSED)
+		timer_start(&timer, RECHECK_EVERY_MS, on_due);
+	if (TAKE(state, found) != found)
+		on_settled();
 }
 
 static void on_silence(struct timer *due)

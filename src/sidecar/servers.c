@@ -27,6 +27,7 @@ static struct watch listener;
 static struct list servers = LIST_INIT(servers);
 static size_t server_count;
 static char *sandbox_id; /* NULL until the pod has been furnished */
+static bool needs_fence;
 
 static void server_free(struct server *server)
 {
@@ -97,6 +98,7 @@ static int furnish(struct span order, struct buf *results, struct error *err)
 		if (furnish_first(order, err) < 0)
 			return err->code;
 		sandbox_id = TAKE_PTR(id);
+		needs_fence = !(field_number(order, FIELD_FLAGS, 0) & POD_MAY_BE_UNFENCED);
 		field_add_number(results, POD_IS_FRESH, 1);
 	}
 	field_list(order, FIELD_ARG, &patterns);
@@ -124,6 +126,8 @@ static void answer_if_ready(struct server *server)
 
 void servers_go_on(void)
 {
+	if (needs_fence && fence_state() == FENCE_OPEN)
+		sidecar_end(125, "the pod's NetworkPolicy is no longer enforced");
 	LIST_EACH(member, &servers)
 		answer_if_ready(CONTAINER_OF(member, struct server, member));
 }

@@ -18,7 +18,7 @@ int prepare_pod(struct sha256_text *out, struct error *err);
 enum fence {
 	FENCE_UNKNOWN,
 	FENCE_CLOSED,
-	FENCE_OPEN, /* still, after `patience_ms` */
+	FENCE_OPEN, /* still, after `patience_ms`; or again, which calls `settled` once more */
 };
 int fence_begin(uint64_t patience_ms, void (*settled)(void), struct error *err);
 enum fence fence_state(void);

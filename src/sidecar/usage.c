@@ -6,6 +6,8 @@
 #define LOOK_EVERY_MS 100
 /* A sandbox that grows this many times while over its disk limit is given up on. */
 #define OFFENCES_MAX 5
+/* And so is one that stays over its pids limit for this long. */
+#define OVER_FOR_MS 5000
 
 struct source {
 	const char *file, *key;
@@ -15,6 +17,7 @@ struct source {
 static int folder_fd = -1;
 static struct limits limits;
 static unsigned offences;
+static uint64_t last_within_ms;
 static struct measures measures = { .stuck = LIMIT_COUNT };
 static struct timer tick;
 static void (*on_changed)(void);
@@ -40,6 +43,10 @@ static bool note_hits(void)
 	/* Kubernetes has no such limit for one pod, so nothing refuses a fork. The agent is one. */
 	bool is_over = tasks > 0 && tasks - 1 > limits.of[LIMIT_PIDS];
 
+	if (!is_over)
+		last_within_ms = clock_monotonic_ms();
+	else if (clock_monotonic_ms() - last_within_ms > OVER_FOR_MS)
+		measures.stuck = LIMIT_PIDS;
 	if (is_over) {
 		measures.hits[LIMIT_PIDS]++;
 		workload_cull();
@@ -105,6 +112,7 @@ void usage_begin(int cgroup_fd)
 int usage_watch(const struct limits *given, void (*tell)(void), struct error *err)
 {
 	limits = *given;
+	last_within_ms = clock_monotonic_ms();
 	on_changed = tell;
 	timer_start(&tick, LOOK_EVERY_MS, on_tick);
 	return disk_watch(limits.of[LIMIT_DISK], on_weighed, err);

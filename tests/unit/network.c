@@ -190,6 +190,20 @@ static void test_an_inner_address_must_be_named(void **state)
 	}
 }
 
+static void test_a_clusters_ranges_count_as_private(void **state)
+{
+	AUTO_JSON json_t *ranges = json_pack("{s:[s]}", "inner", "1.1.0.0/16");
+	AUTO_NETWORK struct network network = network_of("public named.test=1.1.1.1");
+	struct destination to = destination_of("a.test"), named = destination_of("named.test");
+	struct ip inside = destination_of("1.1.1.1").ip, outside = destination_of("1.2.1.1").ip;
+	struct error err;
+
+	assert_int_equal(network_from_json(&network, ranges, &err), 0);
+	assert_non_null(network_refuse_address(&network, NULL, &to, &inside, false));
+	assert_null(network_refuse_address(&network, NULL, &to, &outside, false));
+	assert_null(network_refuse_address(&network, NULL, &named, &inside, false));
+}
+
 static void test_a_client_can_only_narrow(void **state)
 {
 	static const struct {
@@ -337,6 +351,7 @@ int main(void)
 		cmocka_unit_test(test_the_most_specific_rule_allows),
 		cmocka_unit_test(test_a_host_named_public_is_not_every_host),
 		cmocka_unit_test(test_an_inner_address_must_be_named),
+		cmocka_unit_test(test_a_clusters_ranges_count_as_private),
 		cmocka_unit_test(test_a_client_can_only_narrow),
 		cmocka_unit_test(test_the_ceiling_covers_only_what_is_within_it),
 		cmocka_unit_test(test_a_path_matches_only_if_every_reading_does),

@@ -10,6 +10,8 @@ policy:
 sandboxes:
   # Also for the servers: imagePullPolicy and imagePullSecrets.
   defaults: {}
+  # Those of the cluster's ranges that are not private, such as GKE's 34.118.224.0/20 for Services.
+  clusterRanges: []
   templates:
     base:
       image: docker.io/library/python:3.13

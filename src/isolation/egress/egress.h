@@ -53,6 +53,8 @@ struct egress_link *egress_attach(struct egress *egress, const char *id, bool is
  */
 struct egress_link *egress_attach_remote(struct egress *egress, const char *id,
                                          json_t *client_rules);
+/* Before any is attached: CIDR ranges that count as private. They are borrowed, and may be NULL. */
+void egress_set_inner_ranges(struct egress *egress, json_t *ranges);
 /* Returns a socket, which is the guest's end of a connection to that name. */
 int egress_take(struct egress_link *link, const struct hostname *name, uint16_t port);
 /* For such a sandbox: what egress_write_trust() would write. Both may be empty. */

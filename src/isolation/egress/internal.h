@@ -23,6 +23,7 @@ struct egress {
 	uint64_t no_start_before_ms; /* after one that could not start */
 	struct list links;
 	size_t leaving; /* links that are detached, and wait for the gateway's last word */
+	json_t *inner;  /* borrowed; may be NULL */
 	json_t *blocked;
 	struct strv reached;
 };

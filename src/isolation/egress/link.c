@@ -56,6 +56,8 @@ static void add_configuration(struct buf *out, const struct egress *egress, cons
 		network_to_json(is_setup ? &policy->setup.network : &policy->network), "client",
 		client_rules, "secrets", is_setup ? NULL : secret_values_to_json(egress->secrets));
 
+	if (egress->inner)
+		json_object_set(json_object_get(configuration, "network"), "inner", egress->inner);
 	json_add(out, configuration);
 }
 
@@ -250,6 +252,11 @@ struct egress_link *egress_attach_remote(struct egress *egress, const char *id,
 	return link;
 }
 
+void egress_set_inner_ranges(struct egress *egress, json_t *ranges)
+{
+	egress->inner = ranges;
+}
+
 int egress_take(struct egress_link *link, const struct hostname *name, uint16_t port)
 {
 	const struct address_text text =
@@ -260,6 +267,8 @@ int egress_take(struct egress_link *link, const struct hostname *name, uint16_t 
 		return last_errno();
 
 	AUTO_CLOSE int ours = ends[0], theirs = ends[1];
+	ARRAY_EACH(end, ends)
+		setsockopt(*end, SOL_SOCKET, SO_SNDBUF, &(int){ 32 * KIB }, sizeof(int));
 	ssize_t sent = socket_send(link->handing_fd, span_of(text.text),
 	                           &(struct fds){ { theirs }, 1 }, MSG_DONTWAIT);
 	return sent < 0 ? (int)sent : TAKE_FD(ours);
