@@ -191,7 +191,7 @@ def test_a_stopped_vmm_ends_its_sandbox_alone(caller, serve):
         os.kill(vmm, signal.SIGSTOP)
         assert output(spared, "echo well") == "well"
         wait_until(lambda: is_gone(server, hung), "it has ended", timeout=60)
-        assert not is_alive(vmm)
+        wait_until(lambda: not is_alive(vmm), "so has its VMM")
         assert output(spared, "echo well") == "well"
 
 

@@ -11,7 +11,7 @@
 
 #define FIRST_PAUSE_MS 50
 #define PAUSE_MAX_MS 2000
-#define END_WITHIN_MS 2000
+#define END_WITHIN_MS 5000
 /* An agent that turns every channel away must not make us spin. */
 #define CHANNELS_APART_MS 100
 
@@ -147,12 +147,13 @@ static void on_answer_due(struct timer *timer)
 		machine->events->measured(machine->owner, &usage);
 }
 
-static void on_measured(void *owner, const struct measures *measures)
+static void on_measured(void *owner, const struct measures *measures, bool is_fresh)
 {
 	struct pod_machine *machine = owner;
 
 	machine->measures = *measures;
-	timer_start(&machine->answer, 0, on_answer_due);
+	if (is_fresh || !timer_active(&machine->answer))
+		timer_start(&machine->answer, is_fresh ? 0 : END_WITHIN_MS, on_answer_due);
 }
 
 static void on_join(struct timer *timer)

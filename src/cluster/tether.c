@@ -13,6 +13,7 @@ struct tether {
 	struct bridge *bridge;
 	struct link *link;
 	bool has_sent_roots, is_ready;
+	uint64_t looks_asked;
 	struct error refusal;
 	struct timer refused;
 };
@@ -55,7 +56,9 @@ static int on_message(void *owner, uint8_t type, struct span fields)
 	if (type == ORDER_USAGE && tether->is_ready) {
 		const struct measures measures = orders_read_measures(fields);
 
-		tether->spec.ops->measured(tether->spec.owner, &measures);
+		tether->spec.ops->measured(tether->spec.owner, &measures,
+		                           field_number(fields, POD_LOOKS_DONE, 0) >=
+		                                   tether->looks_asked);
 		return 0;
 	}
 	if (type != ORDER_DONE || tether->is_ready)
@@ -148,5 +151,6 @@ void tether_join_channel(struct tether *tether, int fd)
 
 void tether_tell(struct tether *tether, uint8_t order)
 {
+	tether->looks_asked += order == ORDER_MEASURE_CLOSELY;
 	link_tell(tether->link, order, SPAN(""));
 }

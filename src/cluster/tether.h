@@ -11,7 +11,8 @@ struct tether;
 struct tether_ops {
 	/* With the fields of FURNISH's DONE. */
 	void (*ready)(void *owner, struct span image);
-	void (*measured)(void *owner, const struct measures *measures);
+	/* They are not `fresh` while a close look that we have asked for is still to come. */
+	void (*measured)(void *owner, const struct measures *measures, bool is_fresh);
 	/* The owner must free the tether. -EPERM if the sidecar has refused to serve. */
 	void (*lost)(void *owner, const struct error *err);
 };

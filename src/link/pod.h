@@ -57,6 +57,7 @@ enum pod_field {
 	POD_BUNDLE = 220,
 	POD_KEYSTORE = 221,
 	POD_IS_FRESH = 222,
+	POD_LOOKS_DONE = 223, /* in a USAGE: how many of this link's MEASURE_CLOSELY it follows */
 };
 
 enum pod_flag {

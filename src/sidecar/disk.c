@@ -88,6 +88,11 @@ bool disk_weigh_now(void)
 	return true;
 }
 
+bool disk_is_awaited(void)
+{
+	return is_wanted || (is_weighing && weighing.done == on_asked);
+}
+
 int disk_watch(uint64_t most, void (*weighed)(uint64_t bytes, bool has_grown, bool was_wanted),
                struct error *err)
 {

@@ -35,15 +35,14 @@ static void conclude(bool is_reached)
 	watch_close(&attempt);
 	timer_stop(&timer);
 	failures = is_reached ? 0 : failures + 1;
-	if (state == FENCE_UNKNOWN &&
-	    (is_reached ? clock_monotonic_ms() < give_up_ms : failures < FAILURES_WANTED)) {
+	if (is_reached ? state == FENCE_UNKNOWN && clock_monotonic_ms() < give_up_ms
+	               : failures < FAILURES_WANTED) {
 		timer_start(&timer, AGAIN_AFTER_MS, on_due);
 		return;
 	}
 
 	enum fence found = is_reached ? FENCE_OPEN : FENCE_CLOSED;
-	if (found == FENCE_CLOSED)
-		timer_start(&timer, RECHECK_EVERY_MS, on_due);
+	timer_start(&timer, RECHECK_EVERY_MS, on_due);
 	if (TAKE(state, found) != found)
 		on_settled();
 }

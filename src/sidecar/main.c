@@ -9,7 +9,7 @@
 #include "base/loop.h"
 #include "sidecar/sidecar.h"
 
-#define FENCE_WITHIN_MS 15000
+#define FENCE_WITHIN_MS 30000
 
 void sidecar_end(int code, const char *words)
 {
@@ -21,7 +21,12 @@ void sidecar_end(int code, const char *words)
 
 static void on_signal(struct watch *watch, uint32_t events)
 {
-	sidecar_end(128 + SIGTERM, "the pod was told to end");
+	watch_next_signal(watch);
+	/* A server takes our end for that of the guest's processes, so theirs comes first. */
+	if (workload_image_fields().data)
+		workload_end();
+	else
+		sidecar_end(128 + SIGTERM, "the pod was told to end");
 }
 
 static int prepare(const char *argument, struct error *err)

@@ -19,6 +19,7 @@ struct server {
 	struct link *link;
 	struct buf order; /* a FURNISH that waits for its answer */
 	bool is_served;
+	uint64_t looks_asked, looks_done;
 };
 
 static struct pinned identity;
@@ -43,7 +44,10 @@ static void tell_usage(struct server *server, const struct measures *measures)
 {
 	AUTO_BUF struct buf fields = { 0 };
 
+	if (!disk_is_awaited())
+		server->looks_done = server->looks_asked;
 	orders_add_measures(&fields, measures);
+	field_add_number(&fields, POD_LOOKS_DONE, server->looks_done);
 	link_tell(server->link, ORDER_USAGE, buf_span(&fields));
 }
 
@@ -143,6 +147,7 @@ static int on_message(void *owner, uint8_t type, struct span fields)
 	} else if (!server->is_served) {
 		return -EPROTO;
 	} else if (type == ORDER_MEASURE_CLOSELY) {
+		server->looks_asked++;
 		usage_look_closely();
 	} else if (type == ORDER_MEASURE) {
 		const struct measures measures = usage_measure();

@@ -18,8 +18,9 @@ int prepare_pod(struct sha256_text *out, struct error *err);
 enum fence {
 	FENCE_UNKNOWN,
 	FENCE_CLOSED,
-	FENCE_OPEN, /* still, after `patience_ms`; or again, which calls `settled` once more */
+	FENCE_OPEN, /* still, after `patience_ms` */
 };
+/* It goes on looking, and calls `settled` at each change. */
 int fence_begin(uint64_t patience_ms, void (*settled)(void), struct error *err);
 enum fence fence_state(void);
 
@@ -45,6 +46,8 @@ void usage_look_closely(void);
 int disk_watch(uint64_t most, void (*weighed)(uint64_t bytes, bool has_grown, bool was_wanted),
                struct error *err);
 bool disk_weigh_now(void);
+/* Is such a weighing still to end? */
+bool disk_is_awaited(void);
 
 /* names.c: DNS, and the connections that follow it. */
 int names_begin(struct error *err);
