@@ -62,14 +62,20 @@ hutch_library(importer USES layers policy
   CURL::libcurl LibArchive::LibArchive OpenSSL::Crypto ZLIB::ZLIB ${ZSTD_LIBRARY}
   WITHOUT "main|unpacker_main")
 hutch_library(kernel USES base LibArchive::LibArchive WITHOUT "main")
-hutch_library(cli USES isolation review state WITHOUT "main|server_main")
+hutch_library(cli USES isolation review state WITHOUT "main")
+hutch_library(serve USES cli api WITHOUT "serve_main|mcp_main")
+hutch_library(client USES cli CURL::libcurl WITHOUT "main")
+hutch_library(manual USES base WITHOUT "main")
 add_dependencies(confine filters)
 
 # The build folder has the layout of an installation, so hutch runs from either.
 set(libexec libexec/hutch)
 hutch_program(hutch bin STATIC SOURCES src/cli/main.c USES cli)
 hutch_program(hutch-builder ${libexec} SOURCES src/build/builder_main.c USES build cli)
-hutch_program(hutch-server ${libexec} SOURCES src/cli/server_main.c USES cli api)
+hutch_program(hutch-server ${libexec} SOURCES src/serve/serve_main.c USES serve)
+hutch_program(hutch-mcp ${libexec} SOURCES src/serve/mcp_main.c USES serve)
+hutch_program(hutch-client ${libexec} SOURCES src/client/main.c USES client)
+hutch_program(hutch-manual ${libexec} STATIC SOURCES src/manual/main.c USES manual)
 hutch_program(hutch-gateway ${libexec} SOURCES src/gateway/main.c USES gateway)
 hutch_program(hutch-sidecar ${libexec} SOURCES src/sidecar/main.c USES sidecar)
 hutch_program(hutch-importer ${libexec} SOURCES src/importer/main.c USES importer cli)
@@ -136,9 +142,12 @@ set_target_properties(hutch-copy PROPERTIES
 install(TARGETS hutch-copy DESTINATION ${libexec}/guest)
 
 include(cmake/Kernels.cmake)
+include(cmake/Dashboard.cmake)
+include(cmake/Manual.cmake)
 
 configure_file(packaging/apparmor/hutch share/hutch/apparmor/hutch COPYONLY)
-install(DIRECTORY packaging/ DESTINATION share/hutch)
+install(DIRECTORY packaging/apparmor packaging/systemd DESTINATION share/hutch)
+install(FILES packaging/serve.json DESTINATION share/hutch)
 
 file(GLOB policy_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_SOURCE_DIR} profiles/*.json schema/*.json)
 foreach(file IN LISTS policy_files)

@@ -3,6 +3,7 @@
 
 repository=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/hutch-tests
+export HUTCH_DOWNLOADS=$cache/downloads # for cmake/Dashboard.cmake
 apt_lists_are_fresh=false
 
 # PACKAGE=COMMAND is met by the command too, wherever it came from.

@@ -10,7 +10,7 @@
  *
  * From the kernel: lines.
  *   H      it is ready; the socket tells its pid
- *   {...}  one of the cell's events, as api/e2b/event.c lists them; the first precedes its code
+ *   {...}  one of the cell's events, as sandbox/event.c lists them; the first precedes its code
  *   D      the cell is done
  */
 #pragma once

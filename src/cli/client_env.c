@@ -1,6 +1,9 @@
 #include "cli/client_env.h"
 
+#include <stdio.h>
+
 #include "base/alloc.h"
+#include "cli/table.h"
 
 /* Otherwise the key, and all that is run, would be sent to the company's proxy. */
 static void bypass_proxy(struct span url, struct span domain, const struct strv *current,
@@ -42,4 +45,36 @@ void client_env_build(const char *whereabouts, const char *api_key, const struct
 	env_set(out, "E2B_VOLUME_API_URL", url);
 	env_set(out, "E2B_DOMAIN", domain);
 	bypass_proxy(first, rest, current, out);
+}
+
+static void print_export(const char *assignment)
+{
+	size_t name_len = strcspn(assignment, "=");
+
+	printf("export %.*s='", (int)name_len, assignment);
+	for (const char *at = assignment + name_len + 1; *at; at++)
+		printf(*at == '\'' ? "'\\%c'" : "%c", *at);
+	printf("'\n");
+}
+
+int client_env_print(const char *whereabouts, const char *api_key, const struct strv *current,
+                     bool as_json, struct error *err)
+{
+	AUTO_STRV struct strv variables = { 0 };
+	AUTO_JSON json_t *object = json_object();
+
+	client_env_build(whereabouts, api_key, current, &variables);
+	for (size_t i = 0; i < variables.count; i++) {
+		struct span value = span_of(variables.items[i]), name;
+
+		if (as_json && span_take_until(&value, '=', &name))
+			json_object_setn_new(object, name.data, name.len, json_text(value));
+		else
+			print_export(variables.items[i]);
+	}
+	if (as_json)
+		print_json(object);
+	else
+		printf("unset " E2B_DEBUG_VARIABLE "\n");
+	return flush_results(err);
 }

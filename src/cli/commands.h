@@ -12,3 +12,11 @@ int key_main(char **args);
 int env_main(char **args);
 int doctor_main(char **args);
 int policy_main(char **args);
+
+/* These are other programs. They return only if that cannot be started. */
+int serve_main(char **args);
+int mcp_main(char **args);
+int kernel_main(char **args);
+int complete_main(char **args);
+/* For any subcommand that is a server's client. */
+int client_main(char **args);

@@ -151,26 +151,29 @@ static int execute(struct exec *exec, const struct invocation *invocation)
 	return run_result_exit_code(result);
 }
 
+static bool is_live_run(const struct invocation *invocation, const char *name)
+{
+	AUTO_SLOT struct name_slot slot = { 0 };
+	struct error err;
+	int r = name_find_live(invocation->state, name, &slot, &err);
+
+	return r != -ENOENT && r != -EINVAL;
+}
+
+/* Anything but a live run's name is for a server, as are all flags. */
 int exec_main(char **args)
 {
-	static const struct own_option no_options[] = { { 0 } };
-	static const struct syntax syntax = {
-		0,
-		"hutch exec NAME [-- CMD [ARG...]]",
-		"Runs a command, or else a shell, in the live run that was started with --name "
-		"NAME.",
-		no_options,
-	};
 	static struct exec exec;
 	AUTO_INVOCATION struct invocation invocation;
 	struct error err;
-	int r = invocation_parse(&invocation, &syntax, args, &err);
-	char **words = invocation.command;
+	int r = invocation_init(&invocation, 0, &err);
 
-	if (r == 0 &&
-	    (!words[0] || (words[1] && words[1][0] == '-' && strcmp(words[1], "--") != 0)))
-		r = error_set(&err, -EINVAL, "usage: %s", syntax.usage);
+	if (r == 0 && (!args[0] || args[0][0] == '-' || !is_live_run(&invocation, args[0])))
+		return client_main(args);
+	invocation.command = args;
+	if (r == 0 && args[1] && args[1][0] == '-' && strcmp(args[1], "--") != 0)
+		r = error_set(&err, -EINVAL, "usage: hutch exec NAME [-- CMD [ARG...]]");
 	if (r < 0)
 		log_line("%s", err.text);
-	return r < 0 ? EXIT_HUTCH_FAILED : r > 0 ? 0 : execute(&exec, &invocation);
+	return r < 0 ? EXIT_HUTCH_FAILED : execute(&exec, &invocation);
 }

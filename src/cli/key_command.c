@@ -1,5 +1,4 @@
 /* `hutch key`. It only changes files: a running server notices by itself. */
-#include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
@@ -11,7 +10,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/key_request.h"
-#include "cli/options.h"
+#include "cli/whither.h"
 #include "policy/document.h"
 #include "state/keys.h"
 #include "state/shared.h"
@@ -50,42 +49,6 @@ static void add_rows(struct session *session, const char *tenant)
 	for (size_t i = 0; i < session->ring.key_count; i++)
 		if (!tenant || strcmp(session->ring.keys[i].tenant, tenant) == 0)
 			add_row(session, &session->ring.keys[i]);
-}
-
-static void print_table(const json_t *rows)
-{
-	size_t width = strlen("TENANT"), i;
-	const json_t *row;
-
-	json_array_foreach(rows, i, row)
-		width = MAX(width, strlen(json_get_string(row, "tenant")));
-	if (json_array_size(rows) > 0)
-		printf("%-12s  %-*s  %-10s  LABEL\n", "ID", (int)width, "TENANT", "CREATED");
-	json_array_foreach(rows, i, row) {
-		AUTO_BUF struct buf label = { 0 };
-
-		text_add_escaped(&label, json_span(json_object_get(row, "label")));
-		printf("%s  %-*s  %.10s  %s\n", json_get_string(row, "id"), (int)width,
-		       json_get_string(row, "tenant"), json_get_string(row, "created"),
-		       buf_string(&label));
-	}
-}
-
-static int print_result(const struct session *session, struct error *err)
-{
-	enum key_verb verb = session->request.verb;
-	const json_t *result =
-		verb == KEY_CREATE ? json_array_get(session->rows, 0) : session->rows;
-	AUTO_BUF struct buf text = { 0 };
-
-	json_add_ascii(&text, result);
-	if (session->request.as_json)
-		puts(buf_string(&text));
-	else if (verb == KEY_CREATE)
-		puts(json_get_string(result, "key"));
-	else if (verb == KEY_LIST)
-		print_table(result);
-	return fflush(stdout) == 0 ? 0 : error_errno(err, "cannot write the result");
 }
 
 /* As UTF-8 with its lines in place, so that the server's errors can name them. */
@@ -308,10 +271,10 @@ static int find_first_key(struct session *session, struct error *err)
 
 static int open_session(struct session *session, struct error *err)
 {
-	int r = invocation_init(&session->invocation, POLICY_FOR_SERVE, err);
 	const char *state = session->invocation.state;
+	int r = session->folder_fd = state_open_part(state, KEYS_FOLDER, true, err);
 
-	if (r < 0 || (r = session->folder_fd = state_open_part(state, KEYS_FOLDER, true, err)) < 0)
+	if (r < 0)
 		return r;
 	session->state_fd = fd_open(session->folder_fd, "..", O_RDONLY | O_DIRECTORY, 0);
 	if (flock(session->folder_fd, LOCK_EX) < 0)
@@ -340,12 +303,15 @@ int key_main(char **args)
 		.state_fd = -1, .folder_fd = -1, .server_fd = -1, .rows = json_array()
 	};
 	struct error err;
-	int r = key_request_parse(&session.request, args, &err);
+	int r = key_request_parse(&session.request, args, &err)
+	                ?: invocation_init(&session.invocation, POLICY_FOR_SERVE, &err);
 
+	if (r == 0 && whither_find_keys(&session.invocation, session.request.server))
+		return client_main(args);
 	if (r == 0 && (r = open_session(&session, &err)) == 0 &&
 	    (r = actions[session.request.verb](&session, &err)) == 0 &&
 	    (r = keys_commit(session.server_fd, &err)) == 0)
-		r = print_result(&session, &err);
+		r = key_request_print(&session.request, session.rows, &err);
 	if (r < 0)
 		log_line("%s", err.text);
 	json_decref(session.rows);

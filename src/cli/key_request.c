@@ -4,6 +4,8 @@
 #include <stdio.h>
 
 #include "base/alloc.h"
+#include "base/text.h"
+#include "cli/table.h"
 #include "policy/quantity.h"
 
 #define LABEL_MAX 200
@@ -18,6 +20,8 @@ static const char help[] =
 	"  ls [TENANT]              List the keys\n"
 	"  revoke ID|KEY|TENANT...  Stop some keys, or all of a tenant's\n\n"
 	"  --json                   Print the keys as JSON\n"
+	"  --server URL             A server elsewhere that has --manage-keys, with its first\n"
+	"                           key in $E2B_API_KEY\n"
 	"  --tenant NAME            The same as TENANT\n"
 	"  --label TEXT             A note on the new key\n"
 	"  --policy FILE            The tenant's mounts, secrets, ceiling and weakest level.\n"
@@ -42,13 +46,13 @@ static int print_help(void)
 		AUTO_FREE char *form = xformat("--%s %s", kind->name, is_size ? "SIZE" : "N");
 
 		if (unit_of(quota) == LIMIT_COUNT)
-			printf("  %-24s Its %s; %" PRIu64 " for a new tenant\n", form, kind->what,
+			printf("  %-23s  Its %s; %" PRIu64 " for a new tenant\n", form, kind->what,
 			       kind->for_new_tenant);
 		else if (kind->for_new_tenant != UNLIMITED)
-			printf("  %-24s Its %s; %s for a new tenant\n", form, kind->what,
+			printf("  %-23s  Its %s; %s for a new tenant\n", form, kind->what,
 			       limit_format(unit_of(quota), kind->for_new_tenant).text);
 		else
-			printf("  %-24s The sum of its sandboxes' %s\n", form, kind->what);
+			printf("  %-23s  The sum of its sandboxes' %s\n", form, kind->what);
 	}
 	return 1;
 }
@@ -77,6 +81,8 @@ static int take_flag(struct key_request *request, struct span name, const char *
 	}
 	if (span_is(name, "tenant"))
 		strv_add(&request->words, value);
+	else if (span_is(name, "server"))
+		request->server = value;
 	else if (sets && span_is(name, "policy") && request->policy_path)
 		return error_set(err, -EINVAL, "a tenant has one policy file");
 	else if (sets && span_is(name, "policy"))
@@ -141,4 +147,29 @@ int key_request_parse(struct key_request *out, char **args, struct error *err)
 		return error_set(err, -EINVAL, "name a %s; `hutch key ls` lists them",
 		                 out->verb == KEY_SET ? "tenant" : "key or a tenant");
 	return r;
+}
+
+int key_request_print(const struct key_request *request, const json_t *rows, struct error *err)
+{
+	static const struct column columns[] = {
+		{ "id", "ID" }, { "tenant", "TENANT" }, { "day", "CREATED" }, { "label", "LABEL" },
+		{ 0 },
+	};
+	AUTO_JSON json_t *shown = json_deep_copy(rows);
+	AUTO_BUF struct buf key = { 0 };
+	json_t *row;
+	size_t i;
+
+	json_array_foreach(shown, i, row)
+		json_object_set_new(
+			row, "day",
+			json_text(span_head(json_span(json_object_get(row, "created")), 10)));
+	text_add_escaped(&key, json_span(json_object_get(json_array_get(rows, 0), "key")));
+	if (request->as_json)
+		print_json(request->verb == KEY_CREATE ? json_array_get(rows, 0) : rows);
+	else if (request->verb == KEY_CREATE)
+		puts(buf_string(&key));
+	else if (request->verb == KEY_LIST)
+		table_print(columns, shown);
+	return flush_results(err);
 }

@@ -1,6 +1,7 @@
 /* What `hutch key` was asked to do. */
 #pragma once
 
+#include "base/json.h"
 #include "base/strv.h"
 #include "state/quotas.h"
 
@@ -14,7 +15,7 @@ enum key_verb {
 struct key_request {
 	enum key_verb verb;
 	struct strv words;
-	const char *label, *policy_path; /* NULL unless given */
+	const char *label, *policy_path, *server; /* NULL unless given */
 	struct quotas quotas;
 	bool has_quota[QUOTA_COUNT];
 	bool as_json;
@@ -22,3 +23,5 @@ struct key_request {
 
 /* Returns 1 if it has printed the help instead. Afterwards, even on failure, free the words. */
 int key_request_parse(struct key_request *out, char **args, struct error *err);
+/* The keys that it was about. */
+int key_request_print(const struct key_request *request, const json_t *rows, struct error *err);

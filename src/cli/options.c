@@ -13,6 +13,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "cli/config.h"
 #include "cli/profiles.h"
 #include "cli/sources.h"
 #include "policy/document.h"
@@ -30,12 +31,12 @@ void process_prepare(void)
 
 static void print_option(const char *name, const char *value_name, const char *help)
 {
-	AUTO_FREE char *form = xformat("--%s %s", name, value_name);
+	AUTO_FREE char *form = xformat("--%s%s%s", name, *value_name ? " " : "", value_name);
 
-	printf("  %-27s %s\n", form, help);
+	printf("  %-26s  %s\n", form, help);
 }
 
-static void print_help(const struct syntax *syntax)
+void syntax_print_help(const struct syntax *syntax)
 {
 	printf("Usage: %s\n\n%s\n\n", syntax->usage, syntax->summary);
 	for (const struct own_option *option = syntax->options; option->name; option++)
@@ -54,10 +55,10 @@ static void print_help(const struct syntax *syntax)
 static int refuse_flag(const struct syntax *syntax, const char *word, struct span name,
                        struct error *err)
 {
-	const struct policy_field *field = policy_guess_field(name);
+	const struct policy_field *field = syntax->user ? policy_guess_field(name) : NULL;
 	const char *guess = field ? field->name : NULL;
 
-	if (text_distance(name, SPAN("policy")) <= 2)
+	if (syntax->user && text_distance(name, SPAN("policy")) <= 2)
 		guess = "policy";
 	for (const struct own_option *option = syntax->options; option->name; option++)
 		if (text_distance(name, span_of(option->name)) <= 2)
@@ -74,16 +75,22 @@ static int take_flag(const struct syntax *syntax, char ***args, struct settings 
 	const char *word = *(*args)++, *equals = strchr(word, '=');
 	struct span name = span_head(span_of(word), equals ? (size_t)(equals - word) : SIZE_MAX);
 	bool is_long = span_take_prefix(&name, "--") || !span_take_prefix(&name, "-");
-	const struct policy_field *field = policy_find_field(name);
+	const struct policy_field *field = syntax->user ? policy_find_field(name) : NULL;
 	const struct own_option *option = syntax->options;
+	/* A switch may go by its first letter, where the help says so. */
+	bool is_short = !is_long && name.len == 1 && !equals;
 
-	while (option->name && !span_is(name, option->name))
+	while (option->name && !span_is(name, option->name) &&
+	       !(is_short && strncmp(option->help, "Or ", 3) == 0 && option->help[4] == *name.data))
 		option++;
+	is_long |= is_short && option->name;
+	if (option->name && !*option->value_name && !equals)
+		equals = "=true";
 	if (strcmp(word, "--" NO_PROJECT_POLICY) == 0 && syntax->user == POLICY_FOR_RUN) {
 		settings->ignores_project = true;
 		return 0;
 	}
-	if (!is_long || (!field && !option->name && !span_is(name, "policy")))
+	if (!is_long || (!field && !option->name && !(syntax->user && span_is(name, "policy"))))
 		return refuse_flag(syntax, word, name, err);
 	if (field && field->shape == FIELD_SWITCH && !equals)
 		equals = "=true";
@@ -91,11 +98,42 @@ static int take_flag(const struct syntax *syntax, char ***args, struct settings 
 		return error_set(err, -EINVAL, "%s needs a value", word);
 
 	const char *value = equals ? equals + 1 : *(*args)++;
-	if (option->name)
+	if (option->values)
+		strv_add(option->values, value);
+	else if (option->name)
 		*option->value = value;
 	else
 		APPEND(settings->items, settings->count) = (struct setting){ field, value };
 	return 0;
+}
+
+static bool asks_for_help(const char *word)
+{
+	return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
+}
+
+int syntax_parse_mixed(const struct syntax *syntax, char **args, struct strv *out,
+                       struct error *err)
+{
+	struct settings none = { 0 };
+	int r = 0;
+
+	for (bool has_flags = true; r == 0 && *args;) {
+		if (!has_flags || (*args)[0] != '-' || !(*args)[1]) {
+			strv_add(out, *args++);
+			has_flags &= out->count != syntax->ends_at_word;
+		} else if (strcmp(*args, "--") == 0) {
+			has_flags = false;
+			args++;
+		} else if (asks_for_help(*args)) {
+			syntax_print_help(syntax);
+			r = 1;
+		} else {
+			r = take_flag(syntax, &args, &none, err);
+		}
+	}
+	free(none.items);
+	return r;
 }
 
 /* `cwd` is NULL for the current folder. */
@@ -274,8 +312,8 @@ int invocation_parse(struct invocation *out, const struct syntax *syntax, char *
 	*out = (struct invocation){ 0 };
 	/* Flags end at "--" or at the first word that is none. What follows is only ever data. */
 	while (r == 0 && *args && (*args)[0] == '-' && strcmp(*args, "--") != 0) {
-		if (strcmp(*args, "--help") == 0 || strcmp(*args, "-h") == 0) {
-			print_help(syntax);
+		if (asks_for_help(*args)) {
+			syntax_print_help(syntax);
 			r = 1;
 		} else {
 			r = take_flag(syntax, &args, &settings, err);
@@ -284,6 +322,11 @@ int invocation_parse(struct invocation *out, const struct syntax *syntax, char *
 	if (r == 0)
 		r = invocation_init(out, syntax->user, err);
 	out->command = *args && strcmp(*args, "--") == 0 ? args + 1 : args;
+	if (r == 0 && syntax->config && *syntax->config) {
+		r = config_read(out, syntax, *syntax->config, err);
+		settings.config = out->config;
+		settings.config_policy = out->config_policy;
+	}
 	if (r == 0)
 		r = sources_apply(&out->policy, &settings, err);
 	if (r == 0)
@@ -295,6 +338,10 @@ int invocation_parse(struct invocation *out, const struct syntax *syntax, char *
 void invocation_done(struct invocation *invocation)
 {
 	policy_done(&invocation->policy);
+	if (invocation->config)
+		document_done(invocation->config);
+	free(invocation->config);
+	strv_done(&invocation->config_values);
 	strv_done(&invocation->env);
 	free(invocation->cwd);
 	free(invocation->home);

@@ -8,14 +8,17 @@
 #define EXIT_HUTCH_FAILED 125
 
 struct own_option {
-	const char *name, *value_name, *help;
+	const char *name, *value_name, *help; /* with "" for the second, it is a switch */
 	const char **value;
+	struct strv *values; /* in its place, for one that may be repeated */
 };
 
 struct syntax {
 	enum policy_user user;
 	const char *usage, *summary;
 	const struct own_option *options; /* ended by one with no name */
+	const char **config;              /* the value of its option --config, if it has that */
+	size_t ends_at_word;              /* if set, that word and all after it are no flags */
 };
 
 struct invocation {
@@ -24,7 +27,18 @@ struct invocation {
 	char **command; /* NULL-terminated, and perhaps empty */
 	struct strv env;
 	char *cwd, *home, *state;
+	struct document *config; /* these three are of --config, if it is given */
+	struct strv config_values;
+	const char *config_policy;
 };
+
+void syntax_print_help(const struct syntax *syntax);
+/*
+ * For a subcommand with no policy, whose flags may come anywhere before "--". Adds the other words
+ * to `out`. Returns 1 if it has printed the help instead.
+ */
+int syntax_parse_mixed(const struct syntax *syntax, char **args, struct strv *out,
+                       struct error *err);
 
 /* With the default policy. Afterwards, even on failure, invocation_done() is due. */
 int invocation_init(struct invocation *out, enum policy_user user, struct error *err);

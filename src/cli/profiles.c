@@ -16,11 +16,10 @@ static const struct chain {
 	const struct chain *outer;
 } * innermost;
 
-int policy_file_apply(struct policy *policy, const char *path, struct error *err)
+int policy_file_read(struct document *out, const char *path, struct error *err)
 {
 	/* Not file_read(): `--policy <(...)` is a pipe. */
 	AUTO_CLOSE int fd = fd_open(AT_FDCWD, path, O_RDONLY, 0);
-	AUTO_DOCUMENT struct document document = { 0 };
 	AUTO_BUF struct buf text = { 0 };
 	int r = fd < 0 ? fd : fd_read_all(fd, &text, POLICY_FILE_MAX);
 
@@ -28,8 +27,15 @@ int policy_file_apply(struct policy *policy, const char *path, struct error *err
 		return error_set(err, r, "the policy file %s is larger than 1M", path);
 	if (r < 0)
 		return error_sys(err, r, "cannot read the policy file %s", path);
-	r = document_parse(&document, path, buf_span(&text), err);
-	return r < 0 ? r : policy_apply_document(policy, &document, err);
+	return document_parse(out, path, buf_span(&text), err);
+}
+
+int policy_file_apply(struct policy *policy, const char *path, struct error *err)
+{
+	AUTO_DOCUMENT struct document document = { 0 };
+
+	return policy_file_read(&document, path, err)
+	               ?: policy_apply_document(policy, &document, err);
 }
 
 static int find_folders(const struct policy_context *context, struct strv *out, struct error *err)

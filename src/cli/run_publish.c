@@ -4,9 +4,8 @@
 #include <netinet/tcp.h>
 
 #include "base/alloc.h"
+#include "base/duplex.h"
 #include "base/fd.h"
-#include "base/limits.h"
-#include "base/pump.h"
 
 #define CONNECTIONS_MAX 256
 
@@ -14,9 +13,7 @@ struct connection {
 	struct list link;
 	struct run_publish *publish;
 	struct stream *stream; /* until the agent has answered */
-	struct watch outer, inner;
-	struct pump inward, outward;
-	struct timer again;
+	struct duplex duplex;
 };
 
 static void connection_free(struct connection *connection)
@@ -24,54 +21,17 @@ static void connection_free(struct connection *connection)
 	connection->publish->count--;
 	list_remove(&connection->link);
 	stream_close(connection->stream);
-	watch_close(&connection->outer);
-	watch_close(&connection->inner);
-	pump_done(&connection->inward);
-	pump_done(&connection->outward);
-	timer_stop(&connection->again);
+	duplex_done(&connection->duplex);
 	free(connection);
 }
 
-static int carry_one_way(struct pump *pump, int from, int to)
+static void on_ended(struct duplex *duplex)
 {
-	int r = pump_run(pump, from, to, &(uint64_t){ UNLIMITED });
-
-	if (r == PUMP_ENDED)
-		shutdown(to, SHUT_WR);
-	return r;
-}
-
-static void on_again(struct timer *timer);
-
-static void carry(struct connection *connection)
-{
-	int in = carry_one_way(&connection->inward, connection->outer.fd, connection->inner.fd);
-	int out = carry_one_way(&connection->outward, connection->inner.fd, connection->outer.fd);
-
-	if (in < 0 || out < 0 || (in == PUMP_ENDED && out == PUMP_ENDED))
-		connection_free(connection);
-	else if (in == PUMP_YIELDED || out == PUMP_YIELDED)
-		timer_start(&connection->again, 0, on_again);
-}
-
-static void on_again(struct timer *timer)
-{
-	carry(CONTAINER_OF(timer, struct connection, again));
-}
-
-static void on_outer(struct watch *watch, uint32_t events)
-{
-	carry(CONTAINER_OF(watch, struct connection, outer));
-}
-
-static void on_inner(struct watch *watch, uint32_t events)
-{
-	carry(CONTAINER_OF(watch, struct connection, inner));
+	connection_free(CONTAINER_OF(duplex, struct connection, duplex));
 }
 
 static int on_frame(void *owner, struct frame *frame)
 {
-	const uint32_t edges = EPOLLIN | EPOLLOUT | EPOLLET;
 	struct connection *connection = owner;
 	AUTO_CLOSE int fd = fds_shift(&frame->fds);
 
@@ -84,8 +44,7 @@ static int on_frame(void *owner, struct frame *frame)
 	    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)) < 0)
 		return -EPROTO;
 	stream_close(TAKE_PTR(connection->stream));
-	watch_start(&connection->inner, TAKE_FD(fd), edges, on_inner);
-	watch_set(&connection->outer, edges);
+	duplex_join(&connection->duplex, TAKE_FD(fd), on_ended);
 	return 0;
 }
 
@@ -109,7 +68,7 @@ static void on_connection(struct watch *watch, uint32_t events)
 	connection->publish = publish;
 	publish->count++;
 	list_append(&publish->connections, &connection->link);
-	watch_start(&connection->outer, TAKE_FD(fd), 0, on_outer);
+	duplex_hold(&connection->duplex, TAKE_FD(fd));
 	field_add_number(&fields, FIELD_PORT, listener->port);
 	connection->stream = stream_open(publish->channel, FRAME_CONNECT, buf_span(&fields), NULL,
 	                                 &ops, connection);

@@ -77,6 +77,9 @@ int sources_apply(struct policy *policy, const struct settings *settings, struct
 		error_append(err, "; --" NO_PROJECT_POLICY " ignores the file");
 	if (r < 0 || (r = apply(policy, settings, SOURCE_PROFILE, err)) < 0 ||
 	    (project.trusted && (r = policy_apply_document(policy, &project.document, err)) < 0) ||
+	    (settings->config_policy &&
+	     (r = policy_file_apply(policy, settings->config_policy, err)) < 0) ||
+	    (settings->config && (r = policy_apply_document(policy, settings->config, err)) < 0) ||
 	    (r = apply(policy, settings, SOURCE_FILE, err)) < 0 ||
 	    (r = apply(policy, settings, SOURCE_FLAG, err)) < 0 ||
 	    (r = make_project_writable(policy, err)) < 0 || (r = policy_finish(policy, err)) < 0)

@@ -15,10 +15,12 @@ struct settings {
 	struct setting *items; /* in the order given */
 	size_t count;
 	bool ignores_project;
+	const struct document *config; /* these two may be NULL */
+	const char *config_policy;
 };
 
 /*
- * Applies profiles, the project's file if it is trusted, policy files and flags, so that the later
- * win, and finishes the policy. An untrusted project's file then narrows the result.
+ * Applies profiles, the project's file if it is trusted, --config, policy files and flags, so that
+ * the later win, and finishes the policy. An untrusted project's file then narrows the result.
  */
 int sources_apply(struct policy *policy, const struct settings *settings, struct error *err);

@@ -112,6 +112,7 @@ static void write_head(struct http_exchange *exchange, int status, struct span r
 {
 	struct buf *out = &exchange->link.out;
 
+	http_tally.responses[MIN(status / 100, 5)]++;
 	buf_format(out, "HTTP/1.1 %d ", status);
 	add_one_line(out, span_head(reason, REASON_MAX));
 	buf_add(out, SPAN("\r\n"));

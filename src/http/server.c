@@ -38,6 +38,8 @@ struct http_server {
 	size_t count, stalled_count;
 };
 
+struct http_tally http_tally;
+
 static void advance(struct http_exchange *exchange);
 
 static void tell_closed(struct http_exchange *exchange)
@@ -63,6 +65,7 @@ static void close_connection(struct http_exchange *exchange)
 {
 	tell_closed(exchange);
 	exchange->server->count--;
+	http_tally.connections--;
 	list_remove(&exchange->member);
 	list_remove(&exchange->idle_member);
 	set_stalled(exchange, false);
@@ -370,6 +373,7 @@ static void welcome(struct http_server *server, int fd, SSL *tls)
 		link_start_tls(&exchange->link, tls);
 	/* The handshake must fit in this too. */
 	timer_start(&exchange->deadline, HEAD_WITHIN_MS, on_deadline);
+	http_tally.connections++;
 	if (++server->count <= most)
 		return;
 	exchange->reading = READING_NO_MORE;
@@ -426,6 +430,16 @@ void http_server_listen_also(struct http_server *server, int fd)
 void http_server_use_tls(struct http_server *server, struct certificate *certificate)
 {
 	server->certificate = certificate;
+}
+
+bool http_owes_output(const struct http_server *server)
+{
+	LIST_EACH(link, &server->stalled) {
+		if (buf_len(&CONTAINER_OF(link, struct http_exchange, stalled_member)->link.out) >
+		    0)
+			return true;
+	}
+	return false;
 }
 
 void http_server_free(struct http_server *server)

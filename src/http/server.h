@@ -34,8 +34,16 @@ struct http_server *http_server_new(int fd, http_handler *handler, void *context
 void http_server_listen_also(struct http_server *server, int fd);
 /* For every connection from now on. The certificate must outlast the server. */
 void http_server_use_tls(struct http_server *server, struct certificate *certificate);
+/* Is a response that has ended still on its way out? */
+bool http_owes_output(const struct http_server *server);
 /* Accepts NULL. */
 void http_server_free(struct http_server *server);
+struct http_tally {
+	uint64_t responses[6]; /* by the status's first digit */
+	size_t connections;
+};
+/* Of all the process's servers. */
+extern struct http_tally http_tally;
 /* Fewer than HTTP_CONNECTIONS_MAX if they would take over half of the descriptors. */
 size_t http_connections_max(void);
 

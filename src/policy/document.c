@@ -229,6 +229,7 @@ int document_parse(struct document *out, const char *name, struct span bytes, st
 
 void document_done(struct document *document)
 {
+	json_decref(document->passed_over);
 	json_decref(document->top.value);
 	free(document->name);
 	free(document->lines);

@@ -16,6 +16,7 @@ struct document {
 	struct node top;
 	unsigned *lines;
 	size_t line_count;
+	json_t *passed_over; /* keys at the top that are not the policy's; may be NULL */
 };
 
 /*

@@ -110,7 +110,8 @@ static int refuse_key(const char *key, struct error *err)
 static int visit_member(struct walk *walk, const struct node *node, struct error *err)
 {
 	walk->at = *node;
-	if (strcmp(node->key, "$schema") == 0)
+	if (strcmp(node->key, "$schema") == 0 ||
+	    json_object_get(walk->document->passed_over, node->key))
 		return 0;
 	if (strcmp(node->key, "version") == 0) {
 		if (json_number_value(node->value) == POLICY_FORMAT)

@@ -182,6 +182,19 @@ void access_refresh(struct access *access)
 	}
 }
 
+/* The roster gives these to the server's own user. */
+static struct tenant *check_local_keys(const struct access *access, struct span key)
+{
+	for (size_t i = 1; i < access->count; i++) {
+		struct tenant *tenant = &access->members[i]->tenant;
+
+		if (tenant->fleet && !tenant->locked_out && *tenant->state->api_key &&
+		    span_equal_secret(key, span_of(tenant->state->api_key)))
+			return tenant;
+	}
+	return NULL;
+}
+
 struct tenant *access_check(struct access *access, struct span key, struct key_id *id)
 {
 	const struct sha256_text hash = sha256_of(key);
@@ -189,15 +202,23 @@ struct tenant *access_check(struct access *access, struct span key, struct key_i
 	bool is_first = span_equal_secret(span_of(hash.text), span_of(access->first_key.text));
 
 	if (!record && !is_first)
-		return NULL;
+		return check_local_keys(access, key);
 	*id = key_id_of(&hash);
 	return &(is_first ? access->members[0] : find_member(access, record->tenant))->tenant;
 }
 
-bool access_has_key(const struct access *access, const struct key_id *id)
+bool access_is_first_key(const struct access *access, const struct key_id *id)
 {
-	return strcmp(key_id_of(&access->first_key).text, id->text) == 0 ||
-	       keyring_find_id(&access->ring, id->text);
+	return strcmp(key_id_of(&access->first_key).text, id->text) == 0;
+}
+
+struct tenant *access_find_holder(const struct access *access, const struct key_id *id)
+{
+	const struct key_record *record = keyring_find_id(&access->ring, id->text);
+
+	if (access_is_first_key(access, id))
+		return &access->members[0]->tenant;
+	return record ? &find_member(access, record->tenant)->tenant : NULL;
 }
 
 const struct tenant *access_operator(const struct access *access)

@@ -14,7 +14,7 @@ struct access_hooks {
 	void (*free_policy)(struct policy *policy);
 	/* Ends the fleet's requests: it is about to close, or its tenant has been locked out. */
 	void (*evict)(const struct fleet *fleet);
-	/* Ends those of keys that access_has_key() no longer knows. */
+	/* Ends those of keys that access_find_holder() no longer knows. */
 	void (*drop_revoked)(struct access *access);
 };
 
@@ -39,8 +39,10 @@ const struct tenant *access_operator(const struct access *access);
 
 /* Takes in any change to the keys. It costs two stat() calls if there is none. */
 void access_refresh(struct access *access);
-/* NULL if the key is not a valid one. */
+/* NULL if the key is not a valid one. One from the roster has no id, and leaves `id` alone. */
 struct tenant *access_check(struct access *access, struct span key, struct key_id *id);
-bool access_has_key(const struct access *access, const struct key_id *id);
+/* NULL once the key has been revoked. */
+struct tenant *access_find_holder(const struct access *access, const struct key_id *id);
+bool access_is_first_key(const struct access *access, const struct key_id *id);
 /* The waiter hears, at once if it can, that the tenant's fleet is open or cannot be. */
 void access_await_fleet(struct tenant *tenant, struct access_waiter *waiter);

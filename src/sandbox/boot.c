@@ -265,10 +265,10 @@ int step_boot(struct sandbox *sandbox, struct task *task, struct error *err)
 		return sandbox->is_intact
 		               ? sandbox_reconnect(sandbox, err)
 		               : error_set(err, -ESHUTDOWN, "its processes have just ended");
-	int r = task->is_trial ? 0 : sandbox_check_template(sandbox, err);
+	int r = sandbox->is_trial ? 0 : sandbox_check_template(sandbox, err);
 	if (r < 0 || (r = open_template(sandbox, &template, err)) < 0)
 		return r;
-	sandbox->startup = task->is_trial ? NULL : startup_new(&template.record);
+	sandbox->startup = sandbox->is_trial ? NULL : startup_new(&template.record);
 	task->restores = sandbox->restores;
 	if ((r = get_machine(sandbox, machine_start, &template, err)) < 0)
 		return r;
@@ -344,7 +344,7 @@ int step_begin_run(struct sandbox *sandbox, struct task *task, struct error *err
 		MIN(sandbox->run_began_ms + task->lifetime_ms, sandbox_latest_end_ms(sandbox));
 	sandbox->rests = sandbox->files_only = false;
 	sandbox->is_dirty = sandbox->is_intact = true;
-	return task->is_trial ? 0 : task_save(sandbox, false, err);
+	return sandbox->is_trial ? 0 : task_save(sandbox, false, err);
 }
 
 int step_go_live(struct sandbox *sandbox, struct task *task, struct error *err)

@@ -1,6 +1,7 @@
 #include "sandbox/call_cell.h"
 
 #include <stdio.h>
+#include <sys/wait.h>
 
 #include "base/text.h"
 #include "channel/cells.h"
@@ -164,4 +165,38 @@ int call_restart_context(const struct call_target *target, const char *id, struc
 int call_remove_context(const struct call_target *target, const char *id, struct error *err)
 {
 	return begin(target, &removing, id, (struct buf){ 0 }, err);
+}
+
+static void explain_death(const struct call_end *end, const struct language *language, bool began,
+                          struct buf *out)
+{
+	if (end->failure)
+		buf_add(out, span_of(end->error.text));
+	else if (WIFEXITED(end->status))
+		buf_format(out, "the kernel exited with status %d", WEXITSTATUS(end->status));
+	else
+		buf_format(out, "the kernel died (%s)", strsignal(WTERMSIG(end->status)));
+	if (end->limit_hit)
+		buf_format(out, ": %s", end->limit_hit);
+	else if (!began && !end->failure)
+		buf_format(out, " as it started; it needs %s", language->needs);
+	buf_add(out, SPAN(". The next cell starts a fresh one."));
+}
+
+const char *cell_explain_end(const struct call_end *end, const struct language *language,
+                             bool began, struct buf *out)
+{
+	if (end->error.code == -CELL_LANGUAGE_MISSING) {
+		buf_format(out, "%s. To run %s, install %s.", end->error.text, language->name,
+		           language->needs);
+		return "LanguageNotInstalled";
+	}
+	if (end->error.code == -CELL_CONTEXT_RESET) {
+		buf_add(out, span_of(end->error.text));
+		return "ContextReset";
+	}
+	if (!end->failure && !end->has_status)
+		return NULL;
+	explain_death(end, language, began, out);
+	return "KernelDied";
 }

@@ -26,3 +26,10 @@ int call_create_context(const struct call_target *target, const struct language 
 int call_list_contexts(const struct call_target *target, struct error *err);
 int call_restart_context(const struct call_target *target, const char *id, struct error *err);
 int call_remove_context(const struct call_target *target, const char *id, struct error *err);
+
+/*
+ * NULL if the cell ran to its end. Else the name of what went wrong, for which it adds words.
+ * `began` says whether the kernel had sent an event.
+ */
+const char *cell_explain_end(const struct call_end *end, const struct language *language,
+                             bool began, struct buf *out);

@@ -32,8 +32,31 @@ static int check_wanted(struct sandbox *sandbox, struct task *task, struct error
 	return list_empty(&task->waiters) ? error_set(err, -ECANCELED, "its client has left") : 0;
 }
 
+const uint64_t tally_bounds_ms[TALLY_BUCKETS] = { 5,   10,   25,   50,   100,   250,
+	                                          500, 1000, 2500, 5000, 15000, 60000 };
+
+static int count_created(struct sandbox *sandbox, struct task *task, struct error *err)
+{
+	struct tally *tally = &sandbox->fleet->tally;
+	uint64_t spent_us = clock_monotonic_us() - task->began_us;
+
+	if (sandbox->is_trial)
+		return 0;
+	tally->created++;
+	tally->creating_us += spent_us;
+	for (size_t i = 0; i < TALLY_BUCKETS; i++)
+		tally->created_within[i] += spent_us <= tally_bounds_ms[i] * 1000;
+	return 0;
+}
+
+const struct tally *fleet_tally(const struct fleet *fleet)
+{
+	return &fleet->tally;
+}
+
 static int give_up(struct sandbox *sandbox, struct task *task, struct error *err)
 {
+	sandbox->fleet->tally.failed += task->failure.code != -ECANCELED;
 	if (sandbox->state == SANDBOX_STOPPING && sandbox->failure.code)
 		task->failure = sandbox->failure;
 	sandbox_kill(sandbox, NULL);
@@ -41,17 +64,9 @@ static int give_up(struct sandbox *sandbox, struct task *task, struct error *err
 }
 
 static task_step *const steps[] = {
-	copy_snapshot,
-	release_snapshot,
-	step_await_seed,
-	step_copy_seed,
-	step_boot,
-	step_run_startup,
-	step_release_seed,
-	step_begin_run,
-	check_wanted,
-	step_go_live,
-	NULL,
+	copy_snapshot, release_snapshot, step_await_seed,   step_copy_seed,
+	step_boot,     step_run_startup, step_release_seed, step_begin_run,
+	check_wanted,  step_go_live,     count_created,     NULL,
 };
 static task_step *const after_failure[] = { release_snapshot, step_release_seed, give_up, NULL };
 static const struct task_kind creating = { NULL, steps, after_failure };
@@ -128,12 +143,13 @@ int sandbox_begin(struct fleet *fleet, const struct sandbox_request *request, en
 	/* Servers that share sandboxes have only the time to order them by. */
 	info->serial = fleet->last_serial =
 		MAX(fleet->last_serial + 1, fleet->cluster ? clock_unix_ns() / 1000 : 0);
+	sandbox->is_trial = request->is_trial;
 	sandbox_hold_volumes(sandbox);
 	sandbox_note(sandbox, "created from the template %s", info->template_name);
 
 	struct task *task = task_add(sandbox, &creating, waiter);
 	task->lifetime_ms = request->limits.of[LIMIT_TIMEOUT];
-	task->is_trial = request->is_trial;
+	task->began_us = clock_monotonic_us();
 	take_origin(sandbox, task, request);
 	env_merge(&sandbox->own_env, request->env);
 	return task_await(sandbox, awaited);

@@ -2,7 +2,7 @@
  * An event can hold a table of a million numbers. A tree of those would take the server a hundred
  * times the room, and round them. So the text is checked as it is copied, and no tree is built.
  */
-#include "api/e2b/event.h"
+#include "sandbox/event.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -232,4 +232,23 @@ enum event_type event_copy(struct span line, const char *note, struct buf *out)
 		return EVENT_MALFORMED;
 	catch_up(&copier, 0);
 	return type;
+}
+
+struct span event_member(struct span line, enum event_type type, const char *name)
+{
+	AUTO_BUF struct buf unused = { 0 };
+	struct copier copier = { line, line, &unused };
+
+	ARRAY_EACH(known, types)
+		span_take_prefix(&copier.in, known->start);
+	while (take_any(&copier.in, ",")) {
+		const struct member *member = take_name(&copier.in, type);
+		struct span value = copier.in;
+
+		if (!member || !take_value(&copier, 0))
+			break;
+		if (strcmp(member->name, name) == 0)
+			return span_head(value, value.len - copier.in.len);
+	}
+	return (struct span){ 0 };
 }

@@ -3,6 +3,7 @@
 
 #include "base/buf.h"
 
+#define EVENT_MAX (32 * MIB)
 /* Python's parser, for one, fails beyond some depth, and on an integer of more digits. */
 #define EVENT_DEPTH_MAX 100
 #define EVENT_NUMBER_MAX 4300
@@ -20,3 +21,5 @@ enum event_type {
  * value. If not, `out` is of no use.
  */
 enum event_type event_copy(struct span line, const char *note, struct buf *out);
+/* Of a line that has passed that: a member's value, as JSON. Its data is NULL if it is absent. */
+struct span event_member(struct span line, enum event_type type, const char *name);

@@ -6,6 +6,7 @@
 #include "sandbox/seeding.h"
 #include "sandbox/shared.h"
 #include "sandbox/snapshot_parts.h"
+#include "sandbox/traffic.h"
 #include "sandbox/vault.h"
 #include "sandbox/volumes.h"
 
@@ -95,6 +96,7 @@ static int open_level(struct fleet *fleet, const struct state *state, struct err
 	if (r < 0 ||
 	    (r = fleet_offer_level(fleet, fleet->policy->level, &fleet->protections, err)) < 0)
 		return r;
+	egress_overhear(fleet->isolation->egress, fleet_on_audit, fleet);
 	if (fleet->lasts && !json_equal(former, remembered))
 		r = remember(fleet, remembered, err);
 	json_add(&text, remembered);
@@ -116,6 +118,7 @@ static int open_shared_level(struct fleet *fleet, const char *scope, struct erro
 	                                     &fleet->isolation, err)) < 0)
 		return r;
 	fleet->protections = &fleet->isolation->protections;
+	egress_overhear(fleet->isolation->egress, fleet_on_audit, fleet);
 	return fleet->lasts && !json_equal(former, remembered) ? remember(fleet, remembered, err)
 	                                                       : 0;
 }

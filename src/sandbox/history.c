@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/alloc.h"
+#include "base/log.h"
 #include "sandbox/internal.h"
 
 #define NOTES_MAX 200
@@ -20,6 +21,8 @@ void sandbox_note(struct sandbox *sandbox, const char *format, ...)
 	va_start(args, format);
 	vsnprintf(text, sizeof(text), format, args);
 	va_end(args);
+	if (!sandbox->is_trial)
+		log_event(sandbox->info.id, sandbox->fleet->policy->tenant, text);
 	if (json_array_size(sandbox->notes) == NOTES_MAX)
 		json_array_remove(sandbox->notes, 0);
 	json_array_append_new(sandbox->notes, json_pack("[I, o]", (json_int_t)clock_unix_ms(),
@@ -104,6 +107,11 @@ const struct sandbox_metric *sandbox_metrics(struct sandbox *sandbox, size_t *co
 {
 	if (sandbox->state == SANDBOX_RUNNING)
 		gauge(sandbox);
+	return sandbox_past_metrics(sandbox, count);
+}
+
+const struct sandbox_metric *sandbox_past_metrics(const struct sandbox *sandbox, size_t *count)
+{
 	*count = sandbox->metric_count;
 	return sandbox->metrics;
 }

@@ -63,6 +63,7 @@ struct fleet {
 	size_t snapshot_count,
 		snapshots_leaving; /* the first has those being made or removed too */
 	uint64_t last_serial;
+	struct tally tally;
 	bool lasts; /* its store is not a private one */
 	bool closing;
 };
@@ -86,6 +87,7 @@ struct sandbox {
 	const struct protections *protections;
 	struct sha256_text booted_with; /* see sandbox_outfit(); it goes wherever its memory goes */
 	bool is_adopted_to_end;
+	bool is_trial;
 	bool is_seed; /* it is the fleet's own, and never leaves SANDBOX_STARTING */
 
 	/* What the store is told of it. */
@@ -125,7 +127,9 @@ struct sandbox {
 	struct timer next_step, overdue;
 	struct files_job files_job;
 
-	json_t *notes; /* [[Unix ms, text]] */
+	json_t *notes;      /* [[Unix ms, text]] */
+	struct buf traffic; /* audit lines */
+	uint64_t traffic_dropped;
 	struct sandbox_metric *metrics;
 	size_t metric_count;
 	bool has_metric; /* of this run */

@@ -12,11 +12,12 @@ static void add_fleet(json_t *rows, struct fleet *fleet)
 		const struct sandbox_info *info = sandbox_info(sandbox);
 
 		json_array_append_new(
-			rows, json_pack("{s:s, s:s, s:s, s:o, s:s}", "id", info->id, "state",
+			rows, json_pack("{s:s, s:s, s:s, s:o, s:s, s:s}", "id", info->id, "state",
 		                        sandbox_is_paused(sandbox) ? "paused" : "running",
 		                        "isolation", level_name(info->level), "template",
 		                        json_text(span_of(info->template_name)), "tenant",
-		                        fleet_tenant(fleet)->name));
+		                        fleet_tenant(fleet)->name, "key",
+		                        fleet_tenant(fleet)->state->api_key));
 	}
 }
 
@@ -38,13 +39,11 @@ static void on_connection(struct watch *listener, uint32_t events)
 
 int roster_open(struct watch *listener, const struct state *state, struct error *err)
 {
-	unlinkat(state->store_fd, ROSTER_SOCKET, 0);
+	int fd = state_listen(state, ROSTER_SOCKET, err);
 
-	AUTO_CLOSE int fd = socket_listen_at(state->store_fd, ROSTER_SOCKET);
-	int r = fd < 0 ? fd : fd_set_nonblocking(fd);
-	if (r < 0)
-		return error_sys(err, r, "cannot listen in %s", state->store_path);
+	if (fd < 0)
+		return fd;
 	/* By edges, so that being out of descriptors does not make the loop spin. */
-	watch_start(listener, TAKE_FD(fd), EPOLLIN | EPOLLET, on_connection);
+	watch_start(listener, fd, EPOLLIN | EPOLLET, on_connection);
 	return 0;
 }

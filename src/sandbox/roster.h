@@ -1,7 +1,7 @@
 /*
  * What `hutch ls` reads. Whoever connects to a socket in the server's store is sent a file, with
- * every tenant's sandboxes as [{"id", "state", "isolation", "template", "tenant"}]. Only the
- * server's own user can enter that folder.
+ * every tenant's sandboxes as [{"id", "state", "isolation", "template", "tenant", "key"}]. Only the
+ * server's own user can enter that folder. The key opens that tenant's part of the API.
  */
 #pragma once
 

@@ -56,6 +56,7 @@ void sandbox_free(struct sandbox *sandbox)
 	json_decref(sandbox->stored);
 	json_decref(sandbox->proposed);
 	buf_done(&sandbox->sealed);
+	buf_done(&sandbox->traffic);
 	free(sandbox->metrics);
 	explicit_bzero(&sandbox->info, sizeof(sandbox->info));
 	free(sandbox);
@@ -179,10 +180,12 @@ int sandbox_save(struct sandbox *sandbox, struct sandbox_waiter *waiter, struct 
 	struct task *last = task_last(sandbox);
 	int r = 0;
 
-	if (last && last->kind == kind && !last->next)
+	if (!last || last->kind != kind || last->next) {
+		if ((r = task_check_room(sandbox, err)) == 0)
+			task_add(sandbox, kind, waiter);
+	} else if (waiter) {
 		list_append(&last->waiters, &waiter->link);
-	else if ((r = task_check_room(sandbox, err)) == 0)
-		task_add(sandbox, kind, waiter);
+	}
 	return r;
 }
 
@@ -250,6 +253,7 @@ void sandbox_kill(struct sandbox *sandbox, struct sandbox_waiter *waiter)
 {
 	if (sandbox->state == SANDBOX_STOPPING)
 		return;
+	sandbox_note(sandbox, "ended");
 	task_add(sandbox, sandbox->fleet->cluster ? &shared_ending : &ending, waiter);
 	begin_stopping(sandbox);
 	if (sandbox->stored)

@@ -71,6 +71,16 @@ struct sandbox_info {
 	uint64_t serial;              /* rises with each sandbox */
 };
 
+#define TALLY_BUCKETS 12
+extern const uint64_t tally_bounds_ms[TALLY_BUCKETS];
+
+/* What a fleet has seen since it was opened. */
+struct tally {
+	uint64_t created, failed, creating_us;
+	uint64_t created_within[TALLY_BUCKETS];
+	uint64_t blocked; /* lookups, connections and requests */
+};
+
 /* Lives inside whoever waits. To stop waiting, remove the link. */
 struct sandbox_waiter {
 	struct list link;
@@ -98,6 +108,7 @@ const struct protections *fleet_protections(const struct fleet *fleet);
 const struct limits *fleet_ceiling(const struct fleet *fleet);
 /* Then it has no volumes, snapshots, forks or stored templates. */
 bool fleet_is_in_cluster(const struct fleet *fleet);
+const struct tally *fleet_tally(const struct fleet *fleet);
 struct vault *fleet_vault(const struct fleet *fleet);
 struct volumes *fleet_volumes(const struct fleet *fleet);
 /* Leaves `out` zeroed if the name means `host`. -ENOENT if it means nothing. */
@@ -141,7 +152,7 @@ bool sandbox_has_memory(const struct sandbox *sandbox);
 int sandbox_fork(struct sandbox *sandbox, enum copy_mode mode, uint64_t lifetime_ms,
                  struct sandbox_waiter *waiter, struct error *err);
 
-/* The waiter hears once the changes that the calls below have made would outlast the server. */
+/* The waiter, if any, hears once the changes made by the calls below would outlast the server. */
 int sandbox_save(struct sandbox *sandbox, struct sandbox_waiter *waiter, struct error *err);
 /* For a running one, counted from now. -ERANGE above the ceiling, which also bounds each run. */
 int sandbox_set_lifetime(struct sandbox *sandbox, uint64_t lifetime_ms, struct error *err);
@@ -164,3 +175,5 @@ const char *sandbox_read_note(const struct sandbox *sandbox, size_t index, uint6
 void sandbox_measure(struct sandbox *sandbox, struct sandbox_waiter *waiter);
 /* Oldest first; the last is of now, if it runs. Do not keep them across a turn of the loop. */
 const struct sandbox_metric *sandbox_metrics(struct sandbox *sandbox, size_t *count);
+/* The same without measuring, so the last is up to 5 s old, and there may be none. */
+const struct sandbox_metric *sandbox_past_metrics(const struct sandbox *sandbox, size_t *count);

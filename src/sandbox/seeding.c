@@ -339,7 +339,7 @@ static bool wants_seed(const struct sandbox *sandbox, const struct task *task)
 	    sandbox_check_template(sandbox, &err) < 0)
 		return false;
 	/* The server's start does not wait for a template's commands. */
-	return !task->is_trial || (!record->start_command && !record->ready_command);
+	return !sandbox->is_trial || (!record->start_command && !record->ready_command);
 }
 
 int step_await_seed(struct sandbox *sandbox, struct task *task, struct error *err)

@@ -26,9 +26,9 @@ struct task {
 	task_step *const *next; /* NULL until it begins; a step may point it elsewhere */
 	struct error failure;
 
-	bool is_trial, drops_memory, is_forced, is_due, is_wake, leaves_processes;
+	bool drops_memory, is_forced, is_due, is_wake, leaves_processes;
 	bool restores, has_saved; /* what its machine was asked to do */
-	uint64_t lifetime_ms, former_end_ms, give_up_ms;
+	uint64_t lifetime_ms, former_end_ms, give_up_ms, began_us;
 	struct limits limits;
 	unsigned conflicts; /* with other servers */
 	enum copy_mode mode;

@@ -62,3 +62,13 @@ struct sandbox *tenants_find_sandbox(const char *id)
 	}
 	return NULL;
 }
+
+int tenant_check_host_template(const struct fleet *fleet, struct error *err)
+{
+	return fleet_tenant(fleet)->offers_host_template
+	               ? 0
+	               : error_set(
+				 err, -ENOENT,
+				 "a server with a second tenant, or that listens beyond loopback, "
+				 "offers its host's files only if started with --template host");
+}

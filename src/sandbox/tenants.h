@@ -22,6 +22,7 @@ struct tenant {
 void tenants_add(struct tenant *tenant);
 /* Never NULL, even while the fleet opens. */
 const struct tenant *fleet_tenant(const struct fleet *fleet);
+int tenant_check_host_template(const struct fleet *fleet, struct error *err);
 /* Those that are locked out do not count. */
 bool tenants_are_several(void);
 

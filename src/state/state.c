@@ -9,11 +9,11 @@
 #include "base/fd.h"
 #include "base/filesystem.h"
 #include "base/path.h"
+#include "base/socket.h"
 #include "base/text.h"
 #include "base/tree.h"
 
 #define STATE_FORMAT 1
-#define MAIN_STORE "main"
 #define PRIVATE_PREFIX "private-"
 #define TENANT_PREFIX "tenant-"
 #define FOR_ONE "for-one"
@@ -318,6 +318,7 @@ void state_done(struct state *state)
 		unlinkat(state->store_fd, ADDRESS, 0);
 		unlinkat(state->store_fd, FOR_ONE, 0);
 		unlinkat(state->store_fd, ROSTER_SOCKET, 0);
+		unlinkat(state->store_fd, API_SOCKET, 0);
 		/* If a sandbox's files are still there, the next server inherits them. */
 		if (state->private && unlinkat(state->store_fd, LAYERS, AT_REMOVEDIR) == 0)
 			tree_remove(AT_FDCWD, state->store_path);
@@ -332,6 +333,27 @@ void state_done(struct state *state)
 char *state_layers_path(const struct state *state)
 {
 	return path_resolve(state->store_path, LAYERS);
+}
+
+int state_listen(const struct state *state, const char *name, struct error *err)
+{
+	unlinkat(state->store_fd, name, 0);
+
+	AUTO_CLOSE int fd = socket_listen_at(state->store_fd, name);
+	int r = fd < 0 ? fd : fd_set_nonblocking(fd);
+	return r < 0 ? error_sys(err, r, "cannot listen in %s", state->store_path) : TAKE_FD(fd);
+}
+
+bool state_announced(const char *path, const char *url)
+{
+	AUTO_FREE char *file = xformat("%s/" STORES "/" MAIN_STORE "/" ADDRESS, path);
+	AUTO_BUF struct buf text = { 0 };
+	struct span first;
+
+	file_read(AT_FDCWD, file, &text, KIB);
+
+	struct span rest = buf_span(&text);
+	return span_take_item(&rest, ' ', &first) && span_is(first, url);
 }
 
 int state_announce(const struct state *state, const char *authority, struct error *err)

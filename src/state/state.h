@@ -13,7 +13,9 @@
 #define SECRET_KEY_SIZE (1 + 32)
 /* In a running server's store; see sandbox/roster.h. */
 #define ROSTER_SOCKET "roster.sock"
+#define API_SOCKET "api.sock" /* there too */
 #define STORES "stores"
+#define MAIN_STORE "main"
 
 struct cluster;
 
@@ -45,7 +47,7 @@ void state_done(struct state *state);
 /* The folder for the sandboxes' files, which now also holds those that killed servers left. */
 char *state_layers_path(const struct state *state);
 
-/* The same as state_open(), for another tenant's store. Its `api_key` is one that nobody knows. */
+/* The same as state_open(), for another tenant's store. Its `api_key` is only for the roster. */
 int state_open_tenant(struct state *state, const struct state *server, const char *tenant,
                       struct error *err);
 enum tenant_store {
@@ -64,8 +66,12 @@ void state_make_secret_key(char key[SECRET_KEY_SIZE]);
 int state_read_key(int fd, const char *path, char key[API_KEY_SIZE], struct error *err);
 int state_replace_key(int fd, const char *path, char key[API_KEY_SIZE], struct error *err);
 
+/* A socket in the store, which does not block. */
+int state_listen(const struct state *state, const char *name, struct error *err);
 /* Tells `hutch env` where the server listens. */
 int state_announce(const struct state *state, const char *authority, struct error *err);
 /* The other side of that. `authority` is HOST:PORT, on the heap. */
 int state_find_server(const char *path, char **authority, char key[API_KEY_SIZE],
                       struct error *err);
+/* Has a server announced this URL there? It may have been killed since. */
+bool state_announced(const char *path, const char *url);

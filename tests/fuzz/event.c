@@ -1,5 +1,5 @@
 /* Whatever is passed on is one line of ASCII that another parser reads as well. */
-#include "api/e2b/event.h"
+#include "sandbox/event.h"
 
 #include "base/json.h"
 #include "fuzz/target.h"

@@ -1,4 +1,4 @@
-#include "api/e2b/event.h"
+#include "sandbox/event.h"
 
 #include "unit/support.h"
 

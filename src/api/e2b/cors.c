@@ -1,9 +1,11 @@
 /*
  * A page that was handed a sandbox's token, or a signed URL, may use it from any origin, as with
  * E2B. No browser sends those by itself, so a page without one gains nothing. The API key does not
- * belong in a page, and the routes that take it are closed to all of them.
+ * belong in a page, and the routes that take it are closed to all but the dashboard.
  */
 #include "api/e2b/cors.h"
+
+#include "api/e2b/caller.h"
 
 static bool is_for_pages(const struct route *route, unsigned planes)
 {
@@ -27,7 +29,9 @@ bool cors_admit(struct e2b_job *job, enum plane plane)
 	const struct http_request *request = http_request(job->exchange);
 	bool is_preflight = strcmp(request->method, "OPTIONS") == 0;
 
-	if (!http_header(request, "Origin").data)
+	if (!http_header(request, "Origin").data ||
+	    (job->route && job->route->flags & ROUTE_DASHBOARD &&
+	     caller_is_dashboard(job->front, request)))
 		return true;
 	if (is_preflight ? !path_is_for_pages(request->path) : !is_for_pages(job->route, plane)) {
 		job->dialect = DIALECT_REST;

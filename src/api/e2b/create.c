@@ -31,11 +31,8 @@ static int read_template(struct order *order, json_t *value, struct error *err)
 		fleet_find_snapshot(order->fleet, name);
 	int r = snapshot ? 0 : fleet_open_template(order->fleet, name, &order->template, err);
 	bool is_host = snapshot ? snapshot_info(snapshot)->is_of_host : !order->template.name;
-	if (r == 0 && is_host && !fleet_tenant(order->fleet)->offers_host_template)
-		return error_set(err, -ENOENT,
-		                 "a server with a second tenant, or that listens beyond loopback, "
-		                 "offers its host's files only "
-		                 "if started with --template host");
+	if (r == 0 && is_host)
+		r = tenant_check_host_template(order->fleet, err);
 	order->request.template_name = name;
 	return r;
 }

@@ -193,7 +193,7 @@ static void get_logs_v2(struct e2b_job *job, struct sandbox *sandbox, json_t *bo
 
 const struct route e2b_history_routes[] = {
 	{ CONTROL, "GET", "/sandboxes/metrics", list_metrics, DIALECT_REST, 0 },
-	{ CONTROL, "GET", "/sandboxes/*/metrics", get_metrics, DIALECT_REST, 0 },
+	{ CONTROL, "GET", "/sandboxes/*/metrics", get_metrics, DIALECT_REST, 0, ROUTE_DASHBOARD },
 	{ CONTROL, "GET", "/sandboxes/*/logs", get_logs, DIALECT_REST, 0 },
 	{ CONTROL, "GET", "/v2/sandboxes/*/logs", get_logs_v2, DIALECT_REST, 0 },
 	{ 0 },

@@ -1,16 +1,12 @@
 /* The code interpreter's /execute. Its answer is one JSON object a line. */
-#include <sys/wait.h>
-
 #include "api/e2b/contexts.h"
-#include "api/e2b/event.h"
 #include "api/e2b/handlers.h"
 #include "base/alloc.h"
 #include "base/text.h"
-#include "channel/cells.h"
 #include "sandbox/call_cell.h"
+#include "sandbox/event.h"
 
 #define LINES "application/x-ndjson"
-#define EVENT_MAX (32 * MIB)
 #define KEEPALIVE_MS 5000
 /* Clients expect one print as one event, though it may take several writes. */
 #define REST_OF_LINE_WITHIN_MS 250
@@ -156,46 +152,18 @@ static void send_raised_error(struct cell *cell, const char *limit_hit)
 		send_line(cell, &line);
 }
 
-static void explain_death(struct cell *cell, const struct call_end *end)
-{
-	AUTO_BUF struct buf text = { 0 };
-
-	if (end->failure)
-		buf_add(&text, span_of(end->error.text));
-	else if (WIFEXITED(end->status))
-		buf_format(&text, "the kernel exited with status %d", WEXITSTATUS(end->status));
-	else
-		buf_format(&text, "the kernel died (%s)", strsignal(WTERMSIG(end->status)));
-	if (end->limit_hit)
-		buf_format(&text, ": %s", end->limit_hit);
-	else if (!cell->begun && !end->failure)
-		buf_format(&text, " as it started; it needs %s", cell->language->needs);
-	buf_add(&text, SPAN(". The next cell starts a fresh one."));
-	finish(cell, "KernelDied", buf_string(&text));
-}
-
-static void explain_missing_language(struct cell *cell, const struct call_end *end)
-{
-	AUTO_FREE char *text = xformat("%s. To run %s, install %s.", end->error.text,
-	                               cell->language->name, cell->language->needs);
-
-	finish(cell, "LanguageNotInstalled", text);
-}
-
 static void on_ended(void *owner, const struct call_end *end)
 {
 	struct e2b_job *job = owner;
 	struct cell *cell = job->state;
+	AUTO_BUF struct buf why = { 0 };
+	const char *mishap = cell_explain_end(end, cell->language, cell->begun, &why);
 
 	job->call = NULL;
 	if (end->failure == CALL_SANDBOX_GONE || !job->streaming) {
 		job_fail_call(job, end);
-	} else if (end->error.code == -CELL_LANGUAGE_MISSING) {
-		explain_missing_language(cell, end);
-	} else if (end->error.code == -CELL_CONTEXT_RESET) {
-		finish(cell, "ContextReset", end->error.text);
-	} else if (end->failure || end->has_status) {
-		explain_death(cell, end);
+	} else if (mishap) {
+		finish(cell, mishap, buf_string(&why));
 	} else {
 		send_raised_error(cell, end->limit_hit);
 		finish(cell, NULL, NULL);

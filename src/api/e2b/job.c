@@ -219,12 +219,17 @@ void e2b_drop_revoked(struct access *access)
 	LIST_EACH(link, &jobs) {
 		const struct key_id *id = &CONTAINER_OF(link, struct e2b_job, link)->key_id;
 
-		if (id->text[0] && !access_has_key(access, id)) {
+		if (id->text[0] && !access_find_holder(access, id)) {
 			list_remove(link);
 			list_append(&doomed, link);
 		}
 	}
 	fail_all(&doomed, 401, "the API key has been revoked");
+}
+
+size_t e2b_count_jobs(void)
+{
+	return job_count;
 }
 
 void e2b_done(void)

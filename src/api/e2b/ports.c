@@ -1,6 +1,7 @@
 /* Admits a request to a sandbox's port, and keeps our own credentials out of it. */
 #include "api/e2b/ports.h"
 
+#include "api/e2b/caller.h"
 #include "api/e2b/ingress.h"
 #include "base/alloc.h"
 #include "base/text.h"
@@ -182,9 +183,7 @@ static void on_connected(void *owner, const struct sandbox *sandbox, int fd)
 	const struct relay_plan plan = {
 		.host = mask ? span_of(mask) : host,
 		.asked_host = mask ? host : span_of(NULL),
-		/* A proxy in front of us may have ended the TLS. */
-		.is_secure = http_is_secure(visit->exchange) ||
-		             span_is(http_header(request, "X-Forwarded-Proto"), "https"),
+		.is_secure = caller_is_secure(visit->exchange),
 		.over_tls = ingress_has_tls(info->rules, visit->to.port),
 		.withholds = withholds,
 		.ended = visit_free,

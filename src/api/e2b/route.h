@@ -13,6 +13,8 @@ enum route_flag {
 	ROUTE_OPEN = 1 << 0,          /* it needs no key and no token */
 	ROUTE_TRAFFIC_TOKEN = 1 << 1, /* the sandbox's traffic token will do for its access token */
 	ROUTE_IDEMPOTENT = 1 << 2, /* it takes an Idempotency-Key, and answers with job_reply() */
+	ROUTE_BEARER = 1 << 3,     /* the API key may come as a bearer token */
+	ROUTE_DASHBOARD = 1 << 4,  /* the dashboard's page may ask for it, with its login */
 };
 
 /*

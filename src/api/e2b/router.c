@@ -6,6 +6,7 @@
  */
 #include <stdio.h>
 
+#include "api/e2b/caller.h"
 #include "api/e2b/connect.h"
 #include "api/e2b/cors.h"
 #include "api/e2b/handlers.h"
@@ -207,8 +208,7 @@ static void admit_to_control_plane(struct e2b_job *job, const struct http_reques
 			reach(job, true);
 		return;
 	}
-	struct tenant *tenant =
-		access_check(job->front->access, http_header(request, "X-API-Key"), &job->key_id);
+	struct tenant *tenant = caller_identify(job->front, request, job->route, &job->key_id);
 	if (!tenant) {
 		job_fail(job, 401,
 		         "the API key is missing, wrong or revoked; on the server, `hutch env` "
@@ -390,17 +390,10 @@ static enum news news_wanted(const struct e2b_front *front, const struct http_re
 	}
 
 	const struct route *found = routes_find(CONTROL, request->method, request->path, &match);
-	if (!found || !access_check(front->access, http_header(request, "X-API-Key"), &key))
+	if (!found || !caller_identify(front, request, found, &key))
 		return NEWS_NONE;
 	*id = match.id;
 	return match.id.data ? NEWS_OF_SANDBOX : route_area(found)->news;
-}
-
-/* For a load balancer or a kubelet, which have no key. */
-static bool is_probe(const struct e2b_front *front, const struct http_request *request)
-{
-	return span_is(request->path, "/healthz") && strcmp(request->method, "GET") == 0 &&
-	       !e2b_addressee(front, request).id.data;
 }
 
 void e2b_handle(void *context, struct http_exchange *exchange)
@@ -410,15 +403,7 @@ void e2b_handle(void *context, struct http_exchange *exchange)
 	struct span id = { 0 };
 
 	access_refresh(front->access);
-	/* A page in the operator's browser can reach loopback through a name that it rebinds. */
-	if (!e2b_host_is_ours(front, request)) {
-		http_respond_error(exchange, 403,
-		                   "the Host header must be localhost or a loopback address, or be "
-		                   "under the server's --domain");
-	} else if (is_probe(front, request)) {
-		http_dismiss(exchange);
-		http_respond(exchange, 200, "text/plain", SPAN("ok\n"));
-	} else if (news_may_come()) {
+	if (news_may_come()) {
 		enum news news = news_wanted(front, request, &id);
 
 		hold_for_news(front, exchange, news, id, hand_on);

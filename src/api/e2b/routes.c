@@ -17,6 +17,11 @@ extern const struct route e2b_secret_routes[];
 extern const struct route e2b_template_routes[];
 extern const struct route e2b_build_routes[];
 extern const struct route e2b_template_file_routes[];
+extern const struct route own_overview_routes[];
+extern const struct route own_server_routes[];
+extern const struct route own_key_routes[];
+extern const struct route own_metric_routes[];
+extern const struct route own_mcp_routes[];
 
 #define STORED_TEMPLATES "stored templates or builds; its settings name an image for each template"
 
@@ -49,6 +54,11 @@ static const struct route_area areas[] = {
 	{ e2b_template_routes, .not_in_cluster = STORED_TEMPLATES },
 	{ e2b_build_routes, .not_in_cluster = STORED_TEMPLATES },
 	{ e2b_template_file_routes, .not_in_cluster = STORED_TEMPLATES },
+	{ own_overview_routes, NEWS_OF_ALL_SANDBOXES },
+	{ own_server_routes },
+	{ own_key_routes },
+	{ own_metric_routes },
+	{ own_mcp_routes, NEWS_OF_ALL_SANDBOXES },
 };
 /* clang-format on */
 

@@ -1,4 +1,5 @@
 /* The files of a build's COPY steps. They come without an API key, to a URL that works once. */
+#include "api/e2b/caller.h"
 #include "api/e2b/template_requests.h"
 #include "base/alloc.h"
 #include "base/fd.h"
@@ -23,8 +24,7 @@ struct receiver {
 static void offer_upload(struct e2b_job *job, struct sandbox *sandbox, json_t *body)
 {
 	const struct http_request *request = http_request(job->exchange);
-	bool is_secure = http_is_secure(job->exchange) ||
-	                 span_is(http_header(request, "X-Forwarded-Proto"), "https");
+	bool is_secure = caller_is_secure(job->exchange);
 	char token[UPLOAD_TOKEN_SIZE];
 	struct error err;
 

@@ -140,7 +140,7 @@ static void delete_template(struct e2b_job *job, struct sandbox *sandbox, json_t
 /* The first row must win over those with a name in the place of "aliases". */
 const struct route e2b_template_routes[] = {
 	{ CONTROL, "GET", "/templates/aliases/?", find_alias },
-	{ CONTROL, "GET", "/templates", list_all },
+	{ CONTROL, "GET", "/templates", list_all, .flags = ROUTE_DASHBOARD },
 	{ CONTROL, "GET", "/v2/templates", list_page },
 	{ CONTROL, "GET", "/templates/?", describe_with_builds },
 	{ CONTROL, "GET", "/v2/templates/?", describe },

@@ -80,6 +80,9 @@ int egress_refresh(struct egress *egress, struct error *err);
 /* Accepts NULL. */
 void egress_detach(struct egress_link *link);
 
+/* Besides the trail, `hear` gets the gateway's audit lines about each sandbox. */
+typedef void egress_audit_fn(void *owner, const char *id, struct span lines);
+void egress_overhear(struct egress *egress, egress_audit_fn *hear, void *owner);
 /* Accepts NULL. */
 void egress_audit_limit(struct egress *egress, const char *id, enum limit limit, uint64_t value);
 /* For a run: {"host", "port", "reason", "cure"} for each refusal, and where it got to. */

@@ -18,6 +18,8 @@ struct egress {
 	char *authority; /* with its key, for a gateway that takes another's place */
 	char proxy_token[33];
 	struct audit_file audit;
+	egress_audit_fn *hear; /* may be NULL */
+	void *hearer;
 	struct watch control;
 	pid_t pid;
 	uint64_t no_start_before_ms; /* after one that could not start */

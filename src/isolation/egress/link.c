@@ -139,6 +139,21 @@ static void on_blocked(struct egress_link *link, struct span text)
 	}
 }
 
+void egress_overhear(struct egress *egress, egress_audit_fn *hear, void *owner)
+{
+	egress->hear = hear;
+	egress->hearer = owner;
+}
+
+static void on_audit(struct egress_link *link, struct span lines)
+{
+	struct egress *egress = link->egress;
+
+	audit_file_add(&egress->audit, lines);
+	if (egress->hear)
+		egress->hear(egress->hearer, link->id, lines);
+}
+
 static void on_report(struct watch *watch, uint32_t events)
 {
 	static char message[GATEWAY_MESSAGE_MAX];
@@ -153,7 +168,7 @@ static void on_report(struct watch *watch, uint32_t events)
 	}
 	struct span body = { message + 1, (size_t)len - 1 };
 	if (message[0] == REPORT_AUDIT)
-		audit_file_add(&link->egress->audit, body);
+		on_audit(link, body);
 	else if (message[0] == REPORT_BLOCKED)
 		on_blocked(link, body);
 	else if (message[0] == REPORT_REACHED && !link->is_setup &&

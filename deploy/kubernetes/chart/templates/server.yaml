@@ -68,7 +68,7 @@ spec:
           # It answers once it has tried the NetworkPolicy, and knows every sandbox. It goes on
           # answering while the Kubernetes API is down, since running sandboxes still work then.
           startupProbe: {{ merge (dict "periodSeconds" 1 "failureThreshold" 400) $probe | toJson }}
-          readinessProbe: {{ merge (dict "periodSeconds" 2 "timeoutSeconds" 2) $probe | toJson }}
+          readinessProbe: {{ merge (dict "periodSeconds" 2 "timeoutSeconds" 2 "httpGet" (dict "path" "/readyz")) $probe | toJson }}
           livenessProbe: {{ merge (dict "timeoutSeconds" 10 "failureThreshold" 6) $probe | toJson }}
           # Until every node has stopped sending it new connections.
           lifecycle:
