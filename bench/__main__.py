@@ -26,6 +26,7 @@ from bench.levels import Gvisor, Microvm
 from bench.lifecycle import Lifecycle
 from bench.project import Projects
 from bench.templates import Templates
+from bench.tools import Tools
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # Both sides leave work to the background. It must not land in the other's time.
@@ -94,7 +95,8 @@ def set_up(build: Path) -> Iterator[Rig]:
             served = Templates(hutch, client, folder), Lifecycle(client, folder)
             cells, projects = Cells(hutch, client, folder, stack), Projects(hutch, folder)
             levels = Microvm(hutch, folder / "vm", stack), Gvisor(hutch, folder / "gvisor", stack)
-            yield Rig(hutch, *yardsticks, client, lab, projects, images, *served, cells, *levels)
+            rest = *served, cells, *levels, Tools(hutch, client, stack)
+            yield Rig(hutch, *yardsticks, client, lab, projects, images, *rest)
 
 
 def measure(case: Case, rig: Rig, runs: int) -> tuple[list[float], list[float]]:

@@ -30,7 +30,7 @@ def connect_frames(data: bytes) -> Iterator[Json]:
 
 class Client:
     def __init__(self, url: str, key: str) -> None:
-        self.url = url
+        self.url, self.key = url, key
         address = urllib.parse.urlsplit(url).netloc
         self._connection = http.client.HTTPConnection(address, timeout=TIMEOUT_S)
         self._control = {"X-API-Key": key, "Content-Type": "application/json"}

@@ -14,6 +14,7 @@ from bench.levels import Gvisor, Microvm
 from bench.lifecycle import Lifecycle
 from bench.project import Projects
 from bench.templates import Templates
+from bench.tools import Tools
 
 IMPORTS = "import pandas as pd, numpy as np"
 EXPRESSION = "pd.DataFrame({'v': np.random.randn(1000)}).v.std()"
@@ -33,6 +34,7 @@ class Rig:
     cells: Cells
     microvm: Microvm
     gvisor: Gvisor
+    tools: Tools
 
 
 Work = Callable[[Rig], float]
@@ -209,6 +211,23 @@ CASES = (
         lambda rig: rig.cells.node(),
         0.2,
         100,
+    ),
+    Case(
+        "mcp",
+        "MCP initialize; node -e 0",
+        lambda rig: rig.tools.mcp_initialize(),
+        lambda rig: rig.tools.bare_node(),
+        1,
+        50,
+    ),
+    Case(
+        "browser",
+        "Dashboard among 1,000; 10",
+        lambda rig: rig.tools.dashboard_among(1000),
+        lambda rig: rig.tools.dashboard_among(10),
+        None,
+        1,
+        warm_up_runs=0,
     ),
     Case("minimal", "run; bubblewrap without /etc", hutch_true, minimal_bubblewrap_true, None, 300),
     Case("build", "Build in --rw .; outside", build("--rw", "."), build(), 1.05, 4, SECONDS, 0),

@@ -19,7 +19,8 @@ const TABS = {
 function gauge(title, kind, values, limit, format) {
   const latest = values.length ? format(values.at(-1)) : "–";
   const figure = h("div.figure", {}, latest, limit ? h("small", {}, ` of ${format(limit)}`) : null);
-  return h("div.card", {}, h("h2", {}, title), figure, plot(kind, values, Math.max(values.length, 30), limit));
+  const top = Math.min(limit || Infinity, 2 * Math.max(...values, (limit || 0) / 16));
+  return h("div.card", {}, h("h2", {}, title), figure, plot(kind, values, Math.max(values.length, 30), top));
 }
 
 function gauges(details, metrics) {

@@ -3,7 +3,7 @@ import { ask } from "./api.js";
 import { h, keepFresh, note, show, table } from "./dom.js";
 import { date, size } from "./format.js";
 
-const TITLES = ["Name", "Owner", "Size", "CPUs", "Memory", "Builds", "Updated"];
+const TITLES = ["Name", "Owner", "Disk", "CPUs", "Memory", "Builds", "Updated"];
 const inMiB = (count) => (count ? size(count * 2 ** 20) : "–");
 
 const row = (template) => [

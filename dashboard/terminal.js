@@ -4,7 +4,7 @@ import { button, h, note } from "./dom.js";
 
 const RPC = "/process.Process/";
 
-async function makeTerminal(screen) {
+async function makeTerminal(screen, signal) {
   const [{ Terminal }, { FitAddon }] = await Promise.all([import("./xterm.js"), import("./xterm-fit.js")]).catch(() => {
     throw new Error("This hutch was built without xterm.js. `hutch exec` gives a terminal too.");
   });
@@ -13,18 +13,28 @@ async function makeTerminal(screen) {
     await new Promise((loaded) => document.head.append(Object.assign(style, { onload: loaded })));
   }
   const colour = (name) => getComputedStyle(screen).getPropertyValue(name);
+  const theme = () => ({
+    background: colour("--card"),
+    foreground: colour("--text"),
+    cursor: colour("--accent"),
+    selectionBackground: colour("--line"),
+  });
   const terminal = new Terminal({
     fontFamily: colour("--mono"),
     fontSize: 13,
     minimumContrastRatio: 4.5,
-    theme: { background: colour("--card"), foreground: colour("--text"), cursor: colour("--accent"), selectionBackground: colour("--line") },
+    theme: theme(),
     linkHandler: { activate() {} }, // A guest's link could say one thing and lead to another.
   });
   const fit = new FitAddon();
   terminal.loadAddon(fit);
   terminal.open(screen);
   fit.fit();
-  return { terminal, fit };
+  addEventListener("resize", () => fit.fit(), { signal });
+  const scheme = matchMedia("(prefers-color-scheme: dark)");
+  scheme.addEventListener("change", () => (terminal.options.theme = theme()), { signal });
+  signal.addEventListener("abort", () => terminal.dispose());
+  return terminal;
 }
 
 async function converse(terminal, guest, signal) {
@@ -62,9 +72,7 @@ export async function terminalTab(context) {
   let ending = "The shell has ended. ";
   panel.replaceChildren(screen);
   try {
-    const { terminal, fit } = await makeTerminal(screen);
-    addEventListener("resize", () => fit.fit(), { signal });
-    signal.addEventListener("abort", () => terminal.dispose());
+    const terminal = await makeTerminal(screen, signal);
     terminal.focus();
     await converse(terminal, guest, signal);
   } catch (error) {

@@ -30,21 +30,24 @@ export function timelineTab({ panel, details, signal }) {
     await refresh();
   }
 
-  function row(event) {
+  function row(event, at, all) {
     if (event.event === "note") return [timeOfDay(event.time), "", "", h("span.quiet.long", {}, event.message), ""];
     const outcome = event.allowed === false ? "blocked" : event.allowed ? "allowed" : "";
+    const isNewestChance = event.canAllow && all.findIndex(({ host, canAllow }) => canAllow && host === event.host) === at;
     return [
       timeOfDay(event.time),
       outcome && h(`span.state.${outcome}`, {}, outcome),
       h("span.mono", {}, event.host, event.port ? `:${event.port}` : ""),
       h("span.long", {}, describe(event)),
-      event.canAllow && button("", "Allow", () => allow(event.host)),
+      isNewestChance && button("", "Allow", () => allow(event.host)),
     ];
   }
 
   const refresh = keepFresh(signal, async () => {
     const { notes, network } = await ask("GET", `${path}/events`, { signal });
     const events = [...notes, ...withoutRepeats(network)].sort((a, b) => Date.parse(a.time) - Date.parse(b.time));
+    // Or a guest could slip another host under the pointer, just before the click.
+    if (panel.querySelector("button:hover:enabled")) return;
     show(panel, table(TITLES, events.reverse().map(row), "Nothing has happened yet."));
   });
 }

@@ -17,6 +17,7 @@ readonly TEST_PACKAGES=(
 	debian-archive-keyring e2fsprogs mmdebstrap qemu-system-x86 # for the emulated host
 	runsc=runsc # with QEMU, for the levels that have a kernel of their own
 	ipset iptables nftables # for the cluster
+	dpkg-dev fish groff-base zsh gcc-aarch64-linux-gnu qemu-user # for the packages
 	busybox-static musl-tools=musl-gcc skopeo=skopeo zstd # for templates
 	node-typescript python3-ipython python3-matplotlib r-base-core # for the interpreter
 	# The clients that must work through the gateway.
@@ -306,6 +307,49 @@ use_registry() {
 	PATH=$PATH:$cache/registry/usr/bin
 }
 
+use_promtool() {
+	has promtool && return
+	cached "$cache/prometheus" unpack_packages "$cache/prometheus" prometheus
+	PATH=$PATH:$cache/prometheus/usr/bin
+}
+
+fetch_frameworks() {
+	local list name
+	say "Installing the agent frameworks into $1"
+	for list in "$repository"/tests/frameworks/*.txt; do
+		name=$(basename "$list" .txt)
+		uv venv --quiet --python "$(command -v python)" "$1/$name"
+		uv pip install --quiet --no-cache --compile-bytecode --python "$1/$name" --requirement "$list"
+	done
+}
+
+# Sets HUTCH_TEST_FRAMEWORKS. They want different versions of the SDK, so each list has a venv.
+use_frameworks() {
+	HUTCH_TEST_FRAMEWORKS=$cache/frameworks-$(command -v python | cat - "$repository"/tests/frameworks/*.txt | digest)
+	cached "$HUTCH_TEST_FRAMEWORKS" fetch_frameworks "$HUTCH_TEST_FRAMEWORKS"
+	export HUTCH_TEST_FRAMEWORKS
+}
+
+fetch_arm64_root() {
+	local packages
+	packages=$(printf '%s\n' "${BUILD_PACKAGES[@]%=*}" | grep -e '-dev$' | paste -sd,)
+	mkdir -p "$1"
+	as_root "unpacking Debian's libraries for arm64" mmdebstrap --quiet --mode=root --variant=extract \
+		--architectures=arm64 --include="$packages,node-llhttp" bookworm "$1/root"
+	# Some links are absolute, and would lead to this machine's files.
+	find "$1/root/usr/lib" -lname '/*' -printf '%p\0%l\0' | while IFS= read -rd '' link && IFS= read -rd '' target; do
+		ln -sfn "$1/root$target" "$link"
+	done
+}
+
+# Sets HUTCH_TEST_ARM64_ROOT, for cross-compiling.
+use_arm64_root() {
+	local folder
+	folder=$cache/arm64-$(digest <<<"${BUILD_PACKAGES[*]}")
+	cached "$folder" fetch_arm64_root "$folder"
+	export HUTCH_TEST_ARM64_ROOT=$folder/root
+}
+
 fetch_stock_root() {
 	mkdir -p "$1"
 	as_root "making Debian's root for the stock template" \
@@ -398,6 +442,8 @@ set_up_test() {
 	use_interpreter_packages
 	use_old_sdks
 	use_registry
+	use_promtool
+	use_frameworks
 }
 
 # Building.

@@ -34,8 +34,8 @@ for variable in list(os.environ):
 def pytest_addoption(parser):
     words = "of a test's runs as each kind of user, keep one; the kind differs from file to file"
     parser.addoption("--one-user", action="store_true", help=words)
-    words = "leave to a run with --one-user what it takes from a test's runs as several users"
-    parser.addoption("--other-users", action="store_true", help=words)
+    words = "what a run with --one-user leaves, and all that is marked `plain`"
+    parser.addoption("--the-rest", action="store_true", help=words)
 
 
 def user_of(item):
@@ -56,15 +56,12 @@ def with_one_user(items):
     ]
 
 
-def with_other_users(items):
-    """Every test still runs, and one that is marked `plain` as every user."""
-    able = {(item.path, item.originalname) for item in items if not has_chosen_user(item)}
+def with_the_rest(items):
+    taken = set(with_one_user(items))
     return [
         item
         for item in items
-        if not has_chosen_user(item)
-        or item.get_closest_marker("plain")
-        or (item.path, item.originalname) not in able
+        if item not in taken or any(map(item.get_closest_marker, ("plain", "both_builds")))
     ]
 
 
@@ -106,8 +103,8 @@ def pytest_collection_modifyitems(config, items):
                 item.add_marker(pytest.mark.skip(reason=mark.kwargs["reason"]))
     if config.getoption("--one-user"):
         items[:] = with_one_user(items)
-    if config.getoption("--other-users"):
-        items[:] = with_other_users(items)
+    if config.getoption("--the-rest"):
+        items[:] = with_the_rest(items)
     slow = {item.path for item in items if item.get_closest_marker("slow")}
     items.sort(key=lambda item: item.path not in slow)
 
@@ -175,6 +172,15 @@ def prefix(workspace, build):
     # A seed's name depends on this time, and workers share seeds.
     os.utime(workspace / "installed/libexec/hutch/guest/kernels/python", (0, 0))
     return (workspace / "installed").rename(workspace / "prefix")
+
+
+@pytest.fixture(scope="session")
+def packages(workspace, build):
+    """A folder with the .deb and the tarball."""
+    require(shutil.which("dpkg-shlibdeps"), "dpkg-dev")
+    pack = [REPOSITORY / "scripts/package", "--from", build, workspace / "packages"]
+    subprocess.run(pack, check=True)
+    return workspace / "packages"
 
 
 @pytest.fixture(scope="session")

@@ -13,10 +13,18 @@ from xml.etree import ElementTree
 
 import pytest
 from conftest import REPOSITORY, require
-from emulated.chosen import EVERYTHING, LANDLOCK, LIMITS, MASKS, OVERLAYS, ROOTS_FILES, USERS_HOST
+from emulated.chosen import (
+    EVERYTHING,
+    LANDLOCK,
+    LIMITS,
+    MASKS,
+    OVERLAYS,
+    ROOTS_FILES,
+    ROOTS_WALLS,
+    USERS_HOST,
+)
 from emulated.host import EmulatedHost, missing_tools
 from harness import wait_until
-from tiny_images import libraries_of
 
 INNER_TIMEOUT = 1500
 pytestmark = [pytest.mark.emulated, pytest.mark.timeout(INNER_TIMEOUT + 300)]
@@ -37,7 +45,6 @@ PLACES = {
     "delegated scope": ("single", True, f"{DELEGATED} {INTO_LEAF} {NO_BUS}", "cgroup v2"),
     "no user bus": ("tester", False, NO_BUS, "watchdog"),
 }
-ROOTS_WALLS = [f"test_run_walls_{name}.py" for name in ("agent", "host", "refusals", "syscalls")]
 CONFINEMENT = {
     "root": [*ROOTS_WALLS, *ROOTS_FILES, MASKS[0], *OVERLAYS],
     "logged-in user": ["test_run_walls_files.py", *USERS_HOST, *LANDLOCK],
@@ -236,18 +243,6 @@ def test_a_containers_apparmor_profile_is_named(host):
     assert "docker-default (enforce) forbids it" in done.stderr
 
 
-@pytest.fixture(scope="module")
-def whole_host(host, prefix, tmp_path_factory):
-    """Its disk lacks the libraries that unpack images and kernels, so ours are lent."""
-    folder = tmp_path_factory.mktemp("libraries")
-    for program in "hutch-importer", "hutch-kernel":
-        for library in libraries_of(prefix / "libexec/hutch" / program):
-            shutil.copy(library, folder)
-    host.put(folder, "/opt/libraries")
-    as_root(host, "cp -n /opt/libraries/* /usr/lib/x86_64-linux-gnu/ || true")
-    return host
-
-
 # This host's CPU has svm, so KVM is real here.
 
 GUEST_KERNEL = "/opt/guest/kernel/current"
@@ -255,7 +250,7 @@ MICROVM = f"HUTCH_GUEST_KERNEL={GUEST_KERNEL} {HUTCH} run --isolation microvm --
 
 
 @pytest.fixture(scope="module")
-def kvm_host(host, whole_host):
+def kvm_host(host):
     """With the guest kernel made from the host's own, and KVM turned on as hutch says to."""
     as_root(host, f"HUTCH_HOME=/opt/guest {HUTCH} kernel prepare; chmod -R a+rX /opt/guest")
     refused = as_user(host, f"{MICROVM} -- echo ran")
@@ -294,22 +289,22 @@ def test_firecracker_is_preferred_and_boots_forks_and_pauses(kvm_host, firecrack
     assert run_inside(kvm_host, place, ["kvm_check.py"], variables) == []
 
 
-def install_service(host, folder):
-    """With the template `tiny`."""
+def install_service(host, packages, folder):
+    """From the .deb, with the template `tiny`."""
     require(shutil.which("busybox"), "busybox-static")
     (folder / "tiny/bin").mkdir(parents=True)
     shutil.copy(shutil.which("busybox"), folder / "tiny/bin")
     for name in "sh", "cat", "sleep":
         (folder / "tiny/bin" / name).symlink_to("busybox")
-    shutil.copy(REPOSITORY / "packaging/systemd/hutch.service", folder)
+    shutil.copy(*packages.glob("*.deb"), folder)
     host.put(folder, "/opt/service")
     as_root(
         host,
-        f"""
-        HUTCH_HOME=/var/lib/hutch {HUTCH} template import tiny /opt/service/tiny
-        ln -s {HUTCH} /usr/local/bin/hutch
-        cd /etc/systemd/system; cp /opt/service/hutch.service .; mkdir hutch.service.d
-        printf '[Service]\\nEnvironment=HUTCH_FLAGS=--memory=128M\\n' > hutch.service.d/flags.conf
+        """
+        dpkg --install /opt/service/*.deb; dpkg --verify hutch
+        [ "$(systemctl is-active hutch)" = inactive ]
+        HUTCH_HOME=/var/lib/hutch hutch template import tiny /opt/service/tiny
+        sed -i 's|// "memory": "2G"|"memory": "128M"|' /etc/hutch/serve.json
         systemctl enable --now hutch; sync
         """,
     )
@@ -317,7 +312,7 @@ def install_service(host, folder):
 
 # Last, since it leaves the host restarted.
 def test_a_service_keeps_processes_over_a_restart_and_files_over_a_power_cut(
-    host, whole_host, tmp_path
+    host, packages, tmp_path
 ):
     def stage(name, known):
         script = f"""
@@ -330,12 +325,12 @@ def test_a_service_keeps_processes_over_a_restart_and_files_over_a_power_cut(
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    install_service(host, tmp_path)
+    install_service(host, packages, tmp_path)
     known = stage("start", "null")
     as_root(host, "systemctl restart hutch")
     known = stage("restarted", known)
     host.cut_power()
     stage("rebooted", known)
-    as_root(host, "systemctl disable --now hutch")
+    as_root(host, "dpkg --purge hutch; [ ! -e /etc/hutch ]")
     wait_until(lambda: not host.run("pgrep hutch-").stdout, "no process of hutch's is left")
     assert not host.run("ls /var/lib/hutch/stores/main/sandboxes | grep -v snapshot-").stdout

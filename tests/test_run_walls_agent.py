@@ -37,6 +37,7 @@ attempt(os.rename, agent, agent + ".old")
     assert attempts(hutch, code) == ["ok", "EROFS", "EROFS"]
 
 
+@pytest.mark.both_builds
 def test_signals_from_the_guest_do_not_disturb_the_agent(hutch):
     numbers = set(range(1, 65))
     # PID 1 gets only the signals that it has handlers for, and ASan adds handlers of its own.

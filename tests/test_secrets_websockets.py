@@ -3,12 +3,10 @@
 import base64
 import contextlib
 import hashlib
-import os
 import time
-from pathlib import Path
 
 import pytest
-from conftest import REPOSITORY, fresh_hutch
+from conftest import fresh_hutch
 from injecting import (
     HOST,
     PYTHON,
@@ -22,12 +20,6 @@ from injecting import (
 from injecting import site as site
 from injecting import trusted as trusted
 from mocks import Authority
-
-
-def is_sanitized():
-    cache = Path(os.environ.get("HUTCH_BUILD", REPOSITORY / "build"), "CMakeCache.txt")
-    return cache.exists() and "HUTCH_SANITIZE:BOOL=ON" in cache.read_text()
-
 
 WEBSOCKET_CLIENT = r"""
 import base64, http.client, os, socket, ssl, sys
@@ -99,6 +91,6 @@ def websocket_that_idles(prefix, identities, workspace):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(is_sanitized(), reason="once is enough")
+@pytest.mark.plain
 def test_a_websocket_stays_open_for_three_idle_minutes(websocket_that_idles):
     assert websocket_that_idles == "first"

@@ -314,6 +314,7 @@ def test_uploads_stop_at_a_full_disk_and_a_removal_cures_it(cramped):
 
 @pytest.mark.slow
 @process_only("it watches the agent in the host's /proc")
+@pytest.mark.both_builds
 def test_a_gibibyte_moves_both_ways_with_flat_memory(caller, point_sdk):
     block = os.urandom(MIB)
 

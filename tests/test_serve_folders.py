@@ -212,7 +212,8 @@ def test_a_recursive_watcher_misses_nothing_in_new_and_moved_folders(sandbox):
 def test_changes_that_were_missed_are_an_error(sandbox):
     sandbox.files.make_dir("/dev/shm/w")
     watcher = sandbox.files.watch_dir("/dev/shm/w")
-    python(sandbox, "for i in range(12000): os.mknod(f'/dev/shm/w/{i:0200}')")
+    # More than the watcher and the kernel's queue hold together, however slowly that is read.
+    python(sandbox, "for i in range(30000): os.mknod(f'/dev/shm/w/{i:0200}')")
     seen = []
 
     def collect():

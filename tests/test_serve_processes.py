@@ -339,6 +339,7 @@ def test_a_sandbox_holds_only_so_much_unread_input(envd):
 
 @as_caller
 @process_only("it watches the agent in the host's /proc")
+@pytest.mark.both_builds
 def test_a_stalled_reader_gets_an_error_and_no_gap_and_the_live_one_gets_all(sandbox, envd):
     name, size = unique_name(), 24 * MIB
     stalled = envd.start(f"{AWAIT_GO}; {print_noise(size)}; exec -a {name} sleep 60")
@@ -374,6 +375,7 @@ def test_a_reader_that_lags_within_the_backlog_gets_all_even_after_the_end(sandb
 
 @as_caller
 @process_only("it watches the agent in the host's /proc")
+@pytest.mark.both_builds
 def test_a_lone_reader_that_takes_a_break_paces_its_command(sandbox, envd):
     name, size = unique_name(), 40 * MIB
     script = f"{AWAIT_GO}; exec -a {name} head -c {size} /dev/zero"
@@ -394,6 +396,7 @@ def test_a_lone_reader_that_takes_a_break_paces_its_command(sandbox, envd):
 @as_caller
 @pytest.mark.slow
 @process_only("it watches the agent in the host's /proc")
+@pytest.mark.both_builds
 def test_handles_that_nobody_reads_stop_no_command_and_cost_little(sandbox):
     name = unique_name()
     sandbox.commands.run(f"exec -a {name} sleep 100", background=True, timeout=0)

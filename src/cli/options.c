@@ -84,7 +84,10 @@ static int take_flag(const struct syntax *syntax, char ***args, struct settings 
 	       !(is_short && strncmp(option->help, "Or ", 3) == 0 && option->help[4] == *name.data))
 		option++;
 	is_long |= is_short && option->name;
-	if (option->name && !*option->value_name && !equals)
+	if (option->name && !*option->value_name && equals)
+		return error_set(err, -EINVAL, "--%s takes no value; give it, or leave it out",
+		                 option->name);
+	if (option->name && !*option->value_name)
 		equals = "=true";
 	if (strcmp(word, "--" NO_PROJECT_POLICY) == 0 && syntax->user == POLICY_FOR_RUN) {
 		settings->ignores_project = true;

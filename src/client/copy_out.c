@@ -47,6 +47,11 @@ static int get_file(struct copy *copy, const char *source, const json_t *entry, 
 	if (fd < 0)
 		return error_sys(err, fd, "cannot write %s", name);
 
+	/* A private file stays private. */
+	struct stat st;
+	if (fstatat(dir_fd, name, &st, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(st.st_mode))
+		fchmod(fd, st.st_mode & ACCESSPERMS);
+
 	int r = download(copy, source, fd, err);
 	if (r == 0 && renameat(dir_fd, draft, dir_fd, name) < 0)
 		r = error_errno(err, "cannot write %s", name);
@@ -119,9 +124,9 @@ int copy_out(struct copy *copy, const char *source, const char *target, struct e
 	copy->total_bytes = entry_is(entry, "FILE") ? copy->bytes + size : 0;
 	if (strcmp(target, "-") == 0)
 		return download(copy, source, STDOUT_FILENO, err);
-	/* Such as /dev/null, which must not be replaced. */
-	if (stat(target, &st) == 0 && !S_ISREG(st.st_mode) && !S_ISDIR(st.st_mode)) {
-		AUTO_CLOSE int device_fd = fd_open(AT_FDCWD, target, O_WRONLY, 0);
+	/* Such as /dev/stdout, which must not be replaced. */
+	if (lstat(target, &st) == 0 && !S_ISREG(st.st_mode) && entry_is(entry, "FILE")) {
+		AUTO_CLOSE int device_fd = fd_open(AT_FDCWD, target, O_WRONLY | O_TRUNC, 0);
 
 		return device_fd < 0 ? error_sys(err, device_fd, "cannot write %s", target)
 		                     : download(copy, source, device_fd, err);

@@ -18,6 +18,7 @@
 
 #define INPUT_PIECE (256 * KIB)
 #define INPUT_AGAIN_MS 50
+#define TELL_WITHIN_S 3L
 #define CAPTURED_MAX (64 * MIB)
 #define RPC "/process.Process/"
 
@@ -73,10 +74,14 @@ static json_t *about_it(const struct session *session, const char *key, json_t *
 /* If one of these fails, the command has ended, and its stream says how. */
 static void tell(struct session *session, const char *path, const char *key, json_t *value)
 {
+	AUTO_TRANSFER struct transfer transfer;
 	struct error err;
 
-	remote_ask(&session->remote, TO_SANDBOX, "POST", path, about_it(session, key, value), NULL,
-	           &err);
+	transfer_init(&transfer, &session->remote, TO_SANDBOX, "POST", path);
+	transfer_set_json(&transfer, about_it(session, key, value));
+	/* No signal is heeded meanwhile. */
+	curl_easy_setopt(transfer.easy, CURLOPT_TIMEOUT, TELL_WITHIN_S);
+	transfer_run(&transfer, &err);
 }
 
 static void end_it(struct session *session, bool at_once)
@@ -124,10 +129,13 @@ static void read_input(struct session *session)
 	if (len > 0 || len == -EAGAIN || len == -EINTR)
 		return;
 	session->reads_input = false;
-	if (session->has_terminal)
+	if (session->has_terminal) {
 		buf_add_u8(&session->input, CEOF);
-	else
-		tell(session, RPC "CloseStdin", NULL, NULL);
+		return;
+	}
+	transfer_init(&session->feeding, &session->remote, TO_SANDBOX, "POST", RPC "CloseStdin");
+	transfer_set_json(&session->feeding, about_it(session, NULL, NULL));
+	transfer_start(&session->feeding);
 }
 
 /* False once the user has insisted. */
@@ -203,9 +211,8 @@ static int prepare(struct session *session, struct error *err)
 	bool has_keyboard = isatty(STDIN_FILENO);
 	sigset_t signals;
 
-	session->has_terminal = wants_terminal
-	                                ? strcmp(wants_terminal, "false") != 0
-	                                : has_keyboard && isatty(STDOUT_FILENO) && !client.as_json;
+	session->has_terminal =
+		wants_terminal || (has_keyboard && isatty(STDOUT_FILENO) && !client.as_json);
 	/* In the background, reading the keyboard would stop us. */
 	session->reads_input = !has_keyboard || tcgetpgrp(STDIN_FILENO) == getpgrp();
 	if (session->has_terminal && has_keyboard && session->reads_input) {

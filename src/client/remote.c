@@ -15,6 +15,16 @@
 
 static CURLM *multi;
 
+static bool is_first_key_here(const struct invocation *invocation, const char *key)
+{
+	AUTO_CLOSE int fd = fd_open(AT_FDCWD, invocation->state, O_PATH | O_DIRECTORY, 0);
+	char first[API_KEY_SIZE];
+	struct error err;
+
+	return fd >= 0 && state_read_key(fd, invocation->state, first, &err) == 0 &&
+	       strcmp(first, key) == 0;
+}
+
 int remote_open_url(struct remote *remote, const struct invocation *invocation, const char *url,
                     struct error *err)
 {
@@ -27,6 +37,14 @@ int remote_open_url(struct remote *remote, const struct invocation *invocation, 
 		                 url);
 	if (!key || !*key || key[strcspn(key, "\r\n")])
 		return error_set(err, -EINVAL, "put the API key for %s in E2B_API_KEY", url);
+	if (!url_is_loopback(url) &&
+	    strcmp(url, env_get(&invocation->env, "E2B_API_URL") ?: "") != 0 &&
+	    is_first_key_here(invocation, key))
+		return error_set(
+			err, -EPERM,
+			"E2B_API_KEY holds the key of this host's own server, which is not sent to "
+			"%s; put that server's key there",
+			url);
 	*remote = (struct remote){ span_dup(span_head(span_of(url),
 		                                      strlen(url) - span_ends_with(rest, "/"))),
 		                   xstrdup(key) };

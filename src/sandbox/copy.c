@@ -114,7 +114,10 @@ int sandbox_fork(struct sandbox *sandbox, enum copy_mode mode, uint64_t lifetime
 {
 	const struct sandbox_info *info = &sandbox->info;
 	struct sandbox_request request = { info->template_name,
-		                           info->metadata,
+		                           strncmp(info->metadata, OWNER_METADATA,
+		                                   strlen(OWNER_METADATA)) == 0
+		                                   ? "{}"
+		                                   : info->metadata,
 		                           info->limits,
 		                           &sandbox->own_env,
 		                           info->rules,

@@ -9,6 +9,8 @@
 #define SANDBOX_ID_SIZE 21
 /* In a header rule, this, a stored secret's reference and "}" stand for its value. */
 #define SECRET_REFERENCE_START "${e2b.secrets."
+/* Metadata that begins so says whose this very sandbox is, and a fork does not get it. */
+#define OWNER_METADATA "{\"hutch.mcp\":"
 
 struct fleet;
 struct sandbox;

@@ -136,10 +136,11 @@ static int propose_resume(struct sandbox *sandbox, struct task *task, struct err
 				"`cpuCount` and `memoryMB` out");
 	if (admit_resume(sandbox, err) < 0)
 		return err->code;
+	ends_ms = now_ms + MIN(task->lifetime_ms, most_ms);
 	return shared_propose(sandbox,
 	                      json_pack("{s:b, s:b, s:I, s:I}", "rests", false, "files_only", false,
 	                                "run_began_ms", (json_int_t)now_ms, "ends_ms",
-	                                (json_int_t)(now_ms + MIN(task->lifetime_ms, most_ms))),
+	                                (json_int_t)ends_ms),
 	                      "resumed from the files on its volume", err);
 }
 

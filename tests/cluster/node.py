@@ -184,7 +184,8 @@ class Node:
             preexec_fn=self._join_cgroups,  # noqa: PLW1509
         )
         with self.launcher.stdout as said:
-            assert (line := said.readline()) == b"ready\n", line
+            line = said.readline()
+        assert line == b"ready\n", line
         launcher = self.launcher.pid
         self.pid = int(Path(f"/proc/{launcher}/task/{launcher}/children").read_text())
 

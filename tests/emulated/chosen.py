@@ -25,14 +25,32 @@ def limits(*more):
 SWEEP = "the_next_start_sweeps_a_killed_run_but_not_a_live_one"
 LIMITS = {
     "root": limits(SWEEP, "limits_cannot_be_raised_from_inside"),
-    "logged-in user": ["test_run_limits.py"],
+    "logged-in user": limits(
+        "memory_is_counted_across_processes",
+        "files_in_scratch_space_count_as_memory",
+        "a_fork_loop_that_gives_up_is_told_the_limit",
+        "a_disk_filler_is_stopped",
+        "killing_hutch_ends_the_guest_and_leaves_no_mount",
+    ),
     "delegated scope": limits(SWEEP, "cpus_holds_processor_time_down"),
     "no user bus": limits(
         "a_hog_cannot_hide_by_ending_its_first_thread", "a_fork_loop_that_keeps_trying_is_stopped"
     ),
 }
 
-# A user runs the whole of the first file, and root the whole of the second.
+ROOTS_WALLS = [
+    "test_run_walls_syscalls.py",
+    *some_of("test_run_walls_agent.py", "the_guest_cannot_trace_or_read_the_agent"),
+    *some_of(
+        "test_run_walls_host.py",
+        "roots_guest_is_not_root_on_the_host",
+        "every_namespace_is_new",
+        "no_setuid_or_setgid_file_is_left_on_the_host",
+        "a_socket_in_a_shown_folder_is_fenced_just_where_the_report_says_so",
+    ),
+    *some_of("test_run_walls_refusals.py", "the_report_says_that_the_kernel_is_shared"),
+]
+# A user runs the whole of this file.
 ROOTS_FILES = some_of(
     "test_run_walls_files.py",
     "every_mount_is_read_only_and_inert_but_the_guests_own",

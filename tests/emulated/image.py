@@ -15,7 +15,7 @@ PACKAGES = (
     "linux-image-cloud-amd64,initramfs-tools,zstd,systemd-sysv,dbus,dbus-user-session,"
     "libpam-systemd,uidmap,iproute2,procps,util-linux,python3,python3-pytest,libjansson4,"
     "libsqlite3-0,python3-pytest-timeout,apparmor,ca-certificates,curl,openssl,git,patch,gcc,"
-    "libc6-dev,libseccomp2,libyaml-0-2,make,kmod,e2fsprogs,qemu-system-x86"
+    "libc6-dev,libseccomp2,libyaml-0-2,libarchive13,make,kmod,e2fsprogs,qemu-system-x86"
 )
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 GUEST = Path(__file__).with_name("guest.py")

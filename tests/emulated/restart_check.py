@@ -16,7 +16,7 @@ MARKER = "outlasts-restarts"
 class Service(Server):
     def __init__(self):
         self.key = Path("/var/lib/hutch/api-key").read_text().strip()
-        self.port = 7480
+        self.host, self.port = "127.0.0.1", 7480
 
     def post(self, path, body=None):
         status, answer = self.request("POST", path, body or {})

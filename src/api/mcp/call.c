@@ -4,8 +4,12 @@
 
 #include "api/mcp/tools.h"
 #include "base/alloc.h"
+#include "base/text.h"
 
 #define CLIENT_CALLS_MAX 16
+#define TENANT_HOLDS_MAX (256 * MIB)
+/* About what each value of a request takes, once parsed, beyond its text. */
+#define VALUE_BYTES 100
 
 static struct list calls = LIST_INIT(calls);
 
@@ -52,11 +56,14 @@ void tool_add_text(struct mcp_call *call, struct span text)
 	                      json_pack("{s:s, s:o}", "type", "text", "text", json_text(text)));
 }
 
-void tool_add_image(struct mcp_call *call, const char *type, struct span base64)
+void tool_add_image(struct mcp_call *call, const char *type, struct span bytes)
 {
+	AUTO_BUF struct buf base64 = { 0 };
+
+	text_add_base64(&base64, bytes);
 	json_array_append_new(call->content,
 	                      json_pack("{s:s, s:s, s:o}", "type", "image", "mimeType", type,
-	                                "data", json_text(base64)));
+	                                "data", json_text(buf_span(&base64))));
 }
 
 static void finish_with(struct mcp_call *call, const char *format, va_list args)
@@ -104,6 +111,35 @@ struct call_target tool_target(struct mcp_call *call, struct sandbox *sandbox,
 	return (struct call_target){ sandbox, NULL, ops, call, &call->call };
 }
 
+/* Adding them up looks at every call, so it is done only as one passes a multiple of 1M. */
+bool tool_hold(struct mcp_call *call, size_t bytes)
+{
+	size_t before = TAKE(call->held_bytes, call->request_bytes + bytes), sum = 0;
+
+	if (call->held_bytes / MIB <= before / MIB)
+		return true;
+	LIST_EACH(link, &calls) {
+		const struct mcp_call *other = CONTAINER_OF(link, struct mcp_call, link);
+
+		sum += other->client.fleet == call->client.fleet ? other->held_bytes : 0;
+	}
+	return sum <= TENANT_HOLDS_MAX;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): Jansson's parser has bounded the depth. */
+static size_t weigh(json_t *value)
+{
+	size_t sum = VALUE_BYTES + json_string_length(value), i;
+	const char *key;
+	json_t *part;
+
+	json_array_foreach(value, i, part)
+		sum += weigh(part);
+	json_object_foreach(value, key, part)
+		sum += strlen(key) + weigh(part);
+	return sum;
+}
+
 static size_t count_earlier(const struct mcp_call *call)
 {
 	size_t count = 0;
@@ -128,6 +164,9 @@ static void on_start(struct timer *timer)
 	else if (count_earlier(call) >= CLIENT_CALLS_MAX && call->run != tool_reset)
 		tool_fail(call, "%d calls are under way, which is the most; wait for some to end",
 		          CLIENT_CALLS_MAX);
+	else if (!tool_hold(call, 0))
+		tool_fail(call, "calls that are under way hold 256M, which is the most; wait for "
+		                "some to end");
 	else
 		place_call(call);
 }
@@ -142,7 +181,8 @@ struct mcp_call *mcp_call_start(const struct mcp_client *client, const struct mc
 		                   .reply = reply,
 		                   .owner = owner,
 		                   .arguments = json_object_get(request->params, "arguments"),
-		                   .content = json_array() };
+		                   .content = json_array(),
+		                   .request_bytes = weigh(request->whole) };
 	json_incref(request->whole);
 	list_append(&calls, &call->link);
 	timer_start(&call->start, 0, on_start);

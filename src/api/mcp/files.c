@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <sys/stat.h>
 
+#include "api/mcp/image.h"
 #include "api/mcp/output.h"
 #include "base/alloc.h"
 #include "base/text.h"
@@ -42,47 +43,32 @@ static bool begin(struct mcp_call *call, struct sandbox *sandbox, const struct c
 	return true;
 }
 
-static const char *image_type(const struct mcp_call *call)
+static bool may_be_image(const struct mcp_call *call)
 {
 	const struct reading *reading = call->state;
-	struct span bytes = buf_span(&reading->bytes);
 
-	if (reading->wants_base64 || tool_number(call, "offset", 0) > 0)
-		return NULL;
-	if (span_take_prefix(&bytes, "\x89PNG\r\n"))
-		return "image/png";
-	if (span_take_prefix(&bytes, "\xff\xd8\xff"))
-		return "image/jpeg";
-	if (span_take_prefix(&bytes, "GIF87a") || span_take_prefix(&bytes, "GIF89a"))
-		return "image/gif";
-	return span_take_prefix(&bytes, "RIFF") &&
-	                       span_is(span_head(span_after(bytes, 4), 4), "WEBP")
-	               ? "image/webp"
-	               : NULL;
+	return !reading->wants_base64 && tool_number(call, "offset", 0) == 0 &&
+	       image_may_begin(buf_span(&reading->bytes));
 }
 
 static void show_file(struct mcp_call *call)
 {
 	struct reading *reading = call->state;
 	struct span all = buf_span(&reading->bytes), shown = span_head(all, READ_MAX);
-	const char *type = image_type(call);
+	const char *type = may_be_image(call) ? image_type(all) : NULL;
 	AUTO_BUF struct buf encoded = { 0 };
 
-	if (type || reading->wants_base64)
-		text_add_base64(&encoded, type ? all : shown);
+	if (!type && !reading->wants_base64 && span_has(shown, '\0')) {
+		tool_fail(call, "the file is not text, nor a sound image of up to 3.75M; read it "
+		                "with the `encoding` base64");
+		return;
+	}
+	if (reading->wants_base64)
+		text_add_base64(&encoded, shown);
 	else if (shown.len < all.len)
 		shown.len -= text_unfinished_tail(shown);
-
-	if (type && buf_len(&encoded) > IMAGE_MAX) {
-		tool_fail(call, "the image is larger than 3M; make a smaller copy");
-		return;
-	}
-	if (!type && !reading->wants_base64 && span_has(shown, '\0')) {
-		tool_fail(call, "the file is not text; read it with the `encoding` base64");
-		return;
-	}
 	if (type)
-		tool_add_image(call, type, buf_span(&encoded));
+		tool_add_image(call, type, all);
 	else
 		tool_add_text(call, reading->wants_base64 ? buf_span(&encoded) : shown);
 	if (type || shown.len == all.len)
@@ -104,7 +90,8 @@ static void on_contents(void *owner, enum call_stream stream, struct span bytes)
 	struct reading *reading = call->state;
 
 	buf_add(&reading->bytes, bytes);
-	if (buf_len(&reading->bytes) > (image_type(call) ? IMAGE_MAX : READ_MAX))
+	if (buf_len(&reading->bytes) > (may_be_image(call) ? IMAGE_MAX : READ_MAX) ||
+	    !tool_hold(call, buf_len(&reading->bytes)))
 		show_file(call);
 }
 

@@ -25,7 +25,7 @@ static json_t *remembered;
 
 static char *metadata_of(const struct mcp_client *client)
 {
-	return xformat("{\"hutch.mcp\":\"%s\"}", client->name);
+	return xformat(OWNER_METADATA "\"%s\"}", client->name);
 }
 
 static char *key_of(const struct mcp_client *client)
@@ -57,7 +57,7 @@ static void remember(const struct mcp_client *client, json_t *value)
 		json_object_set(remembered, key, value);
 }
 
-/* The oldest, as a fork has the same metadata. */
+/* The oldest, as two servers of a cluster may each have made one at once. */
 static struct sandbox *find(const struct mcp_client *client)
 {
 	AUTO_FREE char *metadata = metadata_of(client);

@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <sys/wait.h>
 
+#include "api/mcp/image.h"
 #include "api/mcp/output.h"
 #include "base/alloc.h"
 #include "base/text.h"
@@ -21,9 +22,9 @@ struct run {
 	bool has_begun;
 	struct image_of_cell {
 		const char *type;
-		struct buf base64;
+		struct buf bytes;
 	} images[IMAGES_MAX];
-	size_t image_count, images_left_out;
+	size_t image_count, images_left_out, image_bytes;
 };
 
 static void on_killed(void *owner, const struct call_end *end)
@@ -50,7 +51,7 @@ static void run_free(struct mcp_call *call)
 	buf_done(&run->last_words);
 	buf_done(&run->event);
 	ARRAY_EACH(image, run->images)
-		buf_done(&image->base64);
+		buf_done(&image->bytes);
 }
 
 static struct run *run_new(struct mcp_call *call)
@@ -67,10 +68,11 @@ static void conclude(struct mcp_call *call)
 	struct run *run = call->state;
 
 	for (size_t i = 0; i < run->image_count; i++)
-		tool_add_image(call, run->images[i].type, buf_span(&run->images[i].base64));
+		tool_add_image(call, run->images[i].type, buf_span(&run->images[i].bytes));
 	if (run->images_left_out)
 		buf_format(&run->last_words,
-		           "[%zu images are left out: a call returns up to %d, of 3M each]",
+		           "[%zu images are left out: a call returns up to %d sound ones, each of "
+		           "up to 3.75M and 8000 pixels a side]",
 		           run->images_left_out, IMAGES_MAX);
 	if (buf_len(&run->last_words) > 0)
 		tool_add_text(call, buf_span(&run->last_words));
@@ -141,8 +143,7 @@ static json_t *read_member(struct span event, enum event_type type, const char *
 	                 : NULL;
 }
 
-/* Decoded and encoded again, since a client may fail over one that is malformed. */
-static bool take_image(struct run *run, struct span event, const char *name, const char *type)
+static bool take_image(struct run *run, struct span event, const char *name)
 {
 	AUTO_JSON json_t *text = read_member(event, EVENT_RESULT, name);
 	struct span rest = json_span(text), line;
@@ -152,11 +153,14 @@ static bool take_image(struct run *run, struct span event, const char *name, con
 		buf_add(&joined, line);
 	if (buf_len(&joined) == 0 || !text_decode_base64(&bytes, buf_span(&joined)))
 		return false;
-	if (buf_len(&joined) > IMAGE_MAX || run->image_count == IMAGES_MAX) {
+
+	const char *type = image_type(buf_span(&bytes));
+	if (!type || run->image_count == IMAGES_MAX) {
 		run->images_left_out++;
 	} else {
-		run->images[run->image_count].type = type;
-		text_add_base64(&run->images[run->image_count++].base64, buf_span(&bytes));
+		run->image_bytes += buf_len(&bytes);
+		run->images[run->image_count++] =
+			(struct image_of_cell){ type, TAKE(bytes, (struct buf){ 0 }) };
 	}
 	return true;
 }
@@ -206,8 +210,8 @@ static bool take_event(struct mcp_call *call, struct span line)
 	run->has_begun = true;
 	if (type == EVENT_ERROR)
 		take_error(call, event);
-	if (type == EVENT_RESULT && !take_image(run, event, "png", "image/png") &&
-	    !take_image(run, event, "jpeg", "image/jpeg")) {
+	if (type == EVENT_RESULT && !take_image(run, event, "png") &&
+	    !take_image(run, event, "jpeg")) {
 		AUTO_JSON json_t *text =
 			read_member(event, type, "markdown") ?: read_member(event, type, "text");
 
@@ -247,6 +251,8 @@ static void on_cell_output(void *owner, enum call_stream stream, struct span byt
 	buf_add(&run->event, bytes);
 	if (buf_len(&run->event) > EVENT_MAX)
 		give_up_cell(call, "[a result is larger than 32M; write it to a file instead]");
+	else if (!tool_hold(call, buf_len(&run->event) + run->image_bytes))
+		give_up_cell(call, "[too many large results are on their way; try again]");
 }
 
 static void on_cell_ended(void *owner, const struct call_end *end)

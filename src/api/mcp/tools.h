@@ -16,6 +16,7 @@ struct mcp_call {
 	struct timer start;
 	tool_fn *run;
 	json_t *arguments, *content;
+	size_t request_bytes, held_bytes;
 	bool is_error;
 	char sandbox_id[SANDBOX_ID_SIZE];
 
@@ -39,7 +40,9 @@ struct sandbox *tool_sandbox(const struct mcp_call *call);
 struct call_target tool_target(struct mcp_call *call, struct sandbox *sandbox,
                                const struct call_ops *ops);
 void tool_add_text(struct mcp_call *call, struct span text);
-void tool_add_image(struct mcp_call *call, const char *type, struct span base64);
+void tool_add_image(struct mcp_call *call, const char *type, struct span bytes);
+/* Counts what it holds besides its request. False if its tenant's calls then hold too much. */
+bool tool_hold(struct mcp_call *call, size_t bytes);
 /* These end the call, the last three with some more text. */
 void tool_finish(struct mcp_call *call);
 void tool_say(struct mcp_call *call, const char *format, ...) PRINTF(2);
@@ -50,9 +53,6 @@ void tool_fail_call(struct mcp_call *call, const struct call_end *end);
 void place_call(struct mcp_call *call);
 /* In forward.c. */
 void forwards_done(void);
-
-/* As base64. Models take no more. */
-#define IMAGE_MAX (5 * MIB)
 
 tool_fn tool_run_code, tool_run_command, tool_read_file, tool_write_file, tool_list_files,
 	tool_expose_port;
