@@ -71,7 +71,7 @@ def test_the_deb(packages, place, runs_the_example):
         assert (place / path).is_file()
 
 
-def test_a_clone(workspace, place, runs_the_example):
+def test_a_clone(workspace, build, place, runs_the_example):
     """Of the files as they are now, committed or not."""
     origin, clone = place / "origin.git", workspace / "clone"
     git = "git", "-c", "user.name=test", "-c", "user.email=test@localhost", f"--git-dir={origin}"
@@ -79,8 +79,8 @@ def test_a_clone(workspace, place, runs_the_example):
     run(*git, f"--work-tree={REPOSITORY}", "add", "--all", cwd=REPOSITORY)
     run(*git, f"--work-tree={REPOSITORY}", "commit", "--message=all")
     run("git", "clone", origin.as_uri(), clone)
-    compile_in(clone, clone / "build")
-    run("cmake", "--install", clone / "build", "--prefix", place / "prefix")
+    compile_in(clone, clone / build.name)
+    run("cmake", "--install", clone / build.name, "--prefix", place / "prefix")
     example = shutil.copy(clone / "examples/quickstart.py", place)
     shutil.rmtree(clone)
     runs_the_example(place / "prefix", example)
@@ -90,14 +90,14 @@ def test_it_cross_compiles_for_arm64(workspace):
     root = os.environ.get("HUTCH_TEST_ARM64_ROOT")
     require(root and shutil.which("qemu-aarch64"), "what scripts/test installs for arm64")
     source = workspace / "for-arm64"
-    shutil.copytree(
-        REPOSITORY, source, ignore=shutil.ignore_patterns("build-*", ".*", "tests", "*.o")
-    )
+    for name in "cmake", "dashboard", "kernels", "packaging", "profiles", "src", "templates":
+        shutil.copytree(REPOSITORY / name, source / name)
+    shutil.copy(REPOSITORY / "CMakeLists.txt", source)
     options = "--toolchain=cmake/Arm64.cmake", f"-DCMAKE_SYSROOT={root}", "-DCMAKE_BUILD_TYPE=None"
     compile_in(source, source / "arm64", *options)
     explain = "policy", "explain", "pypi.org", "--allow=pypi"
     assert "allowed" in run(
-        "qemu-aarch64", source / "arm64/bin/hutch", *explain, cwd=source / "docs"
+        "qemu-aarch64", source / "arm64/bin/hutch", *explain, cwd=source / "cmake"
     )
     assert "--listen" in run(
         "qemu-aarch64", "-L", root, source / "arm64/libexec/hutch/hutch-server", "--help"

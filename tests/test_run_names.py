@@ -85,7 +85,7 @@ def test_names_are_listed_and_removed_whatever_their_homes_hold(hutch):
     ("args", "cause"),
     [
         (["exec"], "usage"),
-        (["exec", "work", "--rw", "."], "usage"),
+        (["exec", "work", "--rw", "."], "unknown flag --rw"),
         (["exec", "absent"], "`hutch names`"),
         (["exec", "work@0"], "not a name"),
         (["exec", "../work"], "not a name"),

@@ -22,6 +22,7 @@ Route = collections.namedtuple("Route", "plane method pattern dialect credential
 PORTS = {"envd": ENVD_PORT, "interpreter": INTERPRETER_PORT}
 # Without these, a route would refuse the request before it had looked at the id.
 BODIES = {
+    "POST /hutch/v1/sandboxes/*/allow": {"host": "api.example.test"},
     "POST /sandboxes/*/timeout": {"timeout": 600},
     "POST /secrets/?": {"value": "made-up-again"},
     "PATCH /templates/?": {"public": False},
@@ -234,6 +235,9 @@ def test_every_route_takes_anothers_id_for_one_that_does_not_exist(routes, pair)
         for names in choices(route, owner):
             assert not tells_apart(asks(intruder, route), *names), (route, names)
     for route in about_something:
+        # The first two are the operator's alone, and an MCP client makes its own name up.
+        if route.pattern in ("/hutch/v1/keys/?", "/hutch/v1/tenants/?", "/mcp/?"):
+            continue
         assert any(tells_apart(asks(owner, route), *names) for names in choices(route, owner)), (
             route
         )

@@ -151,13 +151,13 @@ static int execute(struct exec *exec, const struct invocation *invocation)
 	return run_result_exit_code(result);
 }
 
-static bool is_live_run(const struct invocation *invocation, const char *name)
+static bool is_for_a_run(const struct invocation *invocation, const char *name)
 {
 	AUTO_SLOT struct name_slot slot = { 0 };
 	struct error err;
 	int r = name_find_live(invocation->state, name, &slot, &err);
 
-	return r != -ENOENT && r != -EINVAL;
+	return r != -ENOENT;
 }
 
 /* Anything but a live run's name is for a server, as are all flags. */
@@ -168,7 +168,7 @@ int exec_main(char **args)
 	struct error err;
 	int r = invocation_init(&invocation, 0, &err);
 
-	if (r == 0 && (!args[0] || args[0][0] == '-' || !is_live_run(&invocation, args[0])))
+	if (r == 0 && (!args[0] || args[0][0] == '-' || !is_for_a_run(&invocation, args[0])))
 		return client_main(args);
 	invocation.command = args;
 	if (r == 0 && args[1] && args[1][0] == '-' && strcmp(args[1], "--") != 0)

@@ -52,11 +52,13 @@ static void print_usage(FILE *out)
 /* May be NULL. */
 static const char *guess_at(struct span name)
 {
-	size_t least = name.len < 4 ? 2 : 3;
+	size_t least = name.len < 4 ? 4 : 6;
 	const char *guess = NULL;
 
 	ARRAY_EACH(subcommand, subcommands) {
-		size_t distance = text_distance(name, span_of(subcommand->name));
+		/* Of two that are as near, one of the same length wins. */
+		size_t distance = 2 * text_distance(name, span_of(subcommand->name)) +
+		                  (name.len != strlen(subcommand->name));
 
 		for (struct span rest = span_of(subcommand->elsewhere), other;
 		     span_take_item(&rest, ' ', &other);)

@@ -308,11 +308,11 @@ int exec_command(char **args, struct error *err)
 	    (r = limit_parse(LIMIT_TIMEOUT, span_of(timeout), &timeout_ms, err)) < 0)
 		error_prefix(err, "--timeout");
 	if (r == 0 && (r = sandbox_enter(&session.remote, client.words.items[0], err)) == -ENOENT)
-		r = error_set(
-			err, r,
-			"no run named %s is live, and no sandbox's id begins so; `hutch ls` lists "
-			"both, and `hutch run --name %s` starts one",
-			client.words.items[0], client.words.items[0]);
+		r = error_set(err, r,
+		              "no run named %s is live, and no sandbox's id begins so; `hutch ls` "
+		              "lists both, `hutch names` the kept homes, and `hutch run --name %s` "
+		              "starts a run",
+		              client.words.items[0], client.words.items[0]);
 	session.remote.user = user;
 	if (r == 0)
 		r = run(&session, timeout_ms, err);

@@ -43,7 +43,7 @@ bool kernel_source_find_installed(struct kernel_source *out)
 		    (out->image && !is_better(image, out->image)))
 			continue;
 		kernel_source_done(out);
-		*out = (struct kernel_source){ xstrdup(image), TAKE_PTR(modules) };
+		*out = (struct kernel_source){ xstrdup(image), xstrdup(modules) };
 	}
 	globfree(&images);
 	return out->image;
