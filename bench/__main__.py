@@ -95,8 +95,10 @@ def set_up(build: Path) -> Iterator[Rig]:
             served = Templates(hutch, client, folder), Lifecycle(client, folder)
             cells, projects = Cells(hutch, client, folder, stack), Projects(hutch, folder)
             levels = Microvm(hutch, folder / "vm", stack), Gvisor(hutch, folder / "gvisor", stack)
-            rest = *served, cells, *levels, Tools(hutch, client, stack)
-            yield Rig(hutch, *yardsticks, client, lab, projects, images, *rest)
+            tools = Tools(hutch, client, stack)
+            yield Rig(
+                hutch, *yardsticks, client, lab, projects, images, *served, cells, *levels, tools
+            )
 
 
 def measure(case: Case, rig: Rig, runs: int) -> tuple[list[float], list[float]]:

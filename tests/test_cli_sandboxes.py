@@ -318,3 +318,4 @@ def test_a_server_with_tls_is_checked_and_keeps_its_keys_to_itself(caller, tmp_p
             == server.env
         )
         assert "--manage-keys" in refusal(caller, "key", "ls", url, env=env)
+    assert must(caller, "ls", env=server.env) == ""

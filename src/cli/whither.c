@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/fd.h"
 #include "base/path.h"
 #include "state/state.h"
 
@@ -27,20 +28,30 @@ bool url_is_loopback(const char *url)
 	       span_ends_with(host, ".localhost");
 }
 
-/* After `eval "$(hutch env)"` the variables name the folder's own server, and change nothing. */
+bool is_first_key_here(const struct invocation *invocation, const char *key)
+{
+	AUTO_CLOSE int fd = fd_open(AT_FDCWD, invocation->state, O_PATH | O_DIRECTORY, 0);
+	char first[API_KEY_SIZE];
+	struct error err;
+
+	return fd >= 0 && state_read_key(fd, invocation->state, first, &err) == 0 &&
+	       strcmp(first, key) == 0;
+}
+
+/* After `eval "$(hutch env)"` the variables name the folder's own server, even once it has stopped.
+ */
 const char *whither_find(const struct invocation *invocation, const char *named)
 {
 	const char *url = url_in(&invocation->env), *key = env_get(&invocation->env, "E2B_API_KEY");
-	AUTO_FREE char *whereabouts = NULL;
-	char first_key[API_KEY_SIZE];
-	struct error err;
 
-	if (named || !url || !state_announced(invocation->state, url))
-		return named ?: url;
-	return key && state_find_server(invocation->state, &whereabouts, first_key, &err) == 0 &&
-	                       strcmp(key, first_key) != 0
-	               ? url
-	               : NULL;
+	if (named || !url)
+		return named;
+
+	bool is_announced = state_announced(invocation->state, url);
+	bool is_own =
+		key ? (is_announced || url_is_loopback(url)) && is_first_key_here(invocation, key)
+		    : is_announced;
+	return is_own ? NULL : url;
 }
 
 const char *whither_find_keys(const struct invocation *invocation, const char *named)

@@ -10,3 +10,4 @@ const char *whither_find(const struct invocation *invocation, const char *named)
 /* The same for `hutch key`, which also works on a folder whose server has stopped. */
 const char *whither_find_keys(const struct invocation *invocation, const char *named);
 bool url_is_loopback(const char *url);
+bool is_first_key_here(const struct invocation *invocation, const char *key);

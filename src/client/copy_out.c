@@ -88,7 +88,7 @@ static int get_folder(struct copy *copy, const char *source, int dir_fd, const c
 		struct span part = json_span(json_object_get(entry, "name"));
 		AUTO_FREE char *path = xformat("%s/%s", source, part.data ?: "");
 
-		if (!path_is_plain(part) || span_has(part, '/'))
+		if (!part.data || !path_is_plain(part) || span_has(part, '/'))
 			copy_skip(path, "not a file's name");
 		else if (json_is_true(json_object_get(entry, "isSymlink")))
 			copy_skip(path, "a link");

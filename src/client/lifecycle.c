@@ -52,7 +52,7 @@ static int change_one(const char *prefix, const struct change *change, json_t *r
 /* One that fails does not stop the others. Takes over the change's body. */
 static int change_each(struct change change)
 {
-	AUTO_JSON json_t *results = json_array(), *body = change.body;
+	AUTO_JSON json_t *results = json_array();
 	struct error err;
 
 	for (size_t i = 0; i < client.words.count; i++) {
@@ -61,6 +61,7 @@ static int change_each(struct change change)
 			client.exit_code = EXIT_HUTCH_FAILED;
 		}
 	}
+	json_decref(change.body);
 	if (client.as_json)
 		print_json(results);
 	return 0;

@@ -13,7 +13,8 @@ int client_parse(const struct syntax *syntax, char **args, size_t least_words, s
 	int r = syntax_parse_mixed(syntax, args, &client.words, err);
 
 	if (r == 0 && (client.words.count < least_words || client.words.count > most_words))
-		return error_set(err, -EINVAL, "usage: %s", syntax->usage);
+		return error_set(err, -EINVAL, "usage: %.*s; see its --help",
+		                 (int)strcspn(syntax->usage, "\n"), syntax->usage);
 	return r;
 }
 

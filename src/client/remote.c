@@ -15,16 +15,6 @@
 
 static CURLM *multi;
 
-static bool is_first_key_here(const struct invocation *invocation, const char *key)
-{
-	AUTO_CLOSE int fd = fd_open(AT_FDCWD, invocation->state, O_PATH | O_DIRECTORY, 0);
-	char first[API_KEY_SIZE];
-	struct error err;
-
-	return fd >= 0 && state_read_key(fd, invocation->state, first, &err) == 0 &&
-	       strcmp(first, key) == 0;
-}
-
 int remote_open_url(struct remote *remote, const struct invocation *invocation, const char *url,
                     struct error *err)
 {

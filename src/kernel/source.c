@@ -30,23 +30,29 @@ static bool is_better(const char *image, const char *than)
 	return is_small != other_is_small ? is_small : strverscmp(image, than) > 0;
 }
 
+static char *modules_of(const char *image)
+{
+	return xformat("/lib/modules/%s", image + strlen(INSTALLED));
+}
+
 bool kernel_source_find_installed(struct kernel_source *out)
 {
+	const char *best = NULL;
 	glob_t images = { 0 };
 
 	glob(INSTALLED "*", 0, NULL, &images);
 	for (size_t i = 0; i < images.gl_pathc; i++) {
 		const char *image = images.gl_pathv[i];
-		AUTO_FREE char *modules = xformat("/lib/modules/%s", image + strlen(INSTALLED));
+		AUTO_FREE char *modules = modules_of(image);
 
-		if (access(image, R_OK) < 0 || access(modules, R_OK) < 0 ||
-		    (out->image && !is_better(image, out->image)))
-			continue;
-		kernel_source_done(out);
-		*out = (struct kernel_source){ xstrdup(image), xstrdup(modules) };
+		if (access(image, R_OK) == 0 && access(modules, R_OK) == 0 &&
+		    (!best || is_better(image, best)))
+			best = image;
 	}
+	if (best)
+		*out = (struct kernel_source){ xstrdup(best), modules_of(best) };
 	globfree(&images);
-	return out->image;
+	return best;
 }
 
 int kernel_source_unpack(const struct strv *packages, const char *folder, struct kernel_source *out,
