@@ -72,5 +72,5 @@ class Tools:
                 page.locator(f"#to-{oldest}").click()
                 page.get_by_text("created from the template").wait_for()
                 times.append(time.perf_counter() - start)
-            page.goto("about:blank")
+            page.goto(home)
         return min(times)

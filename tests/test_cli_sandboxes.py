@@ -149,7 +149,8 @@ def test_exec_gives_a_terminal(cli, sandbox):
         before = terminal.modes
         with terminal.start(cli, "exec", sandbox.sandbox_id) as process:
             terminal.expect(b"$ ")
-            terminal.type(b"stty size; echo $((6 * 7)); sleep 99\r")
+            # The program itself speaks, since a shell may drop a ^C that comes while it forks.
+            terminal.type(b"stty size; perl -e '$| = 1; print 6 * 7; sleep 99'\r")
             terminal.expect(b"24 80\r\n42")
             terminal.resize(100, 30)
             terminal.type(b"\x03")
