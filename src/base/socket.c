@@ -83,7 +83,8 @@ static void read_control(struct cmsghdr *header, struct fds *fds, pid_t *sender)
 	}
 }
 
-ssize_t socket_receive(int fd, void *data, size_t size, struct fds *fds, pid_t *sender, int flags)
+static ssize_t receive(int fd, void *data, size_t size, struct fds *fds, pid_t *sender, int flags,
+                       bool *lost_fds)
 {
 	union control control;
 	struct iovec io = { data, size };
@@ -100,7 +101,22 @@ ssize_t socket_receive(int fd, void *data, size_t size, struct fds *fds, pid_t *
 	for (struct cmsghdr *at = CMSG_FIRSTHDR(&message); at; at = CMSG_NXTHDR(&message, at))
 		if (at->cmsg_level == SOL_SOCKET)
 			read_control(at, fds, sender);
-	return message.msg_flags & (MSG_TRUNC | MSG_CTRUNC) ? -EMSGSIZE : len;
+	*lost_fds = message.msg_flags & MSG_CTRUNC;
+	return message.msg_flags & MSG_TRUNC ? -EMSGSIZE : len;
+}
+
+ssize_t socket_receive(int fd, void *data, size_t size, struct fds *fds, pid_t *sender, int flags)
+{
+	bool lost_fds = false;
+	ssize_t len = receive(fd, data, size, fds, sender, flags, &lost_fds);
+
+	return lost_fds ? -EMSGSIZE : len;
+}
+
+ssize_t socket_receive_anyway(int fd, void *data, size_t size, struct fds *fds, bool *lost_fds)
+{
+	*lost_fds = false;
+	return receive(fd, data, size, fds, NULL, 0, lost_fds);
 }
 
 static int open_at(int dir_fd, const char *name, bool listening)

@@ -29,6 +29,8 @@ ssize_t socket_send(int fd, struct span bytes, const struct fds *fds, int flags)
  * added to `fds`, or closed if that is NULL. `sender` needs SO_PASSCRED, and may be NULL.
  */
 ssize_t socket_receive(int fd, void *data, size_t size, struct fds *fds, pid_t *sender, int flags);
+/* The same, but it returns the bytes even if descriptors found no room. */
+ssize_t socket_receive_anyway(int fd, void *data, size_t size, struct fds *fds, bool *lost_fds);
 
 /* A stream socket named within a folder, however long the folder's own path is. */
 int socket_listen_at(int dir_fd, const char *name);

@@ -93,7 +93,7 @@ static int move_aside(int dir_fd, const char *name)
 
 int overlay_make_way(int upper_fd, const char *path, mode_t type)
 {
-	AUTO_CLOSE int fd = fcntl(upper_fd, F_DUPFD_CLOEXEC, 0);
+	AUTO_CLOSE int fd = sys_result(fcntl(upper_fd, F_DUPFD_CLOEXEC, 0));
 	struct span rest = span_of(path + 1), part;
 	struct stat st;
 

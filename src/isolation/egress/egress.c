@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/fd.h"
+#include "base/log.h"
 #include "base/path.h"
 #include "base/program.h"
 #include "base/text.h"
@@ -15,7 +16,8 @@
 #define START_WITHIN_MS 30000
 #define START_AGAIN_MS 10000
 
-static void end_gateway(struct egress *egress)
+/* Returns its status. */
+static int end_gateway(struct egress *egress)
 {
 	int status = 0;
 
@@ -27,11 +29,17 @@ static void end_gateway(struct egress *egress)
 	/* Or a guest's first connection would start one after another, and wait for ever. */
 	if (WIFEXITED(status) && WEXITSTATUS(status) != 0)
 		egress->no_start_before_ms = clock_monotonic_ms() + START_AGAIN_MS;
+	return status;
 }
 
 static void on_hangup(struct watch *watch, uint32_t events)
 {
-	end_gateway(CONTAINER_OF(watch, struct egress, control));
+	int status = end_gateway(CONTAINER_OF(watch, struct egress, control));
+
+	if (WIFSIGNALED(status))
+		log_line("the gateway got signal %d, and its connections were cut; another will be "
+		         "started",
+		         WTERMSIG(status));
 }
 
 static int spawn_gateway(struct egress *egress, int control_fd, struct error *err)

@@ -67,7 +67,8 @@ static bool serve_one(int fd)
 	static char message[KEEPER_MESSAGE_MAX];
 	struct keeper_request_in request = { 0 };
 	struct error err;
-	ssize_t len = socket_receive(fd, message, sizeof(message), &request.fds, NULL, 0);
+	bool lost_fds;
+	ssize_t len = socket_receive_anyway(fd, message, sizeof(message), &request.fds, &lost_fds);
 
 	/* A server that left a reply unread resets the connection; its last words come after that.
 	 */
@@ -78,8 +79,14 @@ static bool serve_one(int fd)
 	uint64_t number = field_number(request.fields, KEEPER_REQUEST, 0);
 	const struct route *route = &routes[number < ARRAY_LEN(routes) ? number : 0];
 	field_add_number(&request.reply, KEEPER_REQUEST, 0);
-	if (handle(route, &request, &err) < 0)
+	int r = lost_fds ? error_set(&err, -EMFILE,
+	                             "the keeper is out of descriptors; end some sandboxes, or "
+	                             "raise the hard limit on open files")
+	                 : handle(route, &request, &err);
+	if (r < 0)
 		field_add_error(&request.reply, &err);
+	if (lost_fds && route->is_unanswered)
+		log_line("a sandbox's processes will not outlast this server: %s", err.text);
 	if (!route->is_unanswered)
 		answer(fd, &request);
 	fds_done(&request.fds);

@@ -88,6 +88,7 @@ static void prepare_process(bool lasts)
 	getrlimit(RLIMIT_NOFILE, &process.open_files);
 	setrlimit(RLIMIT_NOFILE,
 	          &(struct rlimit){ process.open_files.rlim_max, process.open_files.rlim_max });
+	stillness_reserve();
 	/* All of them: a client may ask for less than the operator's `none`. */
 	(lasts ? cgroup_home_find_lasting : cgroup_home_find)(&process.home, CONTROLLERS_ALL);
 }

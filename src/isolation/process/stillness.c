@@ -1,11 +1,25 @@
 #include "isolation/process/stillness.h"
 
+#include <sys/eventfd.h>
+
+#include "base/socket.h"
+
 /* A process that is asleep stops at once, so the first sweeps follow one another. */
 #define HASTY_STEPS 8
 #define FIRST_LOOK_MS 100
 #define STRIKES_MAX 4
+#define SWEEP_FDS 4
+
+/* Given up for each sweep. One that could open nothing would take every guest for restless. */
+static struct fds reserve;
 
 static void on_step_due(struct timer *timer);
+
+void stillness_reserve(void)
+{
+	for (int fd; reserve.count < SWEEP_FDS && (fd = eventfd(0, EFD_CLOEXEC)) >= 0;)
+		fds_push(&reserve, fd);
+}
 
 static void strike(struct stillness *stillness)
 {
@@ -20,7 +34,10 @@ static void on_look_due(struct timer *timer)
 	struct stillness *stillness = CONTAINER_OF(timer, struct stillness, timer);
 
 	stillness->wait_ms = MIN(2 * stillness->wait_ms, stillness->look_within_ms);
-	if (freezer_has_stirred(&stillness->freezer, stillness->proc_fd))
+	fds_done(&reserve);
+	bool has_stirred = freezer_has_stirred(&stillness->freezer, stillness->proc_fd);
+	stillness_reserve();
+	if (has_stirred)
 		strike(stillness);
 	else
 		timer_start(timer, stillness->wait_ms, on_look_due);
@@ -29,8 +46,10 @@ static void on_look_due(struct timer *timer)
 static void on_step_due(struct timer *timer)
 {
 	struct stillness *stillness = CONTAINER_OF(timer, struct stillness, timer);
-	int r = freezer_step(&stillness->freezer, stillness->proc_fd);
 
+	fds_done(&reserve);
+	int r = freezer_step(&stillness->freezer, stillness->proc_fd);
+	stillness_reserve();
 	if (r > 0) {
 		timer_start(timer, r == FREEZER_WAIT && ++stillness->steps > HASTY_STEPS,
 		            on_step_due);
@@ -54,7 +73,9 @@ void stillness_begin(struct stillness *stillness)
 
 void stillness_end(struct stillness *stillness)
 {
+	fds_done(&reserve);
 	freezer_thaw(&stillness->freezer, stillness->proc_fd);
+	stillness_reserve();
 	stillness_done(stillness);
 }
 

@@ -21,6 +21,8 @@ struct stillness {
 	bool reported;
 };
 
+/* Sets aside the descriptors that the others need, while there still are some. */
+void stillness_reserve(void);
 /* The first three members are set first. */
 void stillness_begin(struct stillness *stillness);
 /* Wakes what it stopped. */
