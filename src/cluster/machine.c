@@ -44,7 +44,7 @@ struct pod_machine {
 	uint64_t earlier_hits[LIMIT_COUNT]; /* in its earlier pods */
 	struct error trouble;
 
-	bool is_ending, is_left;
+	bool is_ending, is_left, is_cull_due;
 	struct error failure;
 	struct timer end;
 };
@@ -193,6 +193,8 @@ static void on_ready(void *owner, struct span image)
 	machine->is_up = true;
 	machine->base.trouble = NULL;
 	machine->pause_ms = FIRST_PAUSE_MS;
+	if (machine->is_cull_due)
+		tether_tell(machine->tether, ORDER_CULL);
 	if (machine->is_ending)
 		return;
 	tether_tell(machine->tether, ORDER_MEASURE);
@@ -400,7 +402,9 @@ static void pod_stop(struct machine *base)
 		return;
 	if (machine->is_up)
 		tether_tell(machine->tether, ORDER_CULL);
-	end_after(machine, machine->is_up ? END_WITHIN_MS : 0);
+	/* A server that has only just heard of the sandbox is still connecting. */
+	machine->is_cull_due = !machine->is_up && machine->tether && !machine->template;
+	end_after(machine, machine->is_up || machine->is_cull_due ? END_WITHIN_MS : 0);
 }
 
 static void pod_leave(struct machine *base)
