@@ -20,11 +20,14 @@ from bench import api, bubblewrap, network
 from bench.cases import CASES, Case, Rig, Unit
 from bench.cells import Cells
 from bench.gateway import Lab, MissingProgramError
+from bench.humaneval import HumanEval
 from bench.images import Images
 from bench.launch import BenchError, Launcher
 from bench.levels import Gvisor, Microvm
 from bench.lifecycle import Lifecycle
+from bench.masses import Masses
 from bench.project import Projects
+from bench.scale import Scale
 from bench.templates import Templates
 from bench.tools import Tools
 
@@ -47,6 +50,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--only", action="append", choices=names, help="may be repeated")
     parser.add_argument("--runs", type=positive, metavar="N", help="of each side, in each row")
     parser.add_argument("--build", type=Path, default=build, metavar="DIR", help="or a prefix")
+    parser.add_argument("--humaneval", type=Path, metavar="FILE", help="HumanEval.jsonl.gz")
     parser.add_argument("--verbose", action="store_true", help="show bubblewrap's arguments")
     return parser.parse_args()
 
@@ -64,7 +68,7 @@ def describe_setting(hutch: Launcher, bwrap: str, folder: Path) -> str:
 
 
 @contextlib.contextmanager
-def set_up(build: Path) -> Iterator[Rig]:
+def set_up(build: Path, problems: Path | None) -> Iterator[Rig]:
     program = str(build.resolve() / "bin/hutch")
     if not os.access(program, os.X_OK):
         raise BenchError(f"there is no {program}; run scripts/example, or give --build")
@@ -86,18 +90,27 @@ def set_up(build: Path) -> Iterator[Rig]:
         hutch = Launcher([program, "run"], env)
         print(describe_setting(hutch, bwrap, folder))
         view = bubblewrap.View.inside(hutch)
-        yardsticks = bubblewrap.like(bwrap, view), bubblewrap.minimal(bwrap, view)
         (folder / "lab").mkdir()
         with contextlib.ExitStack() as stack:
             client = stack.enter_context(api.serve(program, env, folder / "server.log"))
-            lab = Lab(hutch, folder / "lab", stack)
-            images = Images(hutch, folder / "images", stack)
-            served = Templates(hutch, client, folder), Lifecycle(client, folder)
-            cells, projects = Cells(hutch, client, folder, stack), Projects(hutch, folder)
-            levels = Microvm(hutch, folder / "vm", stack), Gvisor(hutch, folder / "gvisor", stack)
-            tools = Tools(hutch, client, stack)
+            templates = Templates(hutch, client, folder)
             yield Rig(
-                hutch, *yardsticks, client, lab, projects, images, *served, cells, *levels, tools
+                hutch,
+                bubblewrap.like(bwrap, view),
+                bubblewrap.minimal(bwrap, view),
+                client,
+                Lab(hutch, folder / "lab", stack),
+                Projects(hutch, folder),
+                Images(hutch, folder / "images", stack),
+                templates,
+                Lifecycle(client, folder),
+                Cells(hutch, client, folder, stack),
+                Microvm(hutch, folder / "vm", stack),
+                Gvisor(hutch, folder / "gvisor", stack),
+                Tools(hutch, client, stack),
+                Masses(hutch, client, lambda: bubblewrap.like(bwrap, view)),
+                HumanEval(hutch, client, problems),
+                Scale(hutch, client, templates, folder),
             )
 
 
@@ -133,7 +146,7 @@ def row(case: Case, ours: Sequence[float], theirs: Sequence[float]) -> str:
 
 def main() -> None:
     options = parse_options()
-    with set_up(options.build) as rig:
+    with set_up(options.build, options.humaneval and options.humaneval.resolve()) as rig:
         if options.verbose:
             print(shlex.join(rig.bubblewrap.argv))
         print("Figures are median / p99. The yardstick is bubblewrap, or follows the ';'.\n")

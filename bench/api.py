@@ -22,15 +22,17 @@ Json = dict[str, Any]
 
 
 def connect_frames(data: bytes) -> Iterator[Json]:
-    while data:
-        end = 5 + struct.unpack(">xI", data[:5])[0]
-        yield json.loads(data[5:end])
-        data = data[end:]
+    at = 0
+    while at < len(data):
+        end = at + 5 + struct.unpack_from(">xI", data, at)[0]
+        yield json.loads(data[at + 5 : end])
+        at = end
 
 
 class Client:
     def __init__(self, url: str, key: str) -> None:
         self.url, self.key = url, key
+        self.env: dict[str, str] = {}  # for the SDKs, if the server is our own
         address = urllib.parse.urlsplit(url).netloc
         self._connection = http.client.HTTPConnection(address, timeout=TIMEOUT_S)
         self._control = {"X-API-Key": key, "Content-Type": "application/json"}
@@ -64,6 +66,10 @@ class Client:
         ends = [frame.get("event", {}).get("end", {}) for frame in connect_frames(answer)]
         if not any(end.get("exited") and end.get("exitCode", 0) == 0 for end in ends):
             raise BenchError(f"{program} did not succeed: {answer!r}")
+
+    def call(self, sandbox: Json, path: str, body: Json) -> bytes:
+        headers = self.headers(sandbox, ENVD_PORT, "application/json")
+        return self._request("POST", path, json.dumps(body).encode(), headers)
 
     def run_cell(self, sandbox: Json, code: str, language: str = "python") -> str:
         """The text of the last expression's value."""
@@ -128,6 +134,7 @@ def serve(hutch: str, env: Mapping[str, str], log: Path, *flags: str) -> Iterato
             exports = subprocess.check_output([hutch, "env"], env=env, text=True)
             found = dict(re.findall(r"export (\w+)='(.*)'", exports))
             with contextlib.closing(Client(found["E2B_API_URL"], found["E2B_API_KEY"])) as client:
+                client.env = found
                 yield client
         finally:
             server.send_signal(signal.SIGINT)

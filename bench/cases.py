@@ -4,15 +4,18 @@ import dataclasses
 import time
 from collections.abc import Callable
 
-from bench.api import Client
+from bench.api import Client, Json
 from bench.bubblewrap import PYTHON
 from bench.cells import Cells
 from bench.gateway import HUGE, SMALL, Lab
+from bench.humaneval import HumanEval
 from bench.images import Images
 from bench.launch import BenchError, Launcher
 from bench.levels import Gvisor, Microvm
 from bench.lifecycle import Lifecycle
+from bench.masses import Masses
 from bench.project import Projects
+from bench.scale import Scale
 from bench.templates import Templates
 from bench.tools import Tools
 
@@ -35,6 +38,9 @@ class Rig:
     microvm: Microvm
     gvisor: Gvisor
     tools: Tools
+    masses: Masses
+    humaneval: HumanEval
+    scale: Scale
 
 
 Work = Callable[[Rig], float]
@@ -89,6 +95,15 @@ def bubblewrap_pandas(rig: Rig) -> float:
     return seconds
 
 
+def run_pandas(client: Client, sandbox: Json) -> None:
+    check_deviation(client.run_cell(sandbox, f"{IMPORTS}\n{EXPRESSION}"))
+
+
+def idle_bubblewrap_pandas(rig: Rig) -> float:
+    code = f"{IMPORTS}\nprint({EXPRESSION}, flush=True)\nopen(0).read()"
+    return rig.masses.idle_bubblewrap(30, PYTHON, "-c", code)
+
+
 def create(rig: Rig) -> float:
     return rig.life.create()
 
@@ -120,6 +135,8 @@ class Unit:
 MILLISECONDS = Unit("ms", 1e-3, 2)
 SECONDS = Unit("s", 1, 2)
 MEBIBYTES = Unit("MiB", 1 << 20, 1)
+KIBIBYTES = Unit("KiB", 1 << 10, 0)
+RATE = Unit("1/s", 1, 0, more_is_better=True)
 THROUGHPUT = Unit("MiB/s", 1 << 20, 0, more_is_better=True)
 REQUEST_RATE = Unit("req/s", 1, 0, more_is_better=True)
 
@@ -136,10 +153,61 @@ class Case:
     warm_up_runs: int = 3
 
 
+def tenfold(name: str, what: str, work: Callable[[Scale, int], float], usual: int) -> Case:
+    title = f"{10 * usual:,} {what}; {usual:,}"
+    more, less = (lambda rig: work(rig.scale, 10 * usual)), (lambda rig: work(rig.scale, usual))
+    return Case(name, title, more, less, 10, 7, warm_up_runs=1)
+
+
 CASES = (
-    Case("run", "hutch run -- true", hutch_true, bubblewrap_true, 0.9, 300),
-    Case("api", "API create, true", api_true, bubblewrap_true, 3, 300),
-    Case("pandas", "API create, pandas cell, kill", api_pandas, bubblewrap_pandas, 0.1, 30),
+    Case("run", "hutch run -- true", hutch_true, bubblewrap_true, 0.7, 300),
+    Case("api", "API create, true", api_true, bubblewrap_true, 1.5, 300),
+    Case("pandas", "API create, pandas cell, kill", api_pandas, bubblewrap_pandas, 1 / 25, 30),
+    Case(
+        "sustain",
+        "Create, true, kill; 32 clients",
+        lambda rig: rig.masses.lives_a_second(),
+        lambda rig: rig.masses.launches_a_second(),
+        0.6,
+        1,
+        RATE,
+        0,
+    ),
+    Case(
+        "eval",
+        "HumanEval; bare python3",
+        lambda rig: rig.humaneval.through_the_sdk(),
+        lambda rig: rig.humaneval.bare(),
+        1,
+        3,
+        SECONDS,
+        1,
+    ),
+    Case(
+        "rest",
+        "Idle, over 2,000",
+        lambda rig: rig.masses.idle_sandbox(2000, lambda client, box: client.run(box, "/bin/true")),
+        lambda rig: rig.masses.idle_bubblewrap(2000, "sh", "-c", "echo; exec cat"),
+        1.5,
+        1,
+        KIBIBYTES,
+        0,
+    ),
+    Case(
+        "idle",
+        "Idle after a pandas cell",
+        lambda rig: rig.masses.idle_sandbox(200, run_pandas),
+        idle_bubblewrap_pandas,
+        1 / 8,
+        1,
+        MEBIBYTES,
+        0,
+    ),
+    tenfold("files", "files listed", Scale.files, 1000),
+    tenfold("rules", "network rules", Scale.rules, 100),
+    tenfold("layers", "layers", Scale.layers, 12),
+    tenfold("output", "MiB of output", Scale.output, 10),
+    tenfold("sockets", "connections", Scale.connections, 100),
     Case(
         "cell",
         "A cell's round trip; ipykernel",
@@ -147,16 +215,6 @@ CASES = (
         lambda rig: rig.cells.jupyter_round_trip(),
         0.5,
         200,
-    ),
-    Case(
-        "idle",
-        "Idle after pandas; 10 MiB",
-        lambda rig: rig.cells.idle_memory(f"{IMPORTS}\n{EXPRESSION}"),
-        lambda rig: 10 << 20,
-        1,
-        1,
-        MEBIBYTES,
-        0,
     ),
     Case(
         "microvm",

@@ -1,4 +1,4 @@
-"""The code interpreter: a cell beside ipykernel, an idle sandbox, and an isolate beside node."""
+"""The code interpreter: a cell beside ipykernel, and an isolate beside node."""
 
 import contextlib
 import functools
@@ -12,15 +12,6 @@ from typing import Any
 from bench import api
 from bench.gateway import MissingProgramError, find
 from bench.launch import BenchError, Launcher
-from bench.memory import meminfo_bytes
-
-IDLE_SANDBOXES = 200
-SETTLE_S = 3
-
-
-def available_bytes() -> int:
-    time.sleep(SETTLE_S)
-    return meminfo_bytes("MemAvailable")
 
 
 def check_sum(text: str) -> None:
@@ -72,15 +63,6 @@ class Cells:
         seconds = time.perf_counter() - start
         check_sum("".join(m["content"].get("data", {}).get("text/plain", "") for m in messages))
         return seconds
-
-    def idle_memory(self, code: str) -> float:
-        """The machine's fall in available memory, for each sandbox that has run the code."""
-        self.client.run_cell(self.sandbox, code)
-        before = available_bytes()
-        with self.client.sandboxes(IDLE_SANDBOXES) as sandboxes:
-            for sandbox in sandboxes:
-                self.client.run_cell(sandbox, code)
-            return (before - available_bytes()) / IDLE_SANDBOXES
 
     def isolate(self) -> float:
         (client, sandbox), start = self.isolates, time.perf_counter()

@@ -22,7 +22,7 @@ class Launcher:
 
     def time_exit(self, *command: str) -> float:
         """The seconds until the sandbox has exited."""
-        start, pid = self._spawn(command, None)
+        start, pid = self.spawn(command)
         status = os.waitpid(pid, 0)[1]
         seconds = time.perf_counter() - start
         self._check(command, status)
@@ -33,7 +33,7 @@ class Launcher:
         reader, writer = os.pipe()
         with open(reader, "rb") as stream:
             try:
-                start, pid = self._spawn(command, writer)
+                start, pid = self.spawn(command, stdout=writer)
             finally:
                 os.close(writer)
             first = stream.readline()
@@ -45,11 +45,14 @@ class Launcher:
     def output(self, *command: str) -> str:
         return self.time_output(*command)[1]
 
-    def _spawn(self, command: Sequence[str], stdout: int | None) -> tuple[float, int]:
+    def spawn(
+        self, command: Sequence[str], stdin: int | None = None, stdout: int | None = None
+    ) -> tuple[float, int]:
+        """The time just before, and the pid."""
         argv = [*self.argv, "--", *command]
         with open(os.devnull, "r+b", buffering=0) as null:
             # No terminal: either program would treat one specially.
-            copies = [(null.fileno(), 0), (stdout or null.fileno(), 1)]
+            copies = [(stdin or null.fileno(), 0), (stdout or null.fileno(), 1)]
             for fd in self.inputs:
                 os.lseek(fd, 0, os.SEEK_SET)
                 copies.append((fd, fd))  # clears close-on-exec
