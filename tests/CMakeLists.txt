@@ -88,7 +88,7 @@ if(HUTCH_FUZZ)
 endif()
 
 # The program replay-NAME runs fuzz/NAME.c over its seeds, and over fixed mutations of them.
-# To search for more: fuzz-NAME -max_total_time=30 NEW_FOLDER tests/fuzz/seeds/NAME
+# To search for more: scripts/test --fuzz NAME
 function(hutch_fuzz_target name library)
   add_executable(replay-${name} fuzz/${name}.c fuzz/replay.c)
   target_link_libraries(replay-${name} PRIVATE ${library} mutator)
