@@ -67,7 +67,8 @@ hutch_unit_test(port sandbox
   -Wl,--wrap=call_begin,--wrap=call_abandon,--wrap=tenants_find_sandbox,--wrap=sandbox_is_paused)
 add_library(fake-level OBJECT unit/fake_level.c)
 target_link_libraries(fake-level PUBLIC sandbox unit-support)
-target_link_options(fake-level INTERFACE -Wl,--wrap=isolation_open_for_server)
+target_link_options(fake-level INTERFACE
+  -Wl,--wrap=isolation_open_for_server,--wrap=egress_overhear)
 hutch_unit_test(sandbox fake-level)
 hutch_unit_test(lifecycle fake-level)
 

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/tree.h"
+#include "isolation/egress/egress.h"
 
 #define MEMORY FILES_OF_MACHINE "/memory"
 #define DISK FILES_OF_MACHINE "/disk"
@@ -331,6 +332,13 @@ int level_open(const struct policy *policy, const struct server_site *site, stru
 	files_fd = fd_open(AT_FDCWD, site->files, O_RDONLY | O_DIRECTORY, 0);
 	*out = &isolation;
 	return 0;
+}
+
+__typeof__(egress_overhear) level_overhear __asm__("__wrap_egress_overhear");
+
+/* It has no gateway. */
+void level_overhear(struct egress *egress, egress_audit_fn *hear, void *owner)
+{
 }
 
 void fake_level_reset(void)
