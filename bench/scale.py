@@ -51,8 +51,9 @@ class Scale:
     def rules(self, count: int) -> float:
         """A run that starts the gateway, and asks it for a host that the last rule names."""
         flags = [f"--allow=*.host{index}.test" for index in range(count)]
-        launcher = Launcher([*self.hutch.argv, *flags], self.hutch.env)
-        return launcher.time_output("getent", "hosts", f"a.host{count - 1}.test")[0]
+        host = f"a.host{count - 1}.test"
+        argv = [*self.hutch.argv, *flags, f"--resolve={host}=127.0.0.1"]
+        return Launcher(argv, self.hutch.env).time_output("getent", "hosts", host)[0]
 
     def layers(self, count: int) -> float:
         """A create, and reading a file from each layer."""

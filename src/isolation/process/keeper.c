@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/linux.h"
 #include "base/log.h"
@@ -12,6 +13,9 @@
 #include "isolation/process/keeper_view.h"
 
 #define START_WAIT_MS 30000
+#define REMOVALS_WAITING_MAX 64
+/* One tree that takes minutes to remove must only slow creates down. */
+#define YIELD_MAX_MS 20
 
 /* A socket to the keeper or to its janitor, with one call on it at a time. */
 struct line {
@@ -20,6 +24,8 @@ struct line {
 	struct list calls;
 	bool busy; /* the first call has been sent */
 	struct timer restart;
+	size_t removals;
+	uint64_t yield_until_ms; /* of the first call, or 0 */
 };
 
 struct keeper {
@@ -144,6 +150,8 @@ static void finish_first(struct line *line, struct span reply, struct fds *fds,
 	struct keeper_call *call = CONTAINER_OF(list_shift(&line->calls), struct keeper_call, link);
 
 	line->busy = false;
+	line->removals -= call->request == KEEPER_REMOVE;
+	line->yield_until_ms = 0;
 	buf_done(&call->fields);
 	fds_done(&call->fds);
 	call->done(call, reply, fds, err);
@@ -162,6 +170,15 @@ static void on_restart_due(struct timer *timer)
 	send_next(line);
 }
 
+/* Or ended sandboxes would pile up where a disk is slow, and weighings would wait behind them. */
+static bool must_yield(struct line *line, const struct keeper_call *call)
+{
+	if (!call->janitor || call->janitor->janitor.removals <= REMOVALS_WAITING_MAX)
+		return false;
+	line->yield_until_ms = line->yield_until_ms ?: clock_monotonic_ms() + YIELD_MAX_MS;
+	return clock_monotonic_ms() < line->yield_until_ms;
+}
+
 static void send_next(struct line *line)
 {
 	if (line->busy || list_empty(&line->calls))
@@ -171,6 +188,10 @@ static void send_next(struct line *line)
 		return;
 	}
 	struct keeper_call *call = CONTAINER_OF(line->calls.next, struct keeper_call, link);
+	if (must_yield(line, call)) {
+		timer_start(&line->restart, 1, on_restart_due);
+		return;
+	}
 	line->busy = true;
 	if (socket_send(line->watch.fd, buf_span(&call->fields), &call->fds, 0) < 0)
 		shutdown(line->watch.fd, SHUT_RDWR);
@@ -219,6 +240,7 @@ void keeper_submit(struct keeper *keeper, struct keeper_call *call)
 
 	field_add_number(&call->fields, KEEPER_REQUEST, call->request);
 	list_append(&line->calls, &call->link);
+	line->removals += call->request == KEEPER_REMOVE;
 	send_next(line);
 }
 

@@ -16,6 +16,7 @@ struct keeper_call {
 	enum keeper_request request;
 	struct buf fields;
 	struct fds fds;
+	const struct keeper *janitor; /* if any, the call is slowed while that one is behind */
 	/* `err` is NULL on success. Descriptors that are not taken from `fds` are closed. */
 	void (*done)(struct keeper_call *call, struct span reply, struct fds *fds,
 	             const struct error *err);

@@ -178,7 +178,9 @@ static int launch(struct kept_machine *machine, int dir_fd, bool restores, struc
 	struct rlimits rlimits = rlimits_of(machine);
 	struct keeper_call *call = &machine->call;
 
-	*call = (struct keeper_call){ .request = KEEPER_CREATE, .done = on_created };
+	*call = (struct keeper_call){ .request = KEEPER_CREATE,
+		                      .janitor = kept_template_janitor(machine->template),
+		                      .done = on_created };
 
 	AUTO_CLOSE int control_fd =
 		machine->level ? add_listener(call, dir_fd, PILOT_SOCKET, err) : -1;
