@@ -25,14 +25,24 @@ NOISES = {
 }
 
 
+def fill_up(server):
+    """To the server's own limit, or to that of the host's descriptors."""
+    for _ in range(SANDBOXES_MAX):
+        status, answer = server.request("POST", "/sandboxes", {"templateID": "host"})
+        if status != 201:
+            assert {429: str(SANDBOXES_MAX), 503: "file descriptors"}[status] in answer["message"]
+            return
+        yield Box.of(server, answer)
+    raise AssertionError("it never refused")
+
+
 @pytest.mark.native
 def test_a_crowd_all_answer_and_all_leave(caller):
-    count = size(100, SANDBOXES_MAX)
+    count = size(100, 2000)
     with caller.serve() as server, ThreadPoolExecutor(8) as pool:
         boxes = list(pool.map(lambda _: Box.create(server), range(count)))
         if IS_LONG:
-            status, refusal = server.request("POST", "/sandboxes", {"templateID": "host"})
-            assert (status, str(SANDBOXES_MAX) in refusal["message"]) == (429, True), refusal
+            boxes += fill_up(server)
         list(pool.map(lambda box: box.run(f"echo {box.id} > file"), boxes))
         assert list(pool.map(lambda box: box.run("cat *"), boxes)) == [box.id for box in boxes]
         list(pool.map(Box.kill, boxes))

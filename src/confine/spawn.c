@@ -534,8 +534,10 @@ int spawn_read_status(int status_fd, struct handles *handles, struct error *err)
 			continue;
 		if (len == 0 || len == -EAGAIN)
 			return (int)len;
+		/* A report always fits, so what was cut off is its descriptors. */
 		if (len < 0)
-			return error_sys(err, (int)len, "cannot hear from the starting sandbox");
+			return error_sys(err, len == -EMSGSIZE ? -EMFILE : (int)len,
+			                 "cannot hear from the starting sandbox");
 		if (report.code != 0) {
 			report.text[sizeof(report.text) - 1] = '\0';
 			*err = report;
