@@ -1,7 +1,10 @@
 """What the endurance tests share. `scripts/test --endure` runs their long forms."""
 
+import collections
+import contextlib
 import dataclasses
 import os
+import re
 import socket
 import subprocess
 from pathlib import Path
@@ -78,18 +81,17 @@ def hang_up_after(server, data):
 
 
 def counts(server):
-    """What the server and its helpers hold. It must come back to the same exactly."""
-    pids = [server.process.pid, *descendants(server.process.pid)]
-    try:
-        return {
-            "processes": len(pids),
-            "descriptors": sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in pids),
-            "mounts": sum(Path(f"/proc/{pid}/mountinfo").read_text().count("\n") for pid in pids),
-            "cgroups": sum(len(list(os.walk(each))) for each in cgroups_of(server.process.pid)),
-            "layers": len(layers(server.hutch)),
-        }
-    except OSError:  # One has just ended.
-        return counts(server)
+    """What the server and its helpers hold, by kind. It must come back to the same exactly."""
+    found = collections.Counter(layers=len(layers(server.hutch)))
+    found["cgroups"] = sum(len(list(os.walk(each))) for each in cgroups_of(server.process.pid))
+    for pid in server.process.pid, *descendants(server.process.pid):
+        with contextlib.suppress(OSError):
+            found[name := status_of(pid)["Name"]] += 1
+            found[f"{name}: mounts"] += Path(f"/proc/{pid}/mountinfo").read_text().count("\n")
+            for fd in Path(f"/proc/{pid}/fd").iterdir():
+                kind = re.sub(r"\d+", "", os.readlink(fd).rpartition("/")[2])
+                found[f"{name}: {kind}"] += 1
+    return found
 
 
 def memory_kib(server):

@@ -1,6 +1,7 @@
 """Many lives, with pauses, forks and dropped connections: none fails, and nothing grows."""
 
 import collections
+import contextlib
 import json
 import random
 import time
@@ -10,8 +11,7 @@ import pytest
 from enduring import SEED, Box, counts, disk_kib, hang_up_after, memory_kib, size
 from harness import wait_until
 from lasting import in_store
-from serving import INTERPRETER_PORT, START, STREAM_TYPE, encode_request, start_request
-from test_serve_warm import starts_warm
+from serving import INTERPRETER_PORT, START, STREAM_TYPE, encode_request, layers, start_request
 
 CLIENTS, ROUNDS = 8, 10
 LIVES = size(300, 50_000)
@@ -64,10 +64,23 @@ def drop_a_create(box):
     hang_up_after(box.server, encode_request("POST", "/sandboxes", headers, body))
 
 
-def run_a_cell(box):
+def cell(box, code):
     route = box.route | {"E2b-Sandbox-Port": INTERPRETER_PORT}
-    status, events = box.server.request("POST", "/execute", {"code": "6 * 7"}, route)
-    assert (status, b'"42"' in events) == (200, True), events
+    status, events = box.server.request("POST", "/execute", {"code": code}, route)
+    assert status == 200, events
+    return events
+
+
+def run_a_cell(box):
+    assert b'"42"' in cell(box, "6 * 7")
+
+
+def starts_warm(server):
+    """Not through the SDK, whose idle connections would be counted until they timed out."""
+    box = Box.create(server)
+    events = cell(box, "import sys; 'pandas' in sys.modules")
+    box.kill()
+    return b'"True"' in events
 
 
 def be_blocked(box):
@@ -102,13 +115,19 @@ def steady_counts(server):
     return wait_until(now, "every sandbox has gone", 60)
 
 
+def assert_comes_back(server, first):
+    with contextlib.suppress(AssertionError):
+        wait_until(lambda: counts(server) == first, "they are the same", 60)
+    now = counts(server)
+    assert (now - first, first - now) == ({}, {}), (layers(server.hutch), server.log[-2000:])
+
+
 @pytest.mark.plain  # ASan keeps freed memory aside.
 @pytest.mark.native
-def test_lives_leave_nothing_behind(caller, point_sdk):
+def test_lives_leave_nothing_behind(caller):
     chance, told, sizes, first = random.Random(SEED), collections.Counter(), [], None
     with caller.serve("--allow=allowed.test") as server, ThreadPoolExecutor(CLIENTS) as pool:
-        point_sdk(server)
-        wait_until(starts_warm, "the warm Python has all that it will hold", 60)
+        wait_until(lambda: starts_warm(server), "the warm Python has all that it will hold", 60)
         for _ in range(ROUNDS):
             stories = [*RARER, *chance.choices([plain] * 16 + [*RARER], k=LIVES // ROUNDS)][
                 : LIVES // ROUNDS
@@ -116,9 +135,9 @@ def test_lives_leave_nothing_behind(caller, point_sdk):
             list(pool.map(lambda story: live(server, story), stories))
             told.update(story.__name__ for story in stories)
             first = first or steady_counts(server)
-            wait_until(lambda: counts(server) == first, f"the counts are {first} again", 60)  # noqa: B023
+            assert_comes_back(server, first)
             sizes.append((memory_kib(server), disk_kib(server)))
-            print(told.total(), "lives:", first, "; memory and disk, in KiB:", sizes[-1])
+            print(told.total(), "lives; memory and disk, in KiB:", sizes[-1])
     assert told.total() == LIVES
     assert in_store(caller, "SELECT id FROM sandboxes") == []
     memory, disk = sizes[SETTLING_ROUNDS - 1]
