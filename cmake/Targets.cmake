@@ -9,6 +9,7 @@ target_compile_options(settings INTERFACE
   -Wmissing-prototypes -Wimplicit-fallthrough
   -Wno-sign-conversion -Wno-unused-parameter -Wno-missing-field-initializers -Wno-format-nonliteral
   $<$<C_COMPILER_ID:GNU>:-Wno-format-truncation>
+  $<$<C_COMPILER_ID:Clang>:-Wno-unused-variable> # it takes one that is only cleaned up for unused
   -fstack-protector-strong -fstack-clash-protection -ffunction-sections -fdata-sections
   -ffile-prefix-map=${CMAKE_SOURCE_DIR}/=)
 target_link_options(settings INTERFACE -Wl,--gc-sections,--as-needed,-z,relro,-z,now)

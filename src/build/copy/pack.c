@@ -128,9 +128,7 @@ static int put_link(const struct packer *packer, enum entry_kind kind, const cha
 
 static bool is_archive(int fd)
 {
-	static const char *const compressed[] = { "\x1f\x8b\x08", "BZh",
-		                                  "\xfd"
-		                                  "7zXZ",
+	static const char *const compressed[] = { "\x1f\x8b\x08", "BZh", "\3757zXZ",
 		                                  "\x28\xb5\x2f\xfd" };
 	char head[262];
 	ssize_t len = pread(fd, head, sizeof(head), 0);

@@ -143,8 +143,8 @@ static void send_first(struct pilot *pilot)
 
 	const struct request *request = CONTAINER_OF(pilot->requests.next, struct request, link);
 	uint64_t within_ms = request->type == FRAME_SAVE ? SAVE_WITHIN_MS : ANSWER_WITHIN_MS;
-	pilot->stream = stream_open(pilot->channel, request->type, buf_span(&request->fields), NULL,
-	                            &ops, pilot);
+	pilot->stream = stream_open(pilot->channel, (uint8_t)request->type,
+	                            buf_span(&request->fields), NULL, &ops, pilot);
 	timer_start(&pilot->deadline, within_ms * pilot->slowdown, on_deadline);
 }
 
