@@ -81,7 +81,7 @@ def hang_up_after(server, data):
 
 
 def counts(server):
-    """What the server and its helpers hold, by kind. It must come back to the same exactly."""
+    """What the server and its helpers hold, by kind."""
     found = collections.Counter(layers=len(layers(server.hutch)))
     found["cgroups"] = sum(len(list(os.walk(each))) for each in cgroups_of(server.process.pid))
     for pid in server.process.pid, *descendants(server.process.pid):

@@ -17,6 +17,8 @@ CLIENTS, ROUNDS = 8, 10
 LIVES = size(300, 50_000)
 # Heaps and SQLite's log take a few rounds to reach their sizes, and then wander by this much.
 SETTLING_ROUNDS, MEMORY_SLACK_KIB, DISK_SLACK_KIB = 4, 4096, 4608
+# One is kept for the next transfer, if the last one left it empty.
+SPARE_PIPE = collections.Counter({"hutch-server: pipe:[]": 2})
 
 
 def plain(box):
@@ -116,10 +118,13 @@ def steady_counts(server):
 
 
 def assert_comes_back(server, first):
+    def gained_and_lost():
+        now = counts(server)
+        return now - first - SPARE_PIPE, first - now - SPARE_PIPE
+
     with contextlib.suppress(AssertionError):
-        wait_until(lambda: counts(server) == first, "they are the same", 60)
-    now = counts(server)
-    assert (now - first, first - now) == ({}, {}), (layers(server.hutch), server.log[-2000:])
+        wait_until(lambda: gained_and_lost() == ({}, {}), "they are the same", 60)
+    assert gained_and_lost() == ({}, {}), (layers(server.hutch), server.log[-2000:])
 
 
 @pytest.mark.plain  # ASan keeps freed memory aside.

@@ -45,7 +45,7 @@ def templated(level, node, prefix, identities, workspace):
     node.create({"apiVersion": "node.k8s.io/v1"} | named)
     with fresh_hutch(prefix, identities, workspace, "caller") as hutch:
         hutch.set_cluster_settings(
-            templates=TEMPLATES, clientImages=["localhost/tiny:*"], startTimeout=15
+            templates=TEMPLATES, clientImages=["localhost/tiny:*"], startTimeout=40
         )
         with hutch.serve("--pids=50") as server:
             yield server

@@ -11,7 +11,8 @@
 
 #define FIRST_PAUSE_MS 50
 #define PAUSE_MAX_MS 2000
-#define END_WITHIN_MS 5000
+#define ANSWER_WITHIN_MS 5000
+#define END_WITHIN_MS 15000
 /* An agent that turns every channel away must not make us spin. */
 #define CHANNELS_APART_MS 100
 
@@ -34,7 +35,7 @@ struct pod_machine {
 	json_t *about;
 	struct guest_defaults defaults;
 
-	char *pod_uid;
+	json_t *pod; /* as it was when last dialled */
 	struct tether *tether;
 	bool is_up;
 	int channel_fd; /* the agent's end, while it waits for the tether */
@@ -77,7 +78,7 @@ static void machine_free(struct pod_machine *machine)
 	free(machine->id);
 	free(machine->claim);
 	free(machine->name);
-	free(machine->pod_uid);
+	json_decref(machine->pod);
 	free(machine);
 }
 
@@ -153,7 +154,7 @@ static void on_measured(void *owner, const struct measures *measures, bool is_fr
 
 	machine->measures = *measures;
 	if (is_fresh || !timer_active(&machine->answer))
-		timer_start(&machine->answer, is_fresh ? 0 : END_WITHIN_MS, on_answer_due);
+		timer_start(&machine->answer, is_fresh ? 0 : ANSWER_WITHIN_MS, on_answer_due);
 }
 
 static void on_join(struct timer *timer)
@@ -215,7 +216,7 @@ static void on_ready(void *owner, struct span image)
 static void forget_pod(struct pod_machine *machine)
 {
 	untether(machine);
-	free(TAKE_PTR(machine->pod_uid));
+	json_decref(TAKE_PTR(machine->pod));
 	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
 		machine->earlier_hits[limit] += machine->measures.hits[limit];
 	machine->measures = (struct measures){ .stuck = LIMIT_COUNT };
@@ -247,31 +248,41 @@ static json_t *find_pod(struct pod_machine *machine, bool *is_hopeless)
 	return NULL;
 }
 
-static void on_look(struct timer *timer)
+static void tie(struct pod_machine *machine)
 {
 	static const struct tether_ops ops = { on_ready, on_measured, on_lost };
+	struct error err;
+
+	machine->tether =
+		tether_new(&(struct tether_spec){ machine->level, machine->id, &machine->limits,
+	                                          machine->egress, machine->pod,
+	                                          machine->template != NULL, &ops, machine },
+	                   &err);
+	if (!machine->tether)
+		on_lost(machine, &err);
+}
+
+static void on_look(struct timer *timer)
+{
 	struct pod_machine *machine = CONTAINER_OF(timer, struct pod_machine, look);
 	bool is_hopeless;
 	json_t *pod = find_pod(machine, &is_hopeless);
-	struct error err;
 
-	if (machine->pod_uid && strcmp(machine->pod_uid, kube_text(pod, "uid")) != 0)
+	/* Our own deletion may show before it is answered, and the stop that follows needs the pod.
+	 */
+	if (!pod && !machine->template &&
+	    json_object_get(machine->level->cluster->doomed, machine->id))
+		return;
+	if (machine->pod && strcmp(kube_text(machine->pod, "uid"), kube_text(pod, "uid")) != 0)
 		forget_pod(machine);
 	if (is_hopeless && machine->template)
 		fail(machine, &machine->trouble);
 	if (!pod || machine->tether)
 		return;
-	if (!machine->pod_uid) {
-		machine->pod_uid = xstrdup(kube_text(pod, "uid"));
+	if (!machine->pod)
 		note_trouble(machine, "its pod is starting", "");
-	}
-	machine->tether =
-		tether_new(&(struct tether_spec){ machine->level, machine->id, &machine->limits,
-	                                          machine->egress, pod, machine->template != NULL,
-	                                          &ops, machine },
-	                   &err);
-	if (!machine->tether)
-		on_lost(machine, &err);
+	json_decref(TAKE(machine->pod, json_incref(pod)));
+	tie(machine);
 }
 
 void machines_look_again(struct cluster *cluster, const char *name)
@@ -403,8 +414,10 @@ static void pod_stop(struct machine *base)
 	if (machine->is_up)
 		tether_tell(machine->tether, ORDER_CULL);
 	/* A server that has only just heard of the sandbox is still connecting. */
-	machine->is_cull_due = !machine->is_up && machine->tether && !machine->template;
+	machine->is_cull_due = !machine->is_up && machine->pod && !machine->template;
 	end_after(machine, machine->is_up || machine->is_cull_due ? END_WITHIN_MS : 0);
+	if (machine->is_cull_due && !machine->tether)
+		tie(machine);
 }
 
 static void pod_leave(struct machine *base)
@@ -420,7 +433,7 @@ static void pod_measure(struct machine *base, bool closely)
 	if (machine->is_up)
 		tether_tell(machine->tether, closely ? ORDER_MEASURE_CLOSELY : ORDER_MEASURE);
 	if (!timer_active(&machine->answer))
-		timer_start(&machine->answer, machine->is_up ? END_WITHIN_MS : 0, on_answer_due);
+		timer_start(&machine->answer, machine->is_up ? ANSWER_WITHIN_MS : 0, on_answer_due);
 }
 
 /* It cannot wait for an answer, so it gives the last, and asks for the next. */

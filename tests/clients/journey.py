@@ -48,8 +48,11 @@ async def terminals(sandbox):
     seen = []
     listening = {"on_data": seen.append} if IS_ASYNC else {}
     terminal = await do(sandbox.pty.create(e2b.PtySize(24, 80), **listening))
+    # At its prompt, bash reads the size and writes it back, which may undo a resize.
+    await do(sandbox.pty.send_stdin(terminal.pid, b">busy; read; stty size; exit 0\n"))
+    await output(sandbox, "until rm busy; do sleep 0.02; done")
     await do(sandbox.pty.resize(terminal.pid, e2b.PtySize(43, 132)))
-    await do(sandbox.pty.send_stdin(terminal.pid, b"stty size; exit 0\n"))
+    await do(sandbox.pty.send_stdin(terminal.pid, b"\n"))
     await do(terminal.wait() if IS_ASYNC else terminal.wait(on_pty=seen.append))
     assert b"43 132" in b"".join(seen)
 

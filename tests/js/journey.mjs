@@ -23,11 +23,14 @@ async function commands(sandbox) {
   for (const handle of [reader, again]) assert.equal((await handle.wait()).stdout, "line\n");
 }
 
-async function terminals({ pty }) {
+async function terminals({ pty, commands }) {
   const seen = [];
   const { pid } = await pty.create({ cols: 80, rows: 24, onData: (d) => seen.push(d) });
+  // At its prompt, bash reads the size and writes it back, which may undo a resize.
+  await pty.sendInput(pid, Buffer.from(">busy; read; stty size; exit 0\n"));
+  await commands.run("until rm busy; do sleep 0.02; done");
   await pty.resize(pid, { cols: 132, rows: 43 });
-  await pty.sendInput(pid, Buffer.from("stty size; exit 0\n"));
+  await pty.sendInput(pid, Buffer.from("\n"));
   while (!Buffer.concat(seen).includes("43 132")) await sleep(20);
 }
 

@@ -200,7 +200,7 @@ static void test_an_untrusted_file_never_widens(void **state)
 {
 	size_t narrowed = 0;
 
-	for (uint64_t seed = 4, draw = 0; draw < 4 * DRAWS; draw++) {
+	for (uint64_t seed = 4, draw = 0; draw < 4UL * DRAWS; draw++) {
 		AUTO_JSON json_t *rules = draw_rules(&seed), *projects = draw_rules(&seed);
 		AUTO_FREE char *file = file_with(rules), *untrusted = file_with(projects);
 		AUTO_FREE char *row = xformat("%s, and then %s", file, untrusted);
