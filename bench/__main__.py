@@ -26,6 +26,7 @@ from bench.launch import BenchError, Launcher
 from bench.levels import Gvisor, Microvm
 from bench.lifecycle import Lifecycle
 from bench.masses import Masses
+from bench.pool import Pool
 from bench.project import Projects
 from bench.scale import Scale
 from bench.templates import Templates
@@ -111,6 +112,7 @@ def set_up(build: Path, problems: Path | None) -> Iterator[Rig]:
                 Masses(hutch, client, lambda: bubblewrap.like(bwrap, view)),
                 HumanEval(hutch, client, problems),
                 Scale(hutch, client, templates, folder),
+                Pool(hutch, folder / "pool", stack),
             )
 
 

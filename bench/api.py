@@ -44,6 +44,9 @@ class Client:
         sent = None if body is None else json.dumps(body).encode()
         return json.loads(self._request(method, path, sent, self._control) or "null")
 
+    def metrics(self) -> str:
+        return self._request("GET", "/metrics", None, self._control).decode()
+
     def create(self, template: str = "code-interpreter-v1") -> Json:
         sandbox: Json = self.control("POST", "/sandboxes", {"templateID": template, "timeout": 900})
         return sandbox

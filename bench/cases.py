@@ -14,6 +14,7 @@ from bench.launch import BenchError, Launcher
 from bench.levels import Gvisor, Microvm
 from bench.lifecycle import Lifecycle
 from bench.masses import Masses
+from bench.pool import Pool
 from bench.project import Projects
 from bench.scale import Scale
 from bench.templates import Templates
@@ -41,6 +42,7 @@ class Rig:
     masses: Masses
     humaneval: HumanEval
     scale: Scale
+    pool: Pool
 
 
 Work = Callable[[Rig], float]
@@ -68,23 +70,31 @@ def minimal_bubblewrap_true(rig: Rig) -> float:
     return rig.minimal_bubblewrap.time_exit("true")
 
 
-def api_true(rig: Rig) -> float:
+def api_true(client: Client) -> float:
     start = time.perf_counter()
-    sandbox = rig.client.create()
-    rig.client.run(sandbox, "/bin/true")
+    sandbox = client.create()
+    client.run(sandbox, "/bin/true")
     seconds = time.perf_counter() - start
-    rig.client.kill(sandbox)
+    client.kill(sandbox)
     return seconds
 
 
-def api_pandas(rig: Rig) -> float:
+def api_pandas(client: Client) -> float:
     start = time.perf_counter()
-    sandbox = rig.client.create()
-    text = rig.client.run_cell(sandbox, f"{IMPORTS}\n{EXPRESSION}")
-    rig.client.kill(sandbox)
+    sandbox = client.create()
+    text = client.run_cell(sandbox, f"{IMPORTS}\n{EXPRESSION}")
+    client.kill(sandbox)
     seconds = time.perf_counter() - start
     check_deviation(text)
     return seconds
+
+
+def unpooled(work: Callable[[Client], float]) -> Work:
+    return lambda rig: work(rig.client)
+
+
+def pooled(work: Callable[[Client], float]) -> Work:
+    return lambda rig: rig.pool.time(work)
 
 
 def bubblewrap_pandas(rig: Rig) -> float:
@@ -161,8 +171,25 @@ def tenfold(name: str, what: str, work: Callable[[Scale, int], float], usual: in
 
 CASES = (
     Case("run", "hutch run -- true", hutch_true, bubblewrap_true, 0.7, 300),
-    Case("api", "API create, true", api_true, bubblewrap_true, 1.5, 300),
-    Case("pandas", "API create, pandas cell, kill", api_pandas, bubblewrap_pandas, 1 / 25, 30),
+    Case("api", "API create, true", unpooled(api_true), bubblewrap_true, 1.5, 300),
+    Case("pool", "The same, with a pool", pooled(api_true), bubblewrap_true, 0.75, 300),
+    Case(
+        "pandas",
+        "API create, pandas cell, kill",
+        unpooled(api_pandas),
+        bubblewrap_pandas,
+        1 / 25,
+        30,
+    ),
+    Case(
+        "pool-pd",
+        "The same, with a pool",
+        pooled(api_pandas),
+        bubblewrap_pandas,
+        1 / 25,
+        30,
+        warm_up_runs=6,
+    ),
     Case(
         "sustain",
         "Create, true, kill; 32 clients",

@@ -11,7 +11,7 @@ import signal
 import site
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import hutch_libraries
@@ -139,6 +139,8 @@ class Kernel:
         self.pid = 0
         self.count = 0
         self.interruptible = False
+        # A warm one may wait long for its first cell, while packages are installed.
+        self.still_fits: Callable[[], bool] = lambda: True
         # A shell puts a module of its own there, so that pickle finds what cells define.
         self.own_main = sys.modules["__main__"]
         unbuffer_c_output()
@@ -211,5 +213,7 @@ class Kernel:
                 os.environ.update(env)
                 hutch_random.reseed()
                 link.send("D")
-            else:
+            elif self.count or self.still_fits():
                 self.run(link, code, env)
+            else:
+                os._exit(0)  # the agent gives the cell to another

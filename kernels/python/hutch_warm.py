@@ -8,6 +8,7 @@ is then copied, that is the kernel's socket.
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import importlib
 import os
@@ -136,7 +137,9 @@ def settle(settings: Settings) -> None:
     reseed()
 
 
-def join_sandbox(library: Any, python: Any, ticket: int, snapshot: Snapshot) -> Link:
+def join_sandbox(
+    library: Any, python: Any, ticket: int, snapshot: Snapshot
+) -> tuple[Link, Settings]:
     # Until it has forked it is outside the pid namespace, and would outlive the sandbox.
     signal.alarm(JOIN_WITHIN_S)
     if library.hutch_join(ticket) != 0:
@@ -145,18 +148,17 @@ def join_sandbox(library: Any, python: Any, ticket: int, snapshot: Snapshot) -> 
     python.PyOS_BeforeFork()
     library.hutch_become_orphan(snapshot.may_share_memory)
     python.PyOS_AfterFork_Child()
-    settle(settings)
-    return link
+    return link, settings
 
 
-def take_socket(library: Any, python: Any, kernel_fd: int, snapshot: Snapshot) -> Link:
+def take_socket(
+    library: Any, python: Any, kernel_fd: int, snapshot: Snapshot
+) -> tuple[Link, Settings]:
     python.PyOS_BeforeFork()
     python.PyOS_AfterFork_Child()
     os.dup2(kernel_fd, hutch_link.FD)
     os.close(kernel_fd)
-    link, settings = read_settings(snapshot)
-    settle(settings)
-    return link
+    return read_settings(snapshot)
 
 
 @contextlib.contextmanager
@@ -215,7 +217,10 @@ def serve_forks(modules: list[str], *, is_inside: bool) -> tuple[Kernel, Link]:
             ):
                 try:
                     os.close(requests.detach())
-                    return kernel, become_kernel(library, python, ticket, snapshot)
+                    link, settings = become_kernel(library, python, ticket, snapshot)
+                    settle(settings)
+                    kernel.still_fits = functools.partial(snapshot.fits, settings)
+                    return kernel, link
                 except BaseException:
                     # Python's own way out could import a guest's file, outside its pid namespace.
                     os._exit(1)

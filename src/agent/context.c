@@ -27,6 +27,7 @@ struct context {
 	struct list cells;     /* waiting, oldest first */
 	struct cell *running;  /* while busy, NULL if its caller has left, or for a renewal */
 	bool warm_was_refused; /* for the kernel that is being started */
+	bool has_state;        /* its kernel has finished a cell */
 	bool lost_state_unsaid;
 };
 
@@ -35,7 +36,7 @@ struct cell {
 	struct context *context;
 	struct stream *stream;
 	struct buf fields, request;
-	bool complete, retried;
+	bool complete, retried, only_warms;
 };
 
 static struct list contexts = LIST_INIT(contexts);
@@ -78,6 +79,7 @@ static void on_kernel_idle(void *owner)
 
 	if (context->running)
 		cell_finish(context->running, SPAN(""));
+	context->has_state |= context->state == CONTEXT_BUSY;
 	context->state = CONTEXT_IDLE;
 	context->warm_was_refused = false;
 	advance(context);
@@ -98,7 +100,8 @@ static void on_kernel_died(void *owner, int status)
 		context->state = CONTEXT_IDLE;
 	}
 	context->lost_state_unsaid |=
-		!victim && (context->state == CONTEXT_IDLE || context->state == CONTEXT_BUSY);
+		!victim && (context->has_state || kernel_has_begun(context->kernel));
+	context->has_state = false;
 	kernel_free(TAKE_PTR(context->kernel));
 	context->warm_was_refused = context->state == CONTEXT_AWAITING_WARM;
 	context->state = CONTEXT_EMPTY;
@@ -117,6 +120,10 @@ static int start_kernel(struct context *context, struct cell *cell, struct error
 	int warm_fd = -1, r = launch_parse(&launch, fields, err);
 	bool warm = !context->warm_was_refused && (host_forks || nursery_serves(&launch));
 
+	if (r == 0 && cell->only_warms && !warm) {
+		context->warm_was_refused = false;
+		return error_set(err, -ENOENT, "there is no warm kernel");
+	}
 	if (r == 0 && context->cwd)
 		free(TAKE(launch.cwd, xstrdup(context->cwd)));
 	if (r == 0)
@@ -151,6 +158,11 @@ static void advance(struct context *context)
 		context->state = CONTEXT_BUSY;
 	if (!cell || !cell->complete || context->state != CONTEXT_IDLE)
 		return;
+	if (cell->only_warms) {
+		cell_finish(cell, SPAN(""));
+		advance(context);
+		return;
+	}
 	list_remove(&cell->link);
 	context->running = cell;
 	context->state = CONTEXT_BUSY;
@@ -264,6 +276,7 @@ static void context_execute(struct stream *stream, struct frame *request)
 	struct cell *cell = NEW(struct cell);
 	cell->context = context;
 	cell->stream = stream;
+	cell->only_warms = field_number(request->body, FIELD_CONTEXT_ONLY_WARM, false);
 	buf_add(&cell->fields, request->body);
 	list_append(&context->cells, &cell->link);
 	stream_bind(stream, &ops, cell);
@@ -354,7 +367,7 @@ static void end_kernel(struct context *context, const char *why)
 		cell_cancel(context->running, why);
 	kernel_free(TAKE_PTR(context->kernel));
 	context->state = CONTEXT_EMPTY;
-	context->warm_was_refused = context->lost_state_unsaid = false;
+	context->warm_was_refused = context->has_state = context->lost_state_unsaid = false;
 }
 
 static void context_restart(struct stream *stream, struct frame *request)

@@ -17,6 +17,9 @@ enum context_tag {
 	/* For EXECUTE: the context is not made if it is missing, and STARTED says that it is not.
 	 */
 	FIELD_CONTEXT_MUST_EXIST = 80,
+	/* For EXECUTE: there is no cell. DONE says that a warm kernel is ready, or cannot be had.
+	 */
+	FIELD_CONTEXT_ONLY_WARM = 81,
 };
 
 #define CONTEXTS_MAX 100

@@ -57,8 +57,10 @@ static struct holdings count_holdings(struct fleet *fleet, const struct sandbox 
 		enum sandbox_state state = sandbox->state;
 		bool is_paused = state == SANDBOX_PAUSING || state == SANDBOX_PAUSED;
 
-		/* A seed takes what those that wait for it have been granted. */
-		if (sandbox == left_out || sandbox->is_seed || state == SANDBOX_STOPPING)
+		/* A seed takes what those that wait for it have been granted. Spares have a bound.
+		 */
+		if (sandbox == left_out || sandbox->is_seed || sandbox->spare_link.next ||
+		    state == SANDBOX_STOPPING)
 			continue;
 		held.starting += state == SANDBOX_STARTING || state == SANDBOX_RESUMING;
 		held.running += !is_paused;

@@ -204,6 +204,15 @@ static int open_template(struct sandbox *sandbox, struct template_handle *out, s
 	return 0;
 }
 
+int step_open_template(struct sandbox *sandbox, struct task *task, struct error *err)
+{
+	struct template_handle template;
+	int r = open_template(sandbox, &template, err);
+
+	sandbox->template = template;
+	return r;
+}
+
 /* `how` is the level's `start` or `adopt`. */
 static int get_machine(struct sandbox *sandbox, __typeof__(machine_start) *how,
                        struct template_handle *template, struct error *err)

@@ -6,12 +6,13 @@
 #include "base/text.h"
 #include "channel/cells.h"
 #include "sandbox/call_kind.h"
+#include "sandbox/pool.h"
 
 static int on_kernel_wanted(struct call *call, struct frame *frame)
 {
 	struct machine *machine = call->sandbox->machine;
 
-	if (frame->fds.count != 1)
+	if (frame->type != FRAME_KERNEL_WANTED || frame->fds.count != 1)
 		return -EPROTO;
 	/* One for each cell at most, or an agent could keep the warm process forking. */
 	if (!TAKE(call->kernel_asked_for, true) && machine->isolation->ops->fork_kernel &&
@@ -65,6 +66,8 @@ static const struct call_kind executing = { FRAME_EXECUTE, .runs_code = true,
 static const struct call_kind executing_in = { FRAME_EXECUTE, .runs_code = true,
 	                                       .frame = on_named_cell_frame,
 	                                       .done = on_named_cell_done };
+static const struct call_kind starting = { FRAME_EXECUTE, .may_stay_silent = true,
+	                                   .frame = on_kernel_wanted };
 static const struct call_kind creating = { FRAME_CONTEXT_CREATE };
 static const struct call_kind listing = { FRAME_CONTEXT_LIST, .frame = on_list_frame };
 static const struct call_kind restarting = { FRAME_CONTEXT_RESTART };
@@ -110,6 +113,9 @@ static int execute(const struct call_target *target, const struct call_kind *kin
 		return error_set(err, -ENOENT, "context '%.200s' not found", id);
 	add_kernel(&fields, target->sandbox, language);
 	field_add_number(&fields, FIELD_CONTEXT_MUST_EXIST, kind == &executing_in);
+	field_add_number(&fields, FIELD_CONTEXT_ONLY_WARM, kind == &starting);
+	if (strcmp(id, "python") == 0)
+		pool_note_cell(target->sandbox);
 
 	int r = begin(target, kind, id, fields, err);
 	if (r == 0) {
@@ -138,6 +144,11 @@ int call_cell_in(const struct call_target *target, const char *context, struct s
                  struct error *err)
 {
 	return execute(target, &executing_in, context, request, err);
+}
+
+int call_start_python(const struct call_target *target, struct error *err)
+{
+	return execute(target, &starting, "python", SPAN(""), err);
 }
 
 int call_create_context(const struct call_target *target, const struct language *language,

@@ -20,6 +20,9 @@ int call_cell(const struct call_target *target, const struct language *language,
 int call_cell_in(const struct call_target *target, const char *context, struct span request,
                  struct error *err);
 
+/* Starts the default context's kernel, if it can be a warm one, and runs nothing in it. */
+int call_start_python(const struct call_target *target, struct error *err);
+
 /* Fills `id`. The end has the context's folder as its `path`. `cwd` may be NULL. */
 int call_create_context(const struct call_target *target, const struct language *language,
                         const char *cwd, char id[CONTEXT_ID_SIZE], struct error *err);

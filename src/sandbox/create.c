@@ -7,6 +7,7 @@
 #include "base/alloc.h"
 #include "base/text.h"
 #include "sandbox/admission.h"
+#include "sandbox/pool.h"
 #include "sandbox/seeding.h"
 #include "sandbox/snapshot_parts.h"
 
@@ -82,7 +83,7 @@ static int admit(struct fleet *fleet, const struct sandbox_request *request, str
 	if (fleet->cluster && request->lifecycle.pauses &&
 	    !cluster_template_keeps_files(fleet->cluster, request->template->name))
 		return error_set(err, -ENOTSUP, NO_PAUSE_WITHOUT_STORAGE);
-	if (fleet->count >= SANDBOXES_MAX)
+	if (fleet->count - pool_count(fleet) >= SANDBOXES_MAX)
 		return error_set(
 			err, -EAGAIN,
 			"the server has %d sandboxes, which is the most; kill some, or wait",
@@ -96,6 +97,8 @@ static void take_origin(struct sandbox *sandbox, struct task *task,
 {
 	struct snapshot *snapshot = request->snapshot;
 
+	sandbox->info.template_name = xstrdup(request->template_name);
+	sandbox->info.rules = json_incref(request->rules);
 	if (request->template)
 		sandbox->template = TAKE(*request->template, (struct template_handle){ 0 });
 	snprintf(sandbox->record_id, sizeof(sandbox->record_id), "%s",
@@ -128,30 +131,36 @@ int sandbox_begin(struct fleet *fleet, const struct sandbox_request *request, en
 	if (r < 0)
 		return r;
 
-	struct sandbox *sandbox = *out = sandbox_new(fleet, NULL);
+	const struct sha256_text kind =
+		awaited ? (struct sha256_text){ "" } : pool_kind_of(fleet, request, level);
+	struct sandbox *spare = pool_take(fleet, &kind);
+	struct sandbox *sandbox = *out = spare ?: sandbox_new(fleet, NULL);
 	struct sandbox_info *info = &sandbox->info;
 	text_random(info->token, sizeof(info->token), ALPHABET_HEX);
 	text_random(info->traffic_token, sizeof(info->traffic_token), ALPHABET_HEX);
-	info->template_name = xstrdup(request->template_name);
 	info->metadata = xstrdup(request->metadata);
 	info->limits = request->limits;
 	info->level = level;
 	sandbox->protections = protections;
 	info->lifecycle = request->lifecycle;
-	info->rules = json_incref(request->rules);
 	info->mounts = TAKE_PTR(mounts);
 	/* Servers that share sandboxes have only the time to order them by. */
 	info->serial = fleet->last_serial =
 		MAX(fleet->last_serial + 1, fleet->cluster ? clock_unix_ns() / 1000 : 0);
+	sandbox_take_place(sandbox);
 	sandbox->is_trial = request->is_trial;
+	sandbox->kind = kind;
 	sandbox_hold_volumes(sandbox);
-	sandbox_note(sandbox, "created from the template %s", info->template_name);
+	sandbox_note(sandbox, "created from the template %s%s", request->template_name,
+	             spare ? ", out of the pool" : "");
 
 	struct task *task = task_add(sandbox, &creating, waiter);
 	task->lifetime_ms = request->limits.of[LIMIT_TIMEOUT];
 	task->began_us = clock_monotonic_us();
-	take_origin(sandbox, task, request);
+	if (!spare)
+		take_origin(sandbox, task, request);
 	env_merge(&sandbox->own_env, request->env);
+	pool_restock(sandbox);
 	return task_await(sandbox, awaited);
 }
 

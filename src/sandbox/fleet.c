@@ -2,6 +2,7 @@
 #include "base/alloc.h"
 #include "base/text.h"
 #include "sandbox/builds.h"
+#include "sandbox/pool.h"
 #include "sandbox/record.h"
 #include "sandbox/seeding.h"
 #include "sandbox/shared.h"
@@ -186,6 +187,7 @@ int fleet_open(const struct policy *policy, const struct state *state, struct fl
 	list_init(&fleet->snapshots);
 	ARRAY_EACH(bucket, fleet->buckets)
 		list_init(bucket);
+	fleet_open_pool(fleet);
 
 	/* A cluster has been tried as it was opened, and may have no room for a whole sandbox. */
 	int r = state->cluster ? join_cluster(fleet, state, err) : take_over(fleet, state, err) ?: try_a_sandbox(fleet, err);
@@ -208,6 +210,7 @@ static void shut(struct fleet *fleet, bool leaves_processes)
 		loop_run_once();
 	fleet_close_snapshots(fleet);
 	fleet_close_seeds(fleet);
+	fleet_close_pool(fleet);
 	isolation_close(fleet->isolation);
 	volumes_close(fleet->volumes);
 	store_close(fleet->store);

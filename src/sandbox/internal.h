@@ -52,6 +52,7 @@ struct fleet {
 	const struct protections *protections; /* at the policy's level */
 	struct sha256_text credentials;        /* changes with those that guests are given */
 	struct seeds *seeds;
+	struct pool *pool;
 	struct store *store;
 	struct vault *vault;
 	struct volumes *volumes;
@@ -88,7 +89,9 @@ struct sandbox {
 	struct sha256_text booted_with; /* see sandbox_outfit(); it goes wherever its memory goes */
 	bool is_adopted_to_end;
 	bool is_trial;
-	bool is_seed; /* it is the fleet's own, and never leaves SANDBOX_STARTING */
+	bool is_seed;            /* it is the fleet's own, and never leaves SANDBOX_STARTING */
+	struct sha256_text kind; /* see pool.h */
+	struct list spare_link;  /* zeroed unless it is a spare, which is SANDBOX_STARTING too */
 
 	/* What the store is told of it. */
 	bool is_stored;
@@ -139,6 +142,8 @@ struct sandbox {
 
 /* In sandbox.c. The caller fills in all but the id, which may be NULL for a new one. */
 struct sandbox *sandbox_new(struct fleet *fleet, const char *id);
+/* With the model's template, level and limits. */
+struct sandbox *sandbox_new_like(const struct sandbox *model);
 void sandbox_free(struct sandbox *sandbox);
 /* Moves it to where its serial belongs among the fleet's. */
 void sandbox_take_place(struct sandbox *sandbox);

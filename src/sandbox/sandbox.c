@@ -4,6 +4,7 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "sandbox/pool.h"
 #include "sandbox/shared.h"
 #include "sandbox/startup.h"
 #include "sandbox/store.h"
@@ -33,6 +34,19 @@ struct sandbox *sandbox_new(struct fleet *fleet, const char *id)
 	list_append(&fleet->all, &sandbox->link);
 	list_append(bucket_of(fleet, info->id), &sandbox->bucket_link);
 	fleet->count++;
+	return sandbox;
+}
+
+struct sandbox *sandbox_new_like(const struct sandbox *model)
+{
+	struct sandbox *sandbox = sandbox_new(model->fleet, NULL);
+
+	sandbox->protections = model->protections;
+	memcpy(sandbox->record_id, model->record_id, sizeof(sandbox->record_id));
+	sandbox->info.template_name = xstrdup(model->info.template_name);
+	sandbox->info.level = model->info.level;
+	sandbox->info.limits = model->info.limits;
+	sandbox->info.limits.of[LIMIT_TIMEOUT] = fleet_ceiling(model->fleet)->of[LIMIT_TIMEOUT];
 	return sandbox;
 }
 
@@ -245,6 +259,7 @@ static const struct task_kind shared_ending = { NULL, shared_ending_steps, share
 static void begin_stopping(struct sandbox *sandbox)
 {
 	sandbox->state = SANDBOX_STOPPING;
+	pool_leave(sandbox);
 	timer_stop(&sandbox->deadline);
 	sandbox_cut_off(sandbox);
 }

@@ -111,6 +111,8 @@ const struct limits *fleet_ceiling(const struct fleet *fleet);
 /* Then it has no volumes, snapshots, forks or stored templates. */
 bool fleet_is_in_cluster(const struct fleet *fleet);
 const struct tally *fleet_tally(const struct fleet *fleet);
+/* The sandboxes that are made ahead, and ready to be taken. */
+size_t fleet_count_spares(const struct fleet *fleet);
 struct vault *fleet_vault(const struct fleet *fleet);
 struct volumes *fleet_volumes(const struct fleet *fleet);
 /* Leaves `out` zeroed if the name means `host`. -ENOENT if it means nothing. */

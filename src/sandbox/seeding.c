@@ -227,20 +227,13 @@ static void grow(struct seed *seed, const struct sandbox *model)
 		                            sync_files,       keep,  NULL };
 	static task_step *const after_failure[] = { explain, NULL };
 	static const struct task_kind growing = { NULL, steps, after_failure };
-	struct sandbox *sandbox = sandbox_new(seed->fleet, NULL);
-	struct sandbox_info *info = &sandbox->info;
+	struct sandbox *sandbox = sandbox_new_like(model);
 
 	sandbox->is_seed = true;
-	sandbox->protections = model->protections;
-	memcpy(sandbox->record_id, model->record_id, sizeof(sandbox->record_id));
-	info->template_name = xstrdup(model->info.template_name);
-	info->level = model->info.level;
-	info->limits = model->info.limits;
-	info->limits.of[LIMIT_TIMEOUT] = fleet_ceiling(seed->fleet)->of[LIMIT_TIMEOUT];
 	if (model->protections->is_emulated)
 		log_line("booting the template %s once, for its microVMs to start from; that may "
 		         "take minutes",
-		         info->template_name);
+		         model->info.template_name);
 	seed->grown.done = on_grown;
 	task_add(sandbox, &growing, &seed->grown)->seed = seed;
 }

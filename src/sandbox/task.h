@@ -28,7 +28,7 @@ struct task {
 
 	bool drops_memory, is_forced, is_due, is_wake, leaves_processes;
 	bool restores, has_saved; /* what its machine was asked to do */
-	uint64_t lifetime_ms, former_end_ms, give_up_ms, began_us;
+	uint64_t lifetime_ms, former_end_ms, give_up_ms, delay_ms, began_us;
 	struct limits limits;
 	unsigned conflicts; /* with other servers */
 	enum copy_mode mode;
@@ -67,9 +67,10 @@ void task_on_stored(void *sandbox, const struct error *err);
 
 /* Steps that several kinds take. In boot.c. */
 task_step step_await_stop, step_await_removal, step_check_up;
-task_step step_boot;        /* unless it has a machine */
-task_step step_run_startup; /* if that was booted, and else renews a copy */
-task_step step_save_memory; /* if it has a machine, which is then frozen */
-task_step step_freeze;      /* if it has a machine */
-task_step step_begin_run;   /* for the task's lifetime; it is stored as running */
+task_step step_open_template; /* ahead of the boot */
+task_step step_boot;          /* unless it has a machine */
+task_step step_run_startup;   /* if that was booted, and else renews a copy */
+task_step step_save_memory;   /* if it has a machine, which is then frozen */
+task_step step_freeze;        /* if it has a machine */
+task_step step_begin_run;     /* for the task's lifetime; it is stored as running */
 task_step step_go_live;

@@ -13,6 +13,7 @@
 #include "layers/unseen.h"
 #include "policy/quantity.h"
 #include "sandbox/admission.h"
+#include "sandbox/pool.h"
 #include "serve/server.h"
 
 #define DEFAULT_ADDRESS "127.0.0.1:7480"
@@ -20,7 +21,7 @@
 
 struct flags {
 	struct site_options where;
-	const char *config, *memory, *disk, *starting, *drain, *log_format, *manages_keys;
+	const char *config, *memory, *disk, *starting, *pool, *drain, *log_format, *manages_keys;
 };
 
 struct serving {
@@ -138,7 +139,7 @@ static int listen_on(struct serving *serving, const struct site_options *where, 
 static int configure_admission(const struct flags *flags, struct error *err)
 {
 	struct reserves reserves = { UNLIMITED, UNLIMITED };
-	uint64_t starting = DEFAULT_STARTS_MAX;
+	uint64_t starting = DEFAULT_STARTS_MAX, pool = 0;
 
 	if (flags->memory && size_parse(span_of(flags->memory), &reserves.memory, err) < 0)
 		return error_set(err, -EINVAL, "--reserve-memory must be a size, such as 1G");
@@ -146,7 +147,10 @@ static int configure_admission(const struct flags *flags, struct error *err)
 		return error_set(err, -EINVAL, "--reserve-disk must be a size, such as 10G");
 	if (flags->starting && (!span_to_u64(span_of(flags->starting), &starting) || starting == 0))
 		return error_set(err, -EINVAL, "--max-starting must be a whole number, from 1");
+	if (flags->pool && (!span_to_u64(span_of(flags->pool), &pool) || pool > POOL_MAX))
+		return error_set(err, -EINVAL, "--pool must be a whole number, up to %d", POOL_MAX);
 	admission_configure(&reserves, starting);
+	pool_configure(pool);
 	return 0;
 }
 
@@ -214,6 +218,8 @@ static const struct own_option options[] = {
 	  &given.disk },
 	{ "max-starting", "N",
 	  "The sandboxes that a tenant may be starting at once; by default 256", &given.starting },
+	{ "pool", "N", "Keep N sandboxes made ahead for each tenant; by default none",
+	  &given.pool },
 	{ "drain", "TIME", "After SIGTERM, how long requests have to finish; by default 5s",
 	  &given.drain },
 	{ "log-format", "text|json", "With json, the log has each sandbox's events too",

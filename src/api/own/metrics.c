@@ -66,6 +66,7 @@ enum figure {
 	CORES,
 	MEMORY,
 	DISK,
+	SPARES,
 	FIGURE_COUNT
 };
 
@@ -76,6 +77,8 @@ static double read_figure(struct fleet *fleet, enum figure figure)
 		                      (double)tally->blocked };
 	size_t count;
 
+	if (figure == SPARES)
+		return (double)fleet_count_spares(fleet);
 	for (struct sandbox *sandbox = NULL;
 	     figure >= CORES && (sandbox = fleet_next(fleet, sandbox));) {
 		const struct sandbox_metric *metrics = sandbox_past_metrics(sandbox, &count);
@@ -102,6 +105,7 @@ static void add_tenants(struct scrape *scrape)
 		{ "hutch_sandbox_cpu_cores", "What running sandboxes used over the last 5 s." },
 		{ "hutch_sandbox_memory_bytes", "What running sandboxes hold." },
 		{ "hutch_sandbox_disk_bytes", "What running sandboxes have written." },
+		{ "hutch_pool_sandboxes", "Sandboxes that are made ahead, and ready." },
 	};
 	struct fleet *fleet = NULL;
 
