@@ -1,8 +1,8 @@
 /*
- * Parent and child work at the same time. The child makes its network namespace, which is the
- * slowest step, and clones the system's folders. Meanwhile the parent writes the id maps and, under
- * root, makes the idmapped mounts, which only the host's root can. It passes those over the status
- * socket, and then says "go".
+ * Parent and child work at the same time. The child sets its network namespace going, and clones
+ * the system's folders. Meanwhile the parent writes the id maps and, under root, makes the idmapped
+ * mounts, which only the host's root can. It passes those over the status socket, and then says
+ * "go".
  *
  * The same socket carries the answer: a failure, or the handles followed by the end of the stream
  * that exec brings.
@@ -12,11 +12,9 @@
  */
 #include "confine/spawn.h"
 
-#include <net/if.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -28,6 +26,7 @@
 #include "confine/landlock.h"
 #include "confine/mount_calls.h"
 #include "confine/mounts.h"
+#include "confine/netns.h"
 
 #define HOSTNAME "hutch"
 #define GO SIZE_MAX
@@ -39,6 +38,7 @@ struct setup {
 	int *trees;    /* one for each of entry_at() */
 	int leader_fd; /* a companion's line to its leader */
 	bool in_cgroup;
+	struct netns netns;
 	struct handles handles;
 	struct error err;
 };
@@ -102,24 +102,18 @@ static int start_session(struct setup *setup)
 	return sys_result(setsid());
 }
 
-static int make_network(struct setup *setup)
+static int begin_network(struct setup *setup)
 {
-	struct ifreq loopback = { .ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK };
-	int r = SYS(unshare,
-	            setup->plan->namespaces & (CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS));
+	netns_begin(&setup->netns, &setup->plan->capture);
 
-	if (r < 0)
-		return r;
-	AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &loopback) < 0)
-		return last_errno();
-	return SYS(sethostname, HOSTNAME, strlen(HOSTNAME));
+	int r = SYS(unshare, setup->plan->namespaces & (CLONE_NEWIPC | CLONE_NEWUTS));
+	return r < 0 ? r : SYS(sethostname, HOSTNAME, strlen(HOSTNAME));
 }
 
-static int capture_network(struct setup *setup)
+static int enter_network(struct setup *setup)
 {
-	return capture_set_up(&setup->plan->capture, &setup->handles.dns_fd, &setup->handles.tcp_fd,
-	                      &setup->err);
+	return netns_enter(&setup->netns, &setup->handles.dns_fd, &setup->handles.tcp_fd,
+	                   &setup->err);
 }
 
 static int clone_sources(struct setup *setup)
@@ -341,7 +335,8 @@ static const struct step companion_steps[] = {
 	{ "start the companion's session", start_session },
 	{ "build the companion's root", enter_companions_view },
 	{ "lock the companion's root", lock_view },
-	{ "set up the companion's loopback", make_network },
+	{ "make the companion's namespaces", begin_network },
+	{ "set up the companion's loopback", enter_network },
 	{ "seal the companion's descriptors", seal_descriptors },
 	{ "load the companion's seccomp filter", load_filters },
 	{ "set the companion's resource limits", apply_rlimits },
@@ -379,14 +374,14 @@ static int start_companion(struct setup *setup)
 
 static const struct step child_steps[] = {
 	{ "start a session", start_session },
-	{ "set up the sandbox's loopback", make_network },
-	{ "capture the sandbox's network", capture_network },
+	{ "make the sandbox's namespaces", begin_network },
 	{ "open the host's folders", clone_sources }, /* while we are still the caller */
 	{ "hear from the parent", await_parent },
 	{ "enter the cgroup", enter_cgroup },
 	{ "set the out-of-memory score", mark_expendable },
 	{ "take the sandbox's ids", take_ids }, /* files can be created only by a mapped id */
 	{ "build the root", enter_view },
+	{ "set up the sandbox's network", enter_network },
 	{ "forbid leases", forbid_leases },
 	{ "start the companion", start_companion },
 	{ "fence off the host's sockets", fence_sockets }, /* it forbids mounting */
