@@ -115,15 +115,6 @@ class Snapshot:
         )
 
 
-def read_settings(snapshot: Snapshot) -> tuple[Link, Settings]:
-    link = Link()
-    settings = link.receive_settings()
-    if not snapshot.fits(settings):
-        os._exit(0)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    return link, settings
-
-
 def settle(settings: Settings) -> None:
     os.setsid()
     os.chdir(settings.cwd)
@@ -137,28 +128,33 @@ def settle(settings: Settings) -> None:
     reseed()
 
 
-def join_sandbox(
-    library: Any, python: Any, ticket: int, snapshot: Snapshot
-) -> tuple[Link, Settings]:
+def join_sandbox(library: Any, python: Any, ticket: int, snapshot: Snapshot) -> None:
+    """It does little before its second fork, since each page that it writes is copied twice."""
     # Until it has forked it is outside the pid namespace, and would outlive the sandbox.
     signal.alarm(JOIN_WITHIN_S)
     if library.hutch_join(ticket) != 0:
         os._exit(1)
-    link, settings = read_settings(snapshot)
     python.PyOS_BeforeFork()
     library.hutch_become_orphan(snapshot.may_share_memory)
     python.PyOS_AfterFork_Child()
-    return link, settings
 
 
-def take_socket(
-    library: Any, python: Any, kernel_fd: int, snapshot: Snapshot
-) -> tuple[Link, Settings]:
+def take_socket(python: Any, kernel_fd: int) -> None:
     python.PyOS_BeforeFork()
     python.PyOS_AfterFork_Child()
     os.dup2(kernel_fd, hutch_link.FD)
     os.close(kernel_fd)
-    return read_settings(snapshot)
+
+
+def become_kernel(kernel: Kernel, snapshot: Snapshot) -> Link:
+    link = Link()
+    settings = link.receive_settings()
+    kernel.still_fits = functools.partial(snapshot.fits, settings)
+    if not kernel.still_fits():
+        os._exit(0)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    settle(settings)
+    return link
 
 
 @contextlib.contextmanager
@@ -201,7 +197,6 @@ def serve_forks(modules: list[str], *, is_inside: bool) -> tuple[Kernel, Link]:
     sys.dont_write_bytecode = writes_none
     requests = socket.socket(fileno=hutch_link.FD)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    become_kernel = take_socket if is_inside else join_sandbox
     if is_inside:
         requests.send(b"H")
     while True:
@@ -217,10 +212,11 @@ def serve_forks(modules: list[str], *, is_inside: bool) -> tuple[Kernel, Link]:
             ):
                 try:
                     os.close(requests.detach())
-                    link, settings = become_kernel(library, python, ticket, snapshot)
-                    settle(settings)
-                    kernel.still_fits = functools.partial(snapshot.fits, settings)
-                    return kernel, link
+                    if is_inside:
+                        take_socket(python, ticket)
+                    else:
+                        join_sandbox(library, python, ticket, snapshot)
+                    return kernel, become_kernel(kernel, snapshot)
                 except BaseException:
                     # Python's own way out could import a guest's file, outside its pid namespace.
                     os._exit(1)
