@@ -1,5 +1,6 @@
 """The manual names only what exists."""
 
+import functools
 import re
 from pathlib import Path
 
@@ -43,3 +44,31 @@ def test_every_threat_names_tests_that_exist():
     assert all(rows)
     names = {name for row in rows for name in row}
     assert {name for name in names - defined if not any(TESTS.glob(name))} == set()
+
+
+def commands_in(page):
+    """Each as its words, up to where the guest's command or the shell's next one begins."""
+    text = page.read_text().replace("\\\n", " ")
+    code = re.findall(r"^ *```sh\n(.*?)^ *```", text, re.MULTILINE | re.DOTALL)
+    code += re.findall(r"`([^`]+)`", prose_of(page))
+    for line in "\n".join(code).splitlines():
+        for found in re.findall(r"(?:^|\(|=\S+ |&& )hutch ([a-z].*?)(?= -- | #|[|&)]|$)", line):
+            yield re.sub("'.*?'", "", found).split()
+
+
+def test_every_command_and_flag_is_one_that_the_help_knows(caller):
+    @functools.cache
+    def help_of(*command):
+        done = caller(*command, "--help")
+        return done.stdout if done.returncode == 0 else None
+
+    def is_known(*words):
+        text = help_of(*words[: 2 if words[1:2] in (("build",), ("import",)) else 1])
+        flags = {word.strip("[]").partition("=")[0] for word in words if "--" in word[:3]} - {"--"}
+        return text and flags <= set(re.findall(r"--[a-z-]+", text))
+
+    commands = [(page.name, *words) for page in PAGES for words in commands_in(page)]
+    assert len(commands) > 100
+    unknown = [" ".join(each) for each in commands if not is_known(*each[1:])]
+    assert not unknown, "\n".join(unknown)
+    assert not is_known("run", "--absent")

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 from mocks import http_mock
 from networking import allowed, mapped, targets
+from walls import assert_refused
 
 SAVED = """// For the tests. Déjà vu 😀
 {
@@ -16,11 +17,6 @@ SAVED = """// For the tests. Déjà vu 😀
   "env": {"URL": "https://a.test/#top"},
 }
 """
-
-
-def assert_refused(done, *causes):
-    assert (done.returncode, done.stdout) == (125, "")
-    assert all(cause in done.stderr for cause in causes), done.stderr
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])

@@ -13,6 +13,7 @@ import pytest
 from harness import processes_with, wait_until
 from landlock import needs_landlock
 from networking import guest, mapped, request
+from walls import assert_refused
 
 NAMED = ["--name", "work"]
 HELLO, DONE, STARTED, SPAWN, SIGNAL, LIST, READ_FILE, EXPORT = 1, 4, 6, 32, 33, 34, 35, 37
@@ -41,12 +42,6 @@ def inside(hutch, script, name="work", **options):
 
 def listed(hutch):
     return [line.split()[:2] for line in hutch("names").stdout.splitlines()[1:]]
-
-
-def assert_refused(done, *causes):
-    assert (done.returncode, done.stdout) == (125, "")
-    for cause in causes:
-        assert cause in done.stderr
 
 
 def free_port():

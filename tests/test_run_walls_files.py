@@ -154,9 +154,9 @@ def test_the_kernels_settings_are_not_writable(hutch):
     # Writing to /proc/pressure only asks to be told of it.
     script = r"""
         find /proc/[a-z]* /proc/$$/comm ! -path '/proc/pressure/*' -writable \
-            -exec test -f {} \; -print
+            -exec test -f {} \; -print | sed "s|/$$/|/self/|"
     """
-    assert hutch.sh(script).stdout == "/proc/2/comm\n"
+    assert hutch.sh(script).stdout == "/proc/self/comm\n"
 
 
 # Descriptors

@@ -76,9 +76,9 @@ def test_the_hosts_processes_are_out_of_reach(hutch):
             code = f"""
 attempt(os.kill, {canary.pid}, 15)
 attempt(os.kill, os.getpid(), 0)
-print(*sorted(filter(str.isdigit, os.listdir("/proc"))))
+print(*set(filter(str.isdigit, os.listdir("/proc"))) - {{str(os.getpid())}})
 """
-            assert attempts(hutch, code) == ["ESRCH", "ok", "1", "2"]
+            assert attempts(hutch, code) == ["ESRCH", "ok", "1"]
             assert canary.poll() is None
         finally:
             canary.kill()

@@ -45,10 +45,10 @@ def attempts(hutch, code, *flags, **options):
     return done.stdout.split()
 
 
-def assert_refused(done, cause):
+def assert_refused(done, *causes):
     """The command, had it run, would have written to stdout."""
     assert (done.returncode, done.stdout) == (125, "")
-    assert cause in done.stderr
+    assert all(cause in done.stderr for cause in causes), done.stderr
 
 
 @contextlib.contextmanager

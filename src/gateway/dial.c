@@ -40,7 +40,7 @@ static void try_next_address(struct flow *flow)
 	struct dial *dial = &flow->dial;
 	uint16_t port = dial->proxy ? dial->proxy->at.port : first_hop(flow)->port;
 
-	link_disconnect(&flow->upstream);
+	side_disconnect(&flow->upstream);
 	while (dial->tried < dial->found.count) {
 		dial->address = dial->found.addresses[dial->tried++];
 
@@ -49,7 +49,7 @@ static void try_next_address(struct flow *flow)
 		if (fd < 0)
 			continue;
 		dial->state = DIAL_CONNECTING;
-		link_open(&flow->upstream, fd, flow_on_upstream);
+		side_open(&flow->upstream, fd, flow_on_upstream);
 		timer_start(&dial->patience,
 		            dial->tried < dial->found.count ? PATIENCE_MS : LAST_PATIENCE_MS,
 		            on_impatient);
@@ -189,7 +189,7 @@ static void connected(struct flow *flow)
 		return;
 	const struct socks_request request = { &flow->guest->socks, &dial->target, on_socks, flow };
 	dial->socks = socks_start(watch_release(&flow->upstream.watch), &request);
-	link_disconnect(&flow->upstream);
+	side_disconnect(&flow->upstream);
 	timer_start(&dial->patience, LAST_PATIENCE_MS, on_impatient);
 }
 
@@ -200,7 +200,7 @@ static void check_socks(struct flow *flow)
 	int fd = socks_take_socket(dial->socks, &err);
 
 	if (fd >= 0) {
-		link_open(&flow->upstream, fd, flow_on_upstream);
+		side_open(&flow->upstream, fd, flow_on_upstream);
 		dial->state = DIAL_CONNECTED;
 		timer_stop(&dial->patience);
 	} else if (fd != -EAGAIN || dial->error) {
@@ -208,7 +208,7 @@ static void check_socks(struct flow *flow)
 	}
 }
 
-/* Not through the link, whose buffer may hold a request with a secret in it. */
+/* Not through the side, whose buffer may hold a request with a secret in it. */
 static void ask_proxy(struct flow *flow)
 {
 	struct address_text target = destination_format(first_hop(flow));
@@ -241,7 +241,7 @@ static void check_connection(struct flow *flow)
 static void check_proxy_reply(struct flow *flow)
 {
 	char bytes[PROXY_REPLY_MAX];
-	ssize_t len = link_peek(&flow->upstream, bytes, sizeof(bytes));
+	ssize_t len = side_peek(&flow->upstream, bytes, sizeof(bytes));
 	struct span reply = { bytes, (size_t)MAX(len, 0) }, version;
 	size_t end = span_find(reply, SPAN("\r\n\r\n"));
 	uint64_t status = 0;

@@ -27,8 +27,8 @@ void flow_free(struct flow *flow)
 	dial_done(&flow->dial);
 	pump_done(&flow->to_host);
 	pump_done(&flow->to_guest);
-	link_close(&flow->client);
-	link_close(&flow->upstream);
+	side_close(&flow->client);
+	side_close(&flow->upstream);
 	timer_stop(&flow->wakeup);
 	timer_stop(&flow->deadline);
 	free(flow->outcome);
@@ -60,14 +60,14 @@ void flow_wake(struct flow *flow)
 		timer_start(&flow->wakeup, 0, on_wakeup);
 }
 
-static void on_client(struct link *link)
+static void on_client(struct side *side)
 {
-	advance(CONTAINER_OF(link, struct flow, client));
+	advance(CONTAINER_OF(side, struct flow, client));
 }
 
-void flow_on_upstream(struct link *link)
+void flow_on_upstream(struct side *side)
 {
-	advance(CONTAINER_OF(link, struct flow, upstream));
+	advance(CONTAINER_OF(side, struct flow, upstream));
 }
 
 static void on_deadline(struct timer *timer)
@@ -130,8 +130,8 @@ bool flow_judge_again(struct flow *flow)
 void flow_cut(struct flow *flow, const char *reason)
 {
 	flow_note_refusal(flow, reason, false);
-	link_reset(&flow->client);
-	link_reset(&flow->upstream);
+	side_reset(&flow->client);
+	side_reset(&flow->upstream);
 	flow_free(flow);
 }
 
@@ -185,7 +185,7 @@ void flow_start(struct guest *guest, int fd, const struct destination *to)
 	flow->started_ms = clock_monotonic_ms();
 	guest->flow_count++;
 	list_append(&guest->flows, &flow->link);
-	link_open(&flow->client, fd, on_client);
+	side_open(&flow->client, fd, on_client);
 	if (to)
 		flow->to = *to;
 	if (guest->is_proxied) {

@@ -8,7 +8,7 @@
 #include "gateway/guest.h"
 #include "gateway/sniff.h"
 #include "gateway/socks.h"
-#include "http/link.h"
+#include "http/side.h"
 
 enum step {
 	STEP_WAIT,
@@ -51,7 +51,7 @@ struct flow {
 	const char *granted_by; /* for a way that the operator opened without a rule */
 	enum protocol protocol;
 	bool has_one_request; /* a proxy's client might send its next for another host */
-	struct link client, upstream;
+	struct side client, upstream;
 	struct dial dial;
 	struct pump to_host, to_guest;
 
@@ -80,7 +80,7 @@ bool flow_has_unsent(struct flow *flow);
 /* Decides about `to`, perhaps noting a refusal, and returns the step that is due. */
 flow_step *flow_judge(struct flow *flow);
 void flow_wake(struct flow *flow);
-void flow_on_upstream(struct link *link);
+void flow_on_upstream(struct side *side);
 /* 0 lifts it. */
 void flow_set_deadline(struct flow *flow, uint64_t ms);
 enum step flow_become(struct flow *flow, flow_step *step);
@@ -104,8 +104,8 @@ enum step flow_wind_up(struct flow *flow);
 /* The other steps. */
 flow_step step_proxy, step_sniff, step_relay, step_http, step_postgres;
 
-/* In relay.c. pump_run() between two plain links whose buffers are empty, keeping their counts. */
-int flow_splice(struct link *from, struct link *to, struct pump *pump, uint64_t *allowance);
+/* In relay.c. pump_run() between two plain sides whose buffers are empty, keeping their counts. */
+int flow_splice(struct side *from, struct side *to, struct pump *pump, uint64_t *allowance);
 
 /*
  * In dial.c. Connects `upstream` to `dial.target`, on vetted addresses only. 1 once that is done, 0

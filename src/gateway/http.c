@@ -90,7 +90,7 @@ static struct exchange *exchange_of(struct flow *flow)
 /* 1 once requests can go. A guest that spoke TLS gets verified TLS, or nothing. */
 static int connect_upstream(struct flow *flow)
 {
-	struct link *upstream = &flow->upstream;
+	struct side *upstream = &flow->upstream;
 	struct error err = { .text = "cannot start TLS" };
 	int r = dial_step(flow);
 
@@ -101,11 +101,11 @@ static int connect_upstream(struct flow *flow)
 
 		if (tls) {
 			tls_offer_http(tls);
-			link_start_tls(upstream, tls);
+			side_start_tls(upstream, tls);
 			flow_set_deadline(flow, HANDSHAKE_WITHIN_MS);
 		}
 	}
-	r = upstream->tls ? link_handshake(upstream, &err) : -EIO;
+	r = upstream->tls ? side_handshake(upstream, &err) : -EIO;
 	if (r < 0 || (r == 0 && flow->is_late)) {
 		AUTO_FREE char *reason = xformat("its TLS could not be verified (%s)",
 		                                 r < 0 ? err.text : "it did not answer");
@@ -138,9 +138,9 @@ static enum step serve_upstream(struct flow *flow, struct exchange *exchange)
 		flow_set_deadline(flow, 0);
 	audit_injections(flow, exchange);
 
-	bool changed = link_flush(&flow->upstream);
+	bool changed = side_flush(&flow->upstream);
 	if (flow->client.ended && buf_len(&flow->client.in) == 0)
-		link_shut(&flow->upstream);
+		side_shut(&flow->upstream);
 	enum step result = responses_advance(flow, exchange);
 	return result == STEP_WAIT && changed ? STEP_AGAIN : result;
 }
@@ -149,7 +149,7 @@ enum step step_http(struct flow *flow)
 {
 	struct exchange *exchange = exchange_of(flow);
 	struct error err;
-	int r = link_handshake(&flow->client, &err);
+	int r = side_handshake(&flow->client, &err);
 
 	if (r < 0 || (r == 0 && flow->is_late))
 		return flow_fail(flow, "the program did not accept the gateway's certificate (%s)",
@@ -159,14 +159,14 @@ enum step step_http(struct flow *flow)
 	/* Only between responses is there room for one of ours. */
 	flow->protocol = exchange->response < RESPONSE_IN_BODY ? PROTOCOL_HTTP : PROTOCOL_OTHER;
 
-	bool changed = link_fill(&flow->client);
+	bool changed = side_fill(&flow->client);
 	enum step up = requests_advance(flow, exchange);
 	if (up == STEP_DONE || flow->step != step_http)
 		return up;
 	enum step down = serve_upstream(flow, exchange);
 	if (down == STEP_DONE || flow->step != step_http)
 		return down;
-	changed |= link_flush(&flow->client);
+	changed |= side_flush(&flow->client);
 	if (flow->client.broken)
 		return STEP_DONE;
 	return changed || up == STEP_AGAIN || down == STEP_AGAIN ? STEP_AGAIN : STEP_WAIT;

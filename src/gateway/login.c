@@ -146,11 +146,11 @@ static int answer(struct flow *flow, struct login *login, uint32_t method, struc
 
 static int authenticate(struct flow *flow, struct login *login, struct error *err)
 {
-	struct link *server = &flow->upstream;
+	struct side *server = &flow->upstream;
 
 	for (;;) {
-		link_flush(server);
-		link_fill(server);
+		side_flush(server);
+		side_fill(server);
 
 		struct span in = buf_span(&server->in), body;
 		uint32_t method = AUTH_OK;
@@ -187,7 +187,7 @@ static int read_tls_consent(struct flow *flow, struct login *login, struct error
 	const struct database *database = &login->database;
 	char consent = 0;
 
-	link_flush(&flow->upstream);
+	side_flush(&flow->upstream);
 	if (recv(flow->upstream.watch.fd, &consent, 1, 0) < 0 && errno == EAGAIN)
 		return 0;
 	login->state = LOGIN_IN_HANDSHAKE;
@@ -199,7 +199,7 @@ static int read_tls_consent(struct flow *flow, struct login *login, struct error
 	                          : NULL;
 	if (!tls)
 		return error_set(err, -EPERM, "it has no TLS, which the URL's sslmode requires");
-	link_start_tls(&flow->upstream, tls);
+	side_start_tls(&flow->upstream, tls);
 	return 0;
 }
 
@@ -221,7 +221,7 @@ int login_step(struct flow *flow, struct login *login, struct error *err)
 	if (login->state == LOGIN_ASKED_FOR_TLS && (r = read_tls_consent(flow, login, err)) < 0)
 		return r;
 	if (login->state == LOGIN_IN_HANDSHAKE) {
-		if ((r = link_handshake(&flow->upstream, err)) < 0)
+		if ((r = side_handshake(&flow->upstream, err)) < 0)
 			error_prefix(err, "its TLS could not be verified");
 		if (r <= 0)
 			return r;

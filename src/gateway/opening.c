@@ -63,7 +63,7 @@ static enum step go_on_with_tls(struct flow *flow, const struct hostname *server
 	SSL *tls = tls_towards_guest(&flow->to);
 	if (!tls)
 		return flow_fail(flow, "cannot make a certificate");
-	link_start_tls(&flow->client, tls);
+	side_start_tls(&flow->client, tls);
 	return flow_become(flow, step_http);
 }
 
@@ -109,7 +109,7 @@ static enum step await_either(struct flow *flow, struct span heard)
 	int r = dial_step(flow);
 	if (r < 0)
 		return flow_break_off(flow);
-	if (r > 0 && link_peek(&flow->upstream, &byte, 1) != -EAGAIN)
+	if (r > 0 && side_peek(&flow->upstream, &byte, 1) != -EAGAIN)
 		return flow_become(flow, step_relay);
 	return STEP_WAIT;
 }
@@ -122,7 +122,7 @@ enum step step_sniff(struct flow *flow)
 	if (flow->granted_by)
 		return flow_become(flow, step_relay);
 
-	ssize_t len = link_peek(&flow->client, bytes, sizeof(bytes));
+	ssize_t len = side_peek(&flow->client, bytes, sizeof(bytes));
 	if (len < 0 && len != -EAGAIN)
 		return STEP_DONE;
 	struct span heard = { bytes, (size_t)MAX(len, 0) };

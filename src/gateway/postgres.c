@@ -138,7 +138,7 @@ static enum step log_in(struct flow *flow, struct visit *visit)
 	if (r <= 0)
 		return r < 0 ? turn_away(flow, false, err.text) : STEP_WAIT;
 	if (visit->login.only_cancels) {
-		link_flush(&flow->upstream);
+		side_flush(&flow->upstream);
 		return STEP_DONE;
 	}
 	audit_injection(flow, visit->secret_name);
@@ -155,8 +155,8 @@ enum step step_postgres(struct flow *flow)
 	struct visit *visit = flow->state;
 	if (flow->is_late)
 		return turn_away(flow, false, "the login took more than a minute");
-	link_fill(&flow->client);
-	link_flush(&flow->client);
+	side_fill(&flow->client);
+	side_flush(&flow->client);
 	if (visit->state == LOGGING_IN)
 		return log_in(flow, visit);
 	if (buf_len(&flow->client.out) > POSTGRES_MESSAGE_MAX)

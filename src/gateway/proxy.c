@@ -74,7 +74,7 @@ enum step step_proxy(struct flow *flow)
 {
 	static char bytes[HTTP_HEAD_MAX + 2];
 	CLEANUP(http_parser_done) struct http_parser parser;
-	ssize_t len = link_peek(&flow->client, bytes, sizeof(bytes));
+	ssize_t len = side_peek(&flow->client, bytes, sizeof(bytes));
 	struct span in = { bytes, (size_t)MAX(len, 0) }, path;
 	struct error err;
 

@@ -23,11 +23,11 @@ void flow_note_refusal(struct flow *flow, const char *reason, bool flag_would_al
 
 enum step step_finish(struct flow *flow)
 {
-	bool changed = link_flush(&flow->client);
+	bool changed = side_flush(&flow->client);
 
-	if (link_shut(&flow->client))
+	if (side_shut(&flow->client))
 		flow_set_deadline(flow, FINISH_WITHIN_MS);
-	changed |= link_fill(&flow->client);
+	changed |= side_fill(&flow->client);
 	buf_done(&flow->client.in);
 	if (flow->is_late || flow->client.broken || (flow->client.shut && flow->client.ended))
 		return STEP_DONE;
@@ -60,13 +60,13 @@ static void explain_in_http(struct flow *flow)
 
 enum step flow_break_off(struct flow *flow)
 {
-	link_reset(&flow->upstream);
+	side_reset(&flow->upstream);
 	if (flow->protocol == PROTOCOL_HTTP) {
 		explain_in_http(flow);
 	} else if (flow->protocol >= PROTOCOL_TLS && flow->refused && flow->client.bytes_out == 0) {
 		buf_add(&flow->client.out, SPAN(ALERT_ACCESS_DENIED));
 	} else {
-		link_reset(&flow->client);
+		side_reset(&flow->client);
 		return STEP_DONE;
 	}
 	return flow_wind_up(flow);

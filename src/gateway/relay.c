@@ -3,13 +3,13 @@
 #include "gateway/flow.h"
 
 /* Through the buffers, for TLS and for what was read before the relay began. */
-static int copy(struct link *from, struct link *to, uint64_t *allowance)
+static int copy(struct side *from, struct side *to, uint64_t *allowance)
 {
 	bool changed = false;
 
 	if (from->tls || to->tls)
-		changed = link_fill(from);
-	if (buf_len(&to->out) < LINK_FULL) {
+		changed = side_fill(from);
+	if (buf_len(&to->out) < SIDE_FULL) {
 		struct span bytes = span_head(buf_span(&from->in), *allowance);
 
 		*allowance -= bytes.len;
@@ -17,7 +17,7 @@ static int copy(struct link *from, struct link *to, uint64_t *allowance)
 		buf_consume(&from->in, bytes.len);
 		changed |= bytes.len > 0;
 	}
-	changed |= link_flush(to);
+	changed |= side_flush(to);
 	if (to->broken || from->broken)
 		return -EPIPE;
 	if (buf_len(&to->out) == 0 && buf_len(&from->in) > 0 && *allowance == 0)
@@ -27,7 +27,7 @@ static int copy(struct link *from, struct link *to, uint64_t *allowance)
 	return changed ? PUMP_YIELDED : PUMP_WAITING;
 }
 
-int flow_splice(struct link *from, struct link *to, struct pump *pump, uint64_t *allowance)
+int flow_splice(struct side *from, struct side *to, struct pump *pump, uint64_t *allowance)
 {
 	uint64_t before = *allowance;
 	size_t held = pump->held;
@@ -41,7 +41,7 @@ int flow_splice(struct link *from, struct link *to, struct pump *pump, uint64_t 
 	return r;
 }
 
-static int carry(struct link *from, struct link *to, struct pump *pump, uint64_t *allowance)
+static int carry(struct side *from, struct side *to, struct pump *pump, uint64_t *allowance)
 {
 	bool is_buffered =
 		from->tls || to->tls || from->ended || buf_len(&from->in) + buf_len(&to->out) > 0;
@@ -50,12 +50,12 @@ static int carry(struct link *from, struct link *to, struct pump *pump, uint64_t
 
 	/* Sending exactly the allowance is no offence. */
 	if (r == PUMP_SPENT && !is_buffered) {
-		ssize_t more = link_peek(from, &byte, 1);
+		ssize_t more = side_peek(from, &byte, 1);
 
 		r = more > 0 ? PUMP_SPENT : more == -EAGAIN ? PUMP_WAITING : PUMP_ENDED;
 	}
 	if (r == PUMP_ENDED)
-		link_shut(to);
+		side_shut(to);
 	return r;
 }
 
@@ -77,8 +77,8 @@ enum step step_relay(struct flow *flow)
 	int down = carry(&flow->upstream, &flow->client, &flow->to_guest, &unlimited);
 	/* A host that has stopped listening may still have something to say. */
 	if (down < 0 || (up < 0 && down != PUMP_YIELDED && flow->to_guest.held == 0)) {
-		link_reset(&flow->client);
-		link_reset(&flow->upstream);
+		side_reset(&flow->client);
+		side_reset(&flow->upstream);
 		return STEP_DONE;
 	}
 	if (up == PUMP_ENDED && down == PUMP_ENDED)

@@ -173,7 +173,7 @@ static enum step read_body(struct flow *flow, struct exchange *exchange)
 	if (buf_len(&flow->client.in) == 0)
 		return flow->client.ended && buf_len(&flow->upstream.out) == 0 ? STEP_DONE
 		                                                               : STEP_WAIT;
-	if (buf_len(&flow->upstream.out) >= LINK_FULL)
+	if (buf_len(&flow->upstream.out) >= SIDE_FULL)
 		return STEP_WAIT;
 
 	size_t held_before = buf_len(&exchange->held_body);
@@ -202,7 +202,7 @@ static enum step feed_tunnel(struct flow *flow)
 {
 	AUTO_BUF struct buf bytes = { 0 };
 
-	if (buf_len(&flow->client.in) == 0 || buf_len(&flow->upstream.out) >= LINK_FULL)
+	if (buf_len(&flow->client.in) == 0 || buf_len(&flow->upstream.out) >= SIDE_FULL)
 		return STEP_WAIT;
 	bytes = TAKE(flow->client.in, (struct buf){ 0 });
 	return send_bytes(flow, buf_span(&bytes));
@@ -213,7 +213,7 @@ enum step requests_advance(struct flow *flow, struct exchange *exchange)
 	if (exchange->response == RESPONSE_TUNNEL)
 		return feed_tunnel(flow);
 	if (exchange->request == REQUEST_AWAITED)
-		return buf_len(&flow->client.out) < LINK_FULL ? read_head(flow, exchange)
+		return buf_len(&flow->client.out) < SIDE_FULL ? read_head(flow, exchange)
 		                                              : STEP_WAIT;
 	return exchange->request == REQUEST_SENT ? STEP_WAIT : read_body(flow, exchange);
 }

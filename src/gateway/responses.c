@@ -251,10 +251,10 @@ enum step responses_advance(struct flow *flow, struct exchange *exchange)
 {
 	if (can_splice(flow, exchange))
 		return splice_body(flow, exchange);
-	if (buf_len(&flow->client.out) >= LINK_FULL)
+	if (buf_len(&flow->client.out) >= SIDE_FULL)
 		return STEP_WAIT;
 
-	bool changed = link_fill(&flow->upstream), at_head = exchange->response == RESPONSE_AWAITED;
+	bool changed = side_fill(&flow->upstream), at_head = exchange->response == RESPONSE_AWAITED;
 	enum step result = advance_once(flow, exchange);
 	/* A small body leaves in the same packet as its head. */
 	if (at_head && result == STEP_AGAIN && flow->step == step_http &&

@@ -11,7 +11,7 @@
 #include "base/fd.h"
 #include "base/socket.h"
 #include "gateway/tls.h"
-#include "http/link.h"
+#include "http/side.h"
 
 enum {
 	VERSION = 5,
@@ -32,7 +32,7 @@ struct socks {
 		SOCKS_OPEN,
 		SOCKS_FAILED,
 	} state;
-	struct link wire, bridge;
+	struct side wire, bridge;
 	int far_fd; /* the bridge's other end; once that is taken, only borrowed */
 	bool is_taken;
 	struct buf login, question;
@@ -81,7 +81,7 @@ int socks_take_reply(struct span *in, struct error *err)
 	return 0;
 }
 
-static void on_stirred_bridge(struct link *link);
+static void on_stirred_bridge(struct side *side);
 
 static int open_bridge(struct socks *socks, struct error *err)
 {
@@ -89,7 +89,7 @@ static int open_bridge(struct socks *socks, struct error *err)
 
 	if (r < 0)
 		return error_sys(err, r, "cannot make a socket");
-	link_open(&socks->bridge, near_fd, on_stirred_bridge);
+	side_open(&socks->bridge, near_fd, on_stirred_bridge);
 	socks->state = SOCKS_OPEN;
 	return 0;
 }
@@ -123,38 +123,38 @@ static int take_answer(struct socks *socks, struct span *in, struct error *err)
 
 static int negotiate(struct socks *socks, struct error *err)
 {
-	struct link *wire = &socks->wire;
-	int r = link_handshake(wire, err);
+	struct side *wire = &socks->wire;
+	int r = side_handshake(wire, err);
 
 	if (r < 0)
 		error_prefix(err, "its TLS could not be verified");
 	if (r <= 0)
 		return r ?: -EAGAIN;
-	link_fill(wire);
+	side_fill(wire);
 
 	struct span in = buf_span(&wire->in);
 	for (r = 0; r == 0 && socks->state < SOCKS_OPEN;)
 		r = take_answer(socks, &in, err);
 	buf_consume(&wire->in, buf_len(&wire->in) - in.len);
-	link_flush(wire);
+	side_flush(wire);
 	if (r == -EAGAIN && wire->ended)
 		return error_set(err, -EPIPE, "it closed the connection");
 	return r;
 }
 
 /* Returns whether anything moved. */
-static bool carry(struct link *from, struct link *to)
+static bool carry(struct side *from, struct side *to)
 {
-	bool moved = link_fill(from);
+	bool moved = side_fill(from);
 
-	if (buf_len(&to->out) < LINK_FULL && buf_len(&from->in) > 0) {
-		link_send(to, SPAN(""), buf_span(&from->in), SPAN(""));
+	if (buf_len(&to->out) < SIDE_FULL && buf_len(&from->in) > 0) {
+		side_send(to, SPAN(""), buf_span(&from->in), SPAN(""));
 		buf_done(&from->in);
 		moved = true;
 	}
-	moved |= link_flush(to);
+	moved |= side_flush(to);
 	if (from->ended && !from->broken && buf_len(&from->in) == 0)
-		moved |= link_shut(to);
+		moved |= side_shut(to);
 	return moved;
 }
 
@@ -162,14 +162,14 @@ static bool carry(struct link *from, struct link *to)
 static void pass_on_reset(struct socks *socks)
 {
 	socket_send(socks->far_fd, SPAN("."), NULL, MSG_DONTWAIT);
-	link_close(&socks->bridge);
+	side_close(&socks->bridge);
 }
 
 static void on_again(struct timer *timer);
 
 static void advance(struct socks *socks)
 {
-	struct link *wire = &socks->wire;
+	struct side *wire = &socks->wire;
 
 	socks->stirred(socks->owner);
 	if (socks->state < SOCKS_OPEN) {
@@ -194,14 +194,14 @@ static void on_again(struct timer *timer)
 	advance(CONTAINER_OF(timer, struct socks, again));
 }
 
-static void on_stirred_wire(struct link *link)
+static void on_stirred_wire(struct side *side)
 {
-	advance(CONTAINER_OF(link, struct socks, wire));
+	advance(CONTAINER_OF(side, struct socks, wire));
 }
 
-static void on_stirred_bridge(struct link *link)
+static void on_stirred_bridge(struct side *side)
 {
-	advance(CONTAINER_OF(link, struct socks, bridge));
+	advance(CONTAINER_OF(side, struct socks, bridge));
 }
 
 static void add_counted(struct buf *out, const char *text)
@@ -239,7 +239,7 @@ struct socks *socks_start(int fd, const struct socks_request *request)
 	socks->far_fd = -1;
 	socks->stirred = request->stirred;
 	socks->owner = request->owner;
-	link_open(&socks->wire, fd, on_stirred_wire);
+	side_open(&socks->wire, fd, on_stirred_wire);
 	write_question(&socks->question, request->to);
 	buf_add_u8(&socks->wire.out, VERSION);
 	buf_add_u8(&socks->wire.out, proxy->username ? 2 : 1);
@@ -255,7 +255,7 @@ struct socks *socks_start(int fd, const struct socks_request *request)
 
 	SSL *tls = tls_towards_host(&proxy->certified, TLS_CHAIN_AND_NAME, proxy->roots);
 	if (tls) {
-		link_start_tls(&socks->wire, tls);
+		side_start_tls(&socks->wire, tls);
 	} else {
 		socks->state = SOCKS_FAILED;
 		socks->failure = (struct error){ -EIO, "cannot start TLS" };
@@ -267,8 +267,8 @@ void socks_free(struct socks *socks)
 {
 	if (!socks)
 		return;
-	link_close(&socks->wire);
-	link_close(&socks->bridge);
+	side_close(&socks->wire);
+	side_close(&socks->bridge);
 	if (!socks->is_taken)
 		fd_close(&socks->far_fd);
 	timer_stop(&socks->again);

@@ -4,31 +4,31 @@
 #include "base/fd.h"
 #include "base/inet.h"
 #include "base/socket.h"
-#include "http/link.h"
+#include "http/side.h"
 
 #define HANDSHAKE_WITHIN_MS 3000
 
 struct bridge {
-	struct link far, near;
+	struct side far, near;
 	struct timer wakeup, deadline;
 	bool is_connected;
 	const struct bridge_ops *ops;
 	void *owner;
 };
 
-static bool carry(struct link *from, struct link *to)
+static bool carry(struct side *from, struct side *to)
 {
-	bool changed = link_fill(from);
+	bool changed = side_fill(from);
 
 	if (buf_len(&to->out) == 0 && buf_len(&from->in) > 0) {
 		buf_done(&to->out);
 		to->out = TAKE(from->in, (struct buf){ 0 });
 		changed = true;
 	}
-	return link_flush(to) || changed;
+	return side_flush(to) || changed;
 }
 
-static void on_near(struct link *near);
+static void on_near(struct side *near);
 
 static int open_near(struct bridge *bridge, struct error *err)
 {
@@ -39,12 +39,12 @@ static int open_near(struct bridge *bridge, struct error *err)
 		r = socket_dial_result(bridge->far.watch.fd);
 	if (r < 0)
 		return error_set(err, r, "%s", strerror(-r));
-	if ((r = link_handshake(&bridge->far, err)) <= 0)
+	if ((r = side_handshake(&bridge->far, err)) <= 0)
 		return r;
 	if ((r = socket_pair(SOCK_STREAM, &ours, &theirs)) < 0)
 		return error_sys(err, r, "cannot make a socket");
 	timer_stop(&bridge->deadline);
-	link_open(&bridge->near, TAKE_FD(ours), on_near);
+	side_open(&bridge->near, TAKE_FD(ours), on_near);
 	bridge->ops->opened(bridge->owner, theirs);
 	return 0;
 }
@@ -72,12 +72,12 @@ static void on_wakeup(struct timer *timer)
 	advance(CONTAINER_OF(timer, struct bridge, wakeup));
 }
 
-static void on_near(struct link *near)
+static void on_near(struct side *near)
 {
 	advance(CONTAINER_OF(near, struct bridge, near));
 }
 
-static void on_far(struct link *far)
+static void on_far(struct side *far)
 {
 	advance(CONTAINER_OF(far, struct bridge, far));
 }
@@ -95,9 +95,9 @@ struct bridge *bridge_new(int fd, SSL *tls, const struct bridge_ops *ops, void *
 
 	bridge->ops = ops;
 	bridge->owner = owner;
-	link_open(&bridge->far, fd, on_far);
+	side_open(&bridge->far, fd, on_far);
 	if (tls)
-		link_start_tls(&bridge->far, tls);
+		side_start_tls(&bridge->far, tls);
 	timer_start(&bridge->deadline, HANDSHAKE_WITHIN_MS, on_deadline);
 	return bridge;
 }
@@ -106,8 +106,8 @@ void bridge_free(struct bridge *bridge)
 {
 	if (!bridge)
 		return;
-	link_close(&bridge->far);
-	link_close(&bridge->near);
+	side_close(&bridge->far);
+	side_close(&bridge->near);
 	timer_stop(&bridge->wakeup);
 	timer_stop(&bridge->deadline);
 	free(bridge);

@@ -3,8 +3,8 @@
 
 #include "base/list.h"
 #include "base/pump.h"
-#include "http/link.h"
 #include "http/server.h"
+#include "http/side.h"
 
 #define CONGESTED_ABOVE (256 * KIB)
 
@@ -32,7 +32,7 @@ struct splice {
 struct http_exchange {
 	struct list member, idle_member, stalled_member;
 	struct http_server *server;
-	struct link link;
+	struct side side;
 	struct splice splice;
 	struct timer wakeup, deadline;
 	struct buf extra_headers;

@@ -5,7 +5,7 @@
 
 #include "base/alloc.h"
 #include "http/headers.h"
-#include "http/link.h"
+#include "http/side.h"
 #include "http/tls.h"
 
 #define HANDSHAKE_WITHIN_MS 10000
@@ -16,7 +16,7 @@
 
 struct relay {
 	struct http_exchange *exchange;
-	struct link server;
+	struct side server;
 	struct http_parser responses;
 	enum {
 		RELAY_AWAITING,
@@ -35,7 +35,7 @@ static void relay_free(struct relay *relay)
 	/* Whoever else holds the socket may have made it linger, and closing would then wait. */
 	setsockopt(relay->server.watch.fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 0 },
 	           sizeof(struct linger));
-	link_close(&relay->server);
+	side_close(&relay->server);
 	http_parser_done(&relay->responses);
 	timer_stop(&relay->wakeup);
 	timer_stop(&relay->deadline);
@@ -151,7 +151,7 @@ static int read_body(struct relay *relay, struct span *in, struct error *err)
 
 static int read_tunnel(struct relay *relay, struct span *in, struct error *err)
 {
-	struct link *server = &relay->server;
+	struct side *server = &relay->server;
 
 	http_write(relay->exchange, TAKE(*in, SPAN("")));
 	if (!server->ended)
@@ -186,15 +186,15 @@ static bool can_receive(const struct relay *relay)
 
 static void transmit(struct relay *relay)
 {
-	struct link *server = &relay->server;
+	struct side *server = &relay->server;
 
-	link_flush(server);
+	side_flush(server);
 	/* A server that has stopped listening may have answered already. */
 	if (server->broken)
 		buf_done(&server->out);
 	if (relay->state == RELAY_TUNNEL && relay->request_ended)
-		link_shut(server);
-	http_pause_body(relay->exchange, buf_len(&server->out) >= LINK_FULL);
+		side_shut(server);
+	http_pause_body(relay->exchange, buf_len(&server->out) >= SIDE_FULL);
 }
 
 static void on_deadline(struct timer *timer)
@@ -207,9 +207,9 @@ static void wake(void *self);
 
 static void advance(struct relay *relay)
 {
-	struct link *server = &relay->server;
+	struct side *server = &relay->server;
 	struct error err;
-	int r = link_handshake(server, &err);
+	int r = side_handshake(server, &err);
 
 	timer_stop(&relay->wakeup);
 	if (r == 0)
@@ -222,7 +222,7 @@ static void advance(struct relay *relay)
 	transmit(relay);
 	r = -EAGAIN;
 	if (can_receive(relay)) {
-		link_fill(server);
+		side_fill(server);
 		r = receive(relay, &err);
 	}
 	if (r == 0) {
@@ -253,9 +253,9 @@ static void wake(void *self)
 		timer_start(&relay->wakeup, 0, on_wakeup);
 }
 
-static void on_stirred(struct link *link)
+static void on_stirred(struct side *side)
 {
-	advance(CONTAINER_OF(link, struct relay, server));
+	advance(CONTAINER_OF(side, struct relay, server));
 }
 
 static bool sends_chunks(const struct relay *relay)
@@ -268,10 +268,10 @@ static void on_request_piece(void *self, struct span bytes)
 	struct relay *relay = self;
 
 	if (sends_chunks(relay))
-		link_send_chunk(&relay->server, bytes);
+		side_send_chunk(&relay->server, bytes);
 	else
-		link_send(&relay->server, SPAN(""), bytes, SPAN(""));
-	http_pause_body(relay->exchange, buf_len(&relay->server.out) >= LINK_FULL);
+		side_send(&relay->server, SPAN(""), bytes, SPAN(""));
+	http_pause_body(relay->exchange, buf_len(&relay->server.out) >= SIDE_FULL);
 	wake(relay);
 }
 
@@ -363,7 +363,7 @@ static void start_tls(struct relay *relay, struct span host)
 	SSL_set_tlsext_host_name(tls, server_name);
 	tls_offer_http(tls);
 	SSL_set_connect_state(tls);
-	link_start_tls(&relay->server, tls);
+	side_start_tls(&relay->server, tls);
 }
 
 struct relay *relay_start(struct http_exchange *exchange, int fd, const struct relay_plan *plan)
@@ -378,7 +378,7 @@ struct relay *relay_start(struct http_exchange *exchange, int fd, const struct r
 	relay->may_switch = asks_to_switch(http_request(exchange));
 	http_parser_init_for(&relay->responses, HTTP_READING_REPLIES);
 	relay->responses.answers_head = !http_wants_body(exchange);
-	link_open(&relay->server, fd, on_stirred);
+	side_open(&relay->server, fd, on_stirred);
 	if (plan->over_tls)
 		start_tls(relay, plan->host);
 	write_request(relay, plan);

@@ -110,7 +110,7 @@ bool http_wants_body(const struct http_exchange *exchange)
 
 static void write_head(struct http_exchange *exchange, int status, struct span reason)
 {
-	struct buf *out = &exchange->link.out;
+	struct buf *out = &exchange->side.out;
 
 	http_tally.responses[MIN(status / 100, 5)]++;
 	buf_format(out, "HTTP/1.1 %d ", status);
@@ -124,7 +124,7 @@ static void write_head(struct http_exchange *exchange, int status, struct span r
 void http_begin_relayed(struct http_exchange *exchange, int status, struct span reason,
                         uint64_t length)
 {
-	struct buf *out = &exchange->link.out;
+	struct buf *out = &exchange->side.out;
 	bool has_body = http_wants_body(exchange) && status != 204 && status != 304;
 
 	write_head(exchange, status, reason);
@@ -159,7 +159,7 @@ void http_begin_tunnel(struct http_exchange *exchange, struct span protocol)
 {
 	http_add_field(exchange, SPAN("Upgrade"), protocol);
 	write_head(exchange, 101, SPAN("Switching Protocols"));
-	buf_add(&exchange->link.out, SPAN("Connection: Upgrade\r\n\r\n"));
+	buf_add(&exchange->side.out, SPAN("Connection: Upgrade\r\n\r\n"));
 	exchange->is_tunnel = true;
 	exchange->reading = READING_TUNNEL;
 	exchange->writing = WRITING_BYTES;
@@ -178,11 +178,11 @@ void http_write(struct http_exchange *exchange, struct span bytes)
 	if (bytes.len == 0)
 		return;
 	if (exchange->writing == WRITING_CHUNKS) {
-		link_send_chunk(&exchange->link, bytes);
+		side_send_chunk(&exchange->side, bytes);
 	} else {
 		bytes = span_head(bytes, MIN(exchange->left, bytes.len));
 		exchange->left -= bytes.len;
-		link_send(&exchange->link, SPAN(""), bytes, SPAN(""));
+		side_send(&exchange->side, SPAN(""), bytes, SPAN(""));
 	}
 	exchange->was_congested |= http_congested(exchange);
 	connection_wake(exchange);
@@ -190,7 +190,7 @@ void http_write(struct http_exchange *exchange, struct span bytes)
 
 bool http_congested(const struct http_exchange *exchange)
 {
-	return buf_len(&exchange->link.out) > CONGESTED_ABOVE;
+	return buf_len(&exchange->side.out) > CONGESTED_ABOVE;
 }
 
 void http_abort(struct http_exchange *exchange)
@@ -202,7 +202,7 @@ void http_abort(struct http_exchange *exchange)
 void http_end(struct http_exchange *exchange)
 {
 	if (exchange->writing == WRITING_CHUNKS)
-		buf_add(&exchange->link.out, SPAN("0\r\n\r\n"));
+		buf_add(&exchange->side.out, SPAN("0\r\n\r\n"));
 	else if (exchange->left > 0 || exchange->splice.pump.held > 0 || exchange->is_tunnel)
 		exchange->reading = READING_NO_MORE;
 	connection_end_response(exchange);

@@ -70,7 +70,7 @@ static void close_connection(struct http_exchange *exchange)
 	list_remove(&exchange->idle_member);
 	set_stalled(exchange, false);
 	splice_end(exchange);
-	link_close(&exchange->link);
+	side_close(&exchange->side);
 	timer_stop(&exchange->wakeup);
 	timer_stop(&exchange->deadline);
 	http_parser_done(&exchange->parser);
@@ -101,7 +101,7 @@ const struct http_request *http_request(const struct http_exchange *exchange)
 
 bool http_is_secure(const struct http_exchange *exchange)
 {
-	return exchange->link.tls != NULL;
+	return exchange->side.tls != NULL;
 }
 
 void http_bind(struct http_exchange *exchange, const struct http_exchange_ops *ops, void *owner)
@@ -121,7 +121,7 @@ static bool is_delivering(const struct http_exchange *exchange)
 {
 	return exchange->writing == WRITING_DONE &&
 	       (exchange->reading == READING_PAUSED ||
-	        (exchange->is_tunnel && buf_len(&exchange->link.out) > 0));
+	        (exchange->is_tunnel && buf_len(&exchange->side.out) > 0));
 }
 
 void connection_expect_body(struct http_exchange *exchange)
@@ -170,7 +170,7 @@ static int read_head(struct http_exchange *exchange, struct span *in, struct err
 	exchange->server->handler(exchange->server->context, exchange);
 	if (span_is_nocase(http_header(http_request(exchange), "Expect"), "100-continue")) {
 		if (exchange->writing == WRITING_NOTHING)
-			buf_add(&exchange->link.out, SPAN("HTTP/1.1 100 Continue\r\n\r\n"));
+			buf_add(&exchange->side.out, SPAN("HTTP/1.1 100 Continue\r\n\r\n"));
 		else if (exchange->writing == WRITING_DONE)
 			exchange->reading = READING_NO_MORE;
 	}
@@ -206,7 +206,7 @@ static void read_tunnel(struct http_exchange *exchange, struct span *in)
 	span_take(in, in->len, &piece);
 	if (piece.len > 0)
 		exchange->ops->body(exchange->owner, piece);
-	if (exchange->link.ended && exchange->ops) {
+	if (exchange->side.ended && exchange->ops) {
 		exchange->reading = READING_NO_MORE;
 		exchange->ops->body_end(exchange->owner);
 	}
@@ -214,7 +214,7 @@ static void read_tunnel(struct http_exchange *exchange, struct span *in)
 
 static void consume_input(struct http_exchange *exchange)
 {
-	struct buf *input = &exchange->link.in;
+	struct buf *input = &exchange->side.in;
 	struct span in = buf_span(input);
 	struct error err;
 	int r = 0;
@@ -236,14 +236,14 @@ static void send_output(struct http_exchange *exchange)
 {
 	bool was_delivering = is_delivering(exchange);
 
-	if (link_flush(&exchange->link) && was_delivering) {
+	if (side_flush(&exchange->side) && was_delivering) {
 		set_stalled(exchange, true);
 		timer_start(&exchange->deadline, is_delivering(exchange) ? SILENCE_MS : LINGER_MS,
 		            on_deadline);
 	}
 	if (exchange->output_ended)
-		link_shut(&exchange->link);
-	if (exchange->was_congested && buf_len(&exchange->link.out) <= CONGESTED_ABOVE / 2) {
+		side_shut(&exchange->side);
+	if (exchange->was_congested && buf_len(&exchange->side.out) <= CONGESTED_ABOVE / 2) {
 		exchange->was_congested = false;
 		if (exchange->ops && exchange->ops->drained)
 			exchange->ops->drained(exchange->owner);
@@ -260,13 +260,13 @@ static void turn_around(struct http_exchange *exchange)
 		set_stalled(exchange, false);
 		list_append(&exchange->server->idle, &exchange->idle_member);
 		timer_start(&exchange->deadline, IDLE_MS, on_deadline);
-		if (buf_len(&exchange->link.in) > 0)
+		if (buf_len(&exchange->side.in) > 0)
 			connection_wake(exchange);
 	} else if (exchange->reading != READING_BODY) {
 		if (TAKE(exchange->reading, READING_NO_MORE) == READING_PAUSED)
 			timer_start(&exchange->deadline, LINGER_MS, on_deadline);
-		buf_done(&exchange->link.in);
-		link_shut(&exchange->link);
+		buf_done(&exchange->side.in);
+		side_shut(&exchange->side);
 	}
 }
 
@@ -275,28 +275,28 @@ static bool wants_input(const struct http_exchange *exchange)
 	size_t enough = exchange->reading == READING_PAUSED ? 1 : 2 * HTTP_HEAD_MAX;
 
 	return !exchange->body_paused && !exchange->splice.is_inbound &&
-	       buf_len(&exchange->link.in) < enough;
+	       buf_len(&exchange->side.in) < enough;
 }
 
 /* This is noticed even while it is not read from. Only in a tunnel may it close one way alone. */
 static bool client_has_left(const struct http_exchange *exchange)
 {
-	const struct link *link = &exchange->link;
+	const struct side *side = &exchange->side;
 
 	if (exchange->is_tunnel)
-		return link->broken || (link->ended && exchange->writing == WRITING_DONE &&
-		                        buf_len(&link->out) == 0);
-	return link->broken || link->ended || (link->peer_closing && !wants_input(exchange));
+		return side->broken || (side->ended && exchange->writing == WRITING_DONE &&
+		                        buf_len(&side->out) == 0);
+	return side->broken || side->ended || (side->peer_closing && !wants_input(exchange));
 }
 
 /* Returns whether it is complete. If it has failed, the connection is gone. */
 static bool shake_hands(struct http_exchange *exchange)
 {
 	struct error err;
-	int r = link_handshake(&exchange->link, &err);
+	int r = side_handshake(&exchange->side, &err);
 
 	if (r < 0 && strcmp(err.text, "http request") == 0)
-		socket_send(exchange->link.watch.fd,
+		socket_send(exchange->side.watch.fd,
 		            SPAN("HTTP/1.1 400 Bad Request\r\nContent-Type: application/json\r\n"
 		                 "Connection: close\r\n\r\n"
 		                 "{\"code\":400,\"message\":\"this port has TLS; use https://\"}"),
@@ -308,13 +308,13 @@ static bool shake_hands(struct http_exchange *exchange)
 
 static void advance(struct http_exchange *exchange)
 {
-	struct link *link = &exchange->link;
+	struct side *side = &exchange->side;
 
 	if (!shake_hands(exchange))
 		return;
 	if (wants_input(exchange))
-		link_fill(link);
-	if (!link->broken)
+		side_fill(side);
+	if (!side->broken)
 		consume_input(exchange);
 	timer_stop(&exchange->wakeup);
 	send_output(exchange);
@@ -323,15 +323,15 @@ static void advance(struct http_exchange *exchange)
 		close_connection(exchange);
 		return;
 	}
-	if (exchange->writing == WRITING_DONE && buf_len(&link->out) == 0)
+	if (exchange->writing == WRITING_DONE && buf_len(&side->out) == 0)
 		turn_around(exchange);
-	if (wants_input(exchange) && link->readable && !link->ended)
+	if (wants_input(exchange) && side->readable && !side->ended)
 		connection_wake(exchange);
 }
 
-static void on_stirred(struct link *link)
+static void on_stirred(struct side *side)
 {
-	advance(CONTAINER_OF(link, struct http_exchange, link));
+	advance(CONTAINER_OF(side, struct http_exchange, side));
 }
 
 size_t http_connections_max(void)
@@ -368,9 +368,9 @@ static void welcome(struct http_server *server, int fd, SSL *tls)
 	http_parser_init(&exchange->parser);
 	list_append(&server->connections, &exchange->member);
 	set_stalled(exchange, true);
-	link_open(&exchange->link, fd, on_stirred);
+	side_open(&exchange->side, fd, on_stirred);
 	if (tls)
-		link_start_tls(&exchange->link, tls);
+		side_start_tls(&exchange->side, tls);
 	/* The handshake must fit in this too. */
 	timer_start(&exchange->deadline, HEAD_WITHIN_MS, on_deadline);
 	http_tally.connections++;
@@ -435,7 +435,7 @@ void http_server_use_tls(struct http_server *server, struct certificate *certifi
 bool http_owes_output(const struct http_server *server)
 {
 	LIST_EACH(link, &server->stalled) {
-		if (buf_len(&CONTAINER_OF(link, struct http_exchange, stalled_member)->link.out) >
+		if (buf_len(&CONTAINER_OF(link, struct http_exchange, stalled_member)->side.out) >
 		    0)
 			return true;
 	}
@@ -450,7 +450,7 @@ void http_server_free(struct http_server *server)
 		struct http_exchange *exchange = CONTAINER_OF(list_shift(&server->connections),
 		                                              struct http_exchange, member);
 
-		link_flush(&exchange->link);
+		side_flush(&exchange->side);
 		close_connection(exchange);
 	}
 	ARRAY_EACH(door, server->doors) {

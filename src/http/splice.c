@@ -7,7 +7,7 @@
 
 bool http_can_splice(const struct http_exchange *exchange)
 {
-	return !exchange->link.tls && http_wants_body(exchange);
+	return !exchange->side.tls && http_wants_body(exchange);
 }
 
 static void on_edge(struct watch *watch, uint32_t events)
@@ -46,16 +46,16 @@ void splice_end(struct http_exchange *exchange)
 static int move_in(struct http_exchange *exchange)
 {
 	struct splice *splice = &exchange->splice;
-	struct link *link = &exchange->link;
+	struct side *side = &exchange->side;
 	uint64_t *left = &exchange->parser.left;
-	struct span early = span_head(buf_span(&link->in), MIN(*left, buf_len(&link->in)));
+	struct span early = span_head(buf_span(&side->in), MIN(*left, buf_len(&side->in)));
 
 	if (early.len == 0)
-		return pump_run(&splice->pump, link->watch.fd, splice->watch.fd, left);
+		return pump_run(&splice->pump, side->watch.fd, splice->watch.fd, left);
 	ssize_t sent = socket_send(splice->watch.fd, early, NULL, MSG_DONTWAIT);
 	if (sent < 0)
 		return sent == -EAGAIN ? PUMP_WAITING : (int)sent;
-	buf_consume(&link->in, (size_t)sent);
+	buf_consume(&side->in, (size_t)sent);
 	*left -= (uint64_t)sent;
 	return PUMP_YIELDED;
 }
@@ -65,7 +65,7 @@ static void advance_in(struct http_exchange *exchange)
 	uint64_t before = exchange->parser.left;
 	int r = move_in(exchange);
 
-	exchange->link.ended |= r == PUMP_ENDED;
+	exchange->side.ended |= r == PUMP_ENDED;
 	/* After a failure the rest must go nowhere, while the owner finds out why. */
 	exchange->body_paused |= r < 0;
 	if (r != PUMP_WAITING)
@@ -81,9 +81,9 @@ static void advance_in(struct http_exchange *exchange)
 static void advance_out(struct http_exchange *exchange)
 {
 	struct splice *splice = &exchange->splice;
-	int r = pump_run(&splice->pump, splice->watch.fd, exchange->link.watch.fd, &exchange->left);
+	int r = pump_run(&splice->pump, splice->watch.fd, exchange->side.watch.fd, &exchange->left);
 
-	exchange->link.broken |= r < 0 || r == PUMP_ENDED;
+	exchange->side.broken |= r < 0 || r == PUMP_ENDED;
 	if (r == PUMP_YIELDED)
 		connection_wake(exchange);
 	if (r == PUMP_SPENT) {
@@ -94,10 +94,10 @@ static void advance_out(struct http_exchange *exchange)
 
 void splice_advance(struct http_exchange *exchange)
 {
-	if (!watch_active(&exchange->splice.watch) || exchange->link.broken)
+	if (!watch_active(&exchange->splice.watch) || exchange->side.broken)
 		return;
 	if (exchange->splice.is_inbound)
 		advance_in(exchange);
-	else if (buf_len(&exchange->link.out) == 0)
+	else if (buf_len(&exchange->side.out) == 0)
 		advance_out(exchange);
 }

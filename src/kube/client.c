@@ -376,8 +376,3 @@ void kube_close(struct kube *kube)
 	free(kube->namespace);
 	free(kube);
 }
-
-const char *kube_namespace(const struct kube *kube)
-{
-	return kube->namespace;
-}

@@ -51,7 +51,6 @@ struct kube_request {
 int kube_open(json_t *found, const char *namespace, struct kube **out, struct error *err);
 /* Calls that are under way are dropped. Accepts NULL. */
 void kube_close(struct kube *kube);
-const char *kube_namespace(const struct kube *kube);
 
 /* The result lasts until `done` is called. */
 struct kube_call *kube_send(struct kube *kube, const struct kube_request *request);

@@ -3,7 +3,7 @@
 #include <netdb.h>
 
 #include "base/alloc.h"
-#include "http/link.h"
+#include "http/side.h"
 
 /* Load balancers forget a quiet connection, some without a word. */
 #define IDLE_FOR_MS 30000
@@ -13,7 +13,7 @@
 struct kube_wire {
 	struct list link;
 	struct kube_wires *wires;
-	struct link server;
+	struct side server;
 	struct http_parser parser;
 	struct buf body;
 	struct timer wakeup, deadline;
@@ -93,7 +93,7 @@ void kube_wire_close(struct kube_wire *wire)
 	if (!wire)
 		return;
 	list_remove(&wire->link);
-	link_close(&wire->server);
+	side_close(&wire->server);
 	http_parser_done(&wire->parser);
 	buf_done(&wire->body);
 	timer_stop(&wire->wakeup);
@@ -165,7 +165,7 @@ static int establish(struct kube_wire *wire, struct error *err)
 		r = socket_dial_result(wire->server.watch.fd);
 	if (r < 0)
 		return error_set(err, r == -EAGAIN ? -EIO : r, "%s", strerror(-r));
-	if ((r = link_handshake(&wire->server, err)) <= 0)
+	if ((r = side_handshake(&wire->server, err)) <= 0)
 		return r ?: -EAGAIN;
 	wire->is_secure = true;
 	timer_stop(&wire->deadline);
@@ -174,15 +174,15 @@ static int establish(struct kube_wire *wire, struct error *err)
 
 static void on_wakeup(struct timer *timer);
 
-static void on_stirred(struct link *server)
+static void on_stirred(struct side *server)
 {
 	struct kube_wire *wire = CONTAINER_OF(server, struct kube_wire, server);
 	struct error err = { -EPIPE };
 	int r = wire->is_secure ? 0 : establish(wire, &err);
 
 	if (r == 0) {
-		link_flush(server);
-		link_fill(server);
+		side_flush(server);
+		side_fill(server);
 		if (wire->ops)
 			r = read_response(wire, &err);
 		else
@@ -212,9 +212,9 @@ static struct kube_wire *dial(struct kube_wires *wires)
 	wire->dial_error = fd < 0 ? fd : tls ? 0 : -ENOMEM;
 	http_parser_init_for(&wire->parser, HTTP_READING_REPLIES);
 	if (fd >= 0)
-		link_open(&wire->server, fd, on_stirred);
+		side_open(&wire->server, fd, on_stirred);
 	if (tls)
-		link_start_tls(&wire->server, tls);
+		side_start_tls(&wire->server, tls);
 	timer_start(&wire->deadline, CONNECT_WITHIN_MS, on_deadline);
 	return wire;
 }

@@ -4,8 +4,7 @@
 #include "base/error.h"
 #include "base/kernel_folder.h"
 
-/* Under QEMU the link is the virtio-serial port of this number. Firecracker's is a vsock. */
-#define GUEST_LINK_SERIAL_PORT 1
+/* Under QEMU the link is the only virtio-serial port. Firecracker's is a vsock. */
 /* The guest connects to this port of the host, and again whenever it has lost the connection. */
 #define GUEST_LINK_VSOCK_PORT 1024
 

@@ -41,7 +41,6 @@ int review_seal(struct review *review, struct error *err);
 /* Also removes what crashes left half made. A review that cannot be read has no `project`. */
 int reviews_list(const char *state, struct reviews *out, struct error *err);
 void reviews_done(struct reviews *reviews);
-#define AUTO_REVIEWS CLEANUP(reviews_done)
 
 /* -EBUSY if its run, or another command, has it. */
 int review_lock(struct review *review, struct error *err);

@@ -45,7 +45,6 @@ int keyring_read(struct keyring *ring, int fd, const char *state_path, struct er
 /* Durably, into the folder, which the caller has held locked since it read the file. */
 int keyring_write(const struct keyring *ring, int folder_fd, struct error *err);
 void keyring_done(struct keyring *ring);
-#define AUTO_KEYRING CLEANUP(keyring_done)
 
 bool tenant_name_is_valid(const char *name);
 /* These results last until the ring next changes. */

@@ -61,7 +61,7 @@ static void converse(struct passage *passage, struct flow *flow, size_t first, s
 {
 	struct {
 		struct span rest;
-		struct link *link;
+		struct side *link;
 	} sides[] = { { passage->from_guest, &flow->client },
 		      { passage->from_host, &flow->upstream } };
 	AUTO_FREE struct exchange *exchange = NEW(struct exchange);
@@ -105,8 +105,8 @@ void passage_run(struct passage *passage, size_t first, size_t later)
 
 	timer_stop(&flow.deadline);
 	timer_stop(&flow.wakeup);
-	link_close(&flow.client);
-	link_close(&flow.upstream);
+	side_close(&flow.client);
+	side_close(&flow.upstream);
 	free(flow.outcome);
 	credentials_done(&guest.credentials);
 	network_done(&guest.network);

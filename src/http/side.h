@@ -12,12 +12,12 @@
 #include "base/loop.h"
 
 /* Reading stops, and senders should, when a buffer holds this much. */
-#define LINK_FULL (128 * KIB)
+#define SIDE_FULL (128 * KIB)
 
 /* A zeroed one is closed. What is put in `out` waits until it is open and, with TLS, verified. */
-struct link {
+struct side {
 	struct watch watch;
-	void (*stirred)(struct link *link);
+	void (*stirred)(struct side *side);
 	SSL *tls;
 	struct buf in, out;
 	bool readable, writable, peer_closing;
@@ -29,27 +29,27 @@ struct link {
 	uint64_t bytes_in, bytes_out;
 };
 
-void link_open(struct link *link, int fd, void (*stirred)(struct link *link));
+void side_open(struct side *side, int fd, void (*stirred)(struct side *side));
 /* Closes the socket, but keeps what waits in `out`. */
-void link_disconnect(struct link *link);
-void link_close(struct link *link);
+void side_disconnect(struct side *side);
+void side_close(struct side *side);
 /* So that the peer sees a failure, not an end. */
-void link_reset(struct link *link);
+void side_reset(struct side *side);
 
 /* Takes over `tls`. */
-void link_start_tls(struct link *link, SSL *tls);
+void side_start_tls(struct side *side, SSL *tls);
 /* 1 once it is complete, 0 until then, or a negative errno. */
-int link_handshake(struct link *link, struct error *err);
+int side_handshake(struct side *side, struct error *err);
 
 /* Adds all three to `out`, but sends many bytes at once if it can. A flush is still due. */
-void link_send(struct link *link, struct span before, struct span bytes, struct span after);
+void side_send(struct side *side, struct span before, struct span bytes, struct span after);
 /* The same, as one of HTTP's chunks. Nothing is sent for no bytes. */
-void link_send_chunk(struct link *link, struct span bytes);
+void side_send_chunk(struct side *side, struct span bytes);
 
 /* These return whether anything changed. */
-bool link_fill(struct link *link);
-bool link_flush(struct link *link);
+bool side_fill(struct side *side);
+bool side_flush(struct side *side);
 /* Once `out` is empty, says that nothing more will be sent. */
-bool link_shut(struct link *link);
+bool side_shut(struct side *side);
 /* Looks at plain bytes without taking them. Returns as recv() does, with a negative errno. */
-ssize_t link_peek(struct link *link, char *bytes, size_t size);
+ssize_t side_peek(struct side *side, char *bytes, size_t size);
