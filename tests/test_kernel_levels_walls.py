@@ -31,11 +31,13 @@ NO_CAPABILITIES = "0" * 16
 def tree_of(ancestor, sandbox=None):
     """The pilot, its driver, and all that the driver has started."""
     marker = f"/{sandbox.sandbox_id}/" if sandbox else "/"
+    tree = descendants(ancestor)
     (driver,) = (
         pid
-        for pid, argv in descendants(ancestor).items()
+        for pid, argv in tree.items()
         if argv[0].endswith("/hutch-driver")
-        and status_of(pid)["NSpid"].endswith(" 2 1")
+        and status_of(pid)["NSpid"].endswith(" 1")
+        and tree[int(status_of(pid)["PPid"])][0].endswith("/hutch-pilot")
         and marker in Path(f"/proc/{pid}/mountinfo").read_text()
     )
     return int(status_of(driver)["PPid"]), driver, list(descendants(driver))
