@@ -10,7 +10,7 @@ import subprocess
 
 import pytest
 from enduring import Box, counts, size
-from harness import wait_until
+from harness import cgroups_of, wait_until
 from mocks import http_mock
 from serving import descendants, layers, status_of, unframe
 
@@ -216,3 +216,19 @@ def test_a_killed_agent_ends_its_sandbox_alone(caller, site):
             assert server.request("GET", f"/sandboxes/{box.id}")[0] == 404
         held.assert_whole(server)
         assert_network_is_as_set(held.running, site)
+
+
+def test_a_cgroup_that_is_vacated_late_is_still_removed(caller):
+    """As by a warm fork, which is in it without being in the sandbox's pid namespace."""
+    with caller.serve() as server, subprocess.Popen(["cat"], stdin=subprocess.PIPE) as straggler:
+        box = Box.create(server)
+        groups = [group for top in cgroups_of(server.process.pid) for group in top.rglob(box.id)]
+        if not groups:
+            pytest.skip("this user has no cgroups")
+        for group in groups:
+            (group / "cgroup.procs").write_text(str(straggler.pid))
+        box.kill()
+        assert server.request("GET", "/v2/sandboxes")[1] == []
+        assert all(group.exists() for group in groups)
+        straggler.stdin.close()
+        wait_until(lambda: not any(group.exists() for group in groups), "they have gone")

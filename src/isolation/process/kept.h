@@ -71,7 +71,8 @@ struct kept_machine {
 	enum files_origin origin;
 	struct elder *elder; /* whose it is, if it was adopted */
 	struct stillness stillness;
-	bool is_stilled, is_over;
+	bool is_stilled, is_over, is_left;
+	unsigned vacancy_looks;
 	struct timer removal;
 
 	struct keeper_call weighing;

@@ -34,6 +34,9 @@ static int make_folder(const struct kept *kept, const char *id)
 	AUTO_CLOSE int fd = fd_open(kept->layers_fd, id, O_RDONLY | O_DIRECTORY, 0);
 	int r = fd < 0 ? fd : kept_give_to_keeper(kept, fd);
 
+	/* The keeper could not remove what it has not been given. */
+	if (r < 0)
+		unlinkat(kept->layers_fd, id, AT_REMOVEDIR);
 	return r < 0 ? r : TAKE_FD(fd);
 }
 

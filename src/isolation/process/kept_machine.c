@@ -13,6 +13,8 @@
 /* How long a guest that wakes itself may go unnoticed: with limits that are hard, and soft. */
 #define LOOK_WITHIN_MS 20000
 #define LOOK_WITHIN_SOFT_MS 250
+#define VACATED_WITHIN_MS 30000
+#define VACATED_LOOK_MS 10
 
 static struct kept_machine *kept_machine_of(struct machine *machine)
 {
@@ -32,6 +34,18 @@ static struct rlimits rlimits_of(const struct kept_machine *machine)
 	return rlimits;
 }
 
+static void on_removal_due(struct timer *timer);
+
+/* A warm fork is in the cgroup before it is in the pid namespace, and may end a little later. */
+static bool awaits_vacancy(struct kept_machine *machine)
+{
+	if (cgroup_remove(&machine->base.cgroup) != -EBUSY || machine->is_left ||
+	    machine->vacancy_looks++ >= VACATED_WITHIN_MS / VACATED_LOOK_MS)
+		return false;
+	timer_start(&machine->removal, VACATED_LOOK_MS, on_removal_due);
+	return true;
+}
+
 void kept_machine_settle(struct kept_machine *machine)
 {
 	if (machine->being_weighed || machine->has_job || timer_active(&machine->removal))
@@ -40,9 +54,10 @@ void kept_machine_settle(struct kept_machine *machine)
 		kept_tidy(machine);
 		return;
 	}
+	if (awaits_vacancy(machine))
+		return;
 	buf_done(&machine->aliases);
 	buf_done(&machine->creation);
-	cgroup_remove(&machine->base.cgroup);
 	if (machine->elder)
 		elder_release(machine->elder);
 	list_remove(&machine->link);
@@ -337,6 +352,7 @@ static void kept_leave(struct machine *base)
 		keeper_spare(machine->template->keeper);
 	}
 	machine->is_untidy = false;
+	machine->is_left = true;
 	process_machine_let_go(&machine->base);
 	clean_up(&machine->base);
 }
