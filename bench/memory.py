@@ -1,5 +1,7 @@
 """What the kernel says of the whole machine's memory."""
 
+import mmap
+import re
 import time
 from pathlib import Path
 
@@ -12,5 +14,7 @@ def meminfo_bytes(name: str) -> int:
 
 
 def available_bytes() -> int:
+    """With the free pages that each processor keeps, which can be hundreds of MiB."""
     time.sleep(SETTLE_S)
-    return meminfo_bytes("MemAvailable")
+    kept = re.findall(r"^ +count: +(\d+)", Path("/proc/zoneinfo").read_text(), re.MULTILINE)
+    return meminfo_bytes("MemAvailable") + sum(map(int, kept)) * mmap.PAGESIZE
