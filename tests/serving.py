@@ -61,6 +61,16 @@ def printed(sandbox, code, **options):
     return "".join(execution.logs.stdout)
 
 
+def once_heard(ask, final=None):
+    """About a killed sandbox. A replica that has yet to hear of that gives a 502 of its own."""
+
+    def answer():
+        given = ask()
+        return None if harness.level.node and given[0] == 502 and given != final else given
+
+    return harness.wait_until(answer, "every replica has heard of the kill")
+
+
 def unique_name():
     return f"marker-{uuid.uuid4().hex}"
 

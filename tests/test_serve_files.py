@@ -443,8 +443,8 @@ def test_a_signed_url_opens_one_path_of_one_sandbox_in_one_direction(server, san
         named = {"E2b-Sandbox-Id": sandbox.sandbox_id}
         assert fetch(server, "GET", download, named)[0] == 200
         assert fetch(server, "GET", theirs, named)[0] == 401
+    assert serving.once_heard(lambda: fetch(server, "GET", theirs))[0] == 401
     for method, target in [
-        ("GET", theirs),
         ("GET", upload),
         ("POST", download),
         ("GET", download.replace("path=", "path=x")),

@@ -16,6 +16,7 @@ from pathlib import Path
 import e2b
 import httpx
 import pytest
+import serving
 from conftest import fresh_hutch, require
 from e2b_code_interpreter import Sandbox
 from harness import SYSTEM_PATH, wait_until
@@ -111,7 +112,8 @@ def test_a_closed_port_and_a_dead_sandbox_answer_as_at_e2b(server, fresh):
         fresh.kill()
         assert waiting.response()[0] == 502
         assert streaming.reader.read() == b""
-    assert visit(server, fresh) == (502, known | {"message": "The sandbox was not found"})
+    dead = 502, known | {"message": "The sandbox was not found"}
+    assert serving.once_heard(lambda: visit(server, fresh), dead) == dead
 
 
 @pytest.mark.parametrize("chunked", [False, True])
