@@ -157,9 +157,10 @@ int sandbox_begin(struct fleet *fleet, const struct sandbox_request *request, en
 	struct task *task = task_add(sandbox, &creating, waiter);
 	task->lifetime_ms = request->limits.of[LIMIT_TIMEOUT];
 	task->began_us = clock_monotonic_us();
-	if (!spare)
+	if (!spare) {
 		take_origin(sandbox, task, request);
-	env_merge(&sandbox->own_env, request->env);
+		env_merge(&sandbox->own_env, request->env);
+	}
 	pool_restock(sandbox);
 	return task_await(sandbox, awaited);
 }

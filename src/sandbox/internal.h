@@ -186,6 +186,8 @@ uint64_t sandbox_allow_ms(const struct sandbox *sandbox, uint64_t usual_ms);
  * memory keeps what it had, so a new sandbox may start only from memory that had the same.
  */
 struct sha256_text sandbox_outfit(const struct sandbox *sandbox);
+/* The limits but for the timeout, for such a hash. */
+json_t *describe_size(const struct limits *limits);
 
 /* In boot.c. */
 /* What starts a kernel in its machine; empty if the template has no Python. */

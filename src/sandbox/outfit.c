@@ -15,17 +15,23 @@ static json_t *describe_mounts(const struct policy *policy)
 	return mounts;
 }
 
+json_t *describe_size(const struct limits *limits)
+{
+	json_t *size = json_array();
+
+	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
+		if (limit != LIMIT_TIMEOUT)
+			json_array_append_new(size, json_integer((json_int_t)limits->of[limit]));
+	return size;
+}
+
 struct sha256_text sandbox_outfit(const struct sandbox *sandbox)
 {
 	const struct policy *policy = sandbox->fleet->policy;
 	const struct protections *protections = sandbox->protections;
-	json_t *limits = json_array(), *ports = json_array();
+	json_t *limits = describe_size(&sandbox->info.limits), *ports = json_array();
 	AUTO_BUF struct buf text = { 0 };
 
-	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
-		if (limit != LIMIT_TIMEOUT)
-			json_array_append_new(
-				limits, json_integer((json_int_t)sandbox->info.limits.of[limit]));
 	for (size_t i = 0; i < policy->network.host_port_count; i++)
 		json_array_append_new(ports, json_integer(policy->network.host_ports[i]));
 

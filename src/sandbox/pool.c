@@ -66,13 +66,10 @@ struct sha256_text pool_kind_of(const struct fleet *fleet, const struct sandbox_
 	if (!can_be_made_ahead(fleet, request))
 		return (struct sha256_text){ "" };
 
-	AUTO_JSON json_t *all = json_pack("[s, o, i, o, O?]", request->template->record.id,
+	AUTO_JSON json_t *all = json_pack("[s, o, i, o, O?, o]", request->template->record.id,
 	                                  json_text(span_of(request->template_name)), level,
-	                                  record_from_list(request->env), request->rules);
-	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
-		if (limit != LIMIT_TIMEOUT)
-			json_array_append_new(all,
-			                      json_integer((json_int_t)request->limits.of[limit]));
+	                                  record_from_list(request->env), request->rules,
+	                                  describe_size(&request->limits));
 	if (!all)
 		return (struct sha256_text){ "" };
 	json_add(&text, all);
